@@ -1,0 +1,106 @@
+package idempotency
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// The reasons for which a [Guard] answers in place of the handler. An [*Error]
+// matches the one for its code under [errors.Is].
+var (
+	ErrKeyMissing       error = &reason{"key_missing", http.StatusBadRequest, false}
+	ErrKeyInvalid       error = &reason{"key_invalid", http.StatusBadRequest, false}
+	ErrIntentInvalid    error = &reason{"intent_invalid", http.StatusBadRequest, false}
+	ErrBodyUnreadable   error = &reason{"body_unreadable", http.StatusBadRequest, false}
+	ErrRequestTooLarge  error = &reason{"request_too_large", http.StatusRequestEntityTooLarge, false}
+	ErrRequestMismatch  error = &reason{"request_mismatch", http.StatusUnprocessableEntity, false}
+	ErrInProgress       error = &reason{"in_progress", http.StatusConflict, true}
+	ErrCallerMismatch   error = &reason{"caller_mismatch", http.StatusConflict, false}
+	ErrOutcomeUnknown   error = &reason{"outcome_unknown", http.StatusInternalServerError, false}
+	ErrResponseNotKept  error = &reason{"response_not_kept", http.StatusInternalServerError, false}
+	ErrScopeMissing     error = &reason{"scope_missing", http.StatusInternalServerError, false}
+	ErrRecordUnreadable error = &reason{"record_unreadable", http.StatusInternalServerError, false}
+
+	ErrUpstreamUnreachable error = &reason{"upstream_unreachable", http.StatusBadGateway, true}
+	ErrStoreUnavailable    error = &reason{"store_unavailable", http.StatusServiceUnavailable, true}
+	ErrJournalUnavailable  error = &reason{"journal_unavailable", http.StatusServiceUnavailable, true}
+	ErrReconcileFailed     error = &reason{"reconcile_failed", http.StatusServiceUnavailable, true}
+	ErrShuttingDown        error = &reason{"shutting_down", http.StatusServiceUnavailable, true}
+	ErrRequestCanceled     error = &reason{"request_canceled", http.StatusServiceUnavailable, true}
+)
+
+// A reason is one row of the error table.
+type reason struct { //nolint:errname // its values are the sentinels, and named as such
+	code   string
+	status int
+	retry  bool
+}
+
+func (r *reason) Error() string { return "idempotency: " + r.code }
+
+// An Error is the guard's answer when it has no result to give.
+type Error struct {
+	Code   string // such as "in_progress"
+	Status int    // the HTTP status that goes with the code
+	ID     ID     // the record concerned; zero if there is none
+	Detail string // the cause and what to do, in words fit for the caller
+
+	// RetryAfter is positive if sending the same request again can help, and
+	// says how long to wait first.
+	RetryAfter time.Duration
+
+	// Err is the underlying failure, if any. It may name hosts and tables, so it
+	// is for logs and not for the caller.
+	Err error
+}
+
+// NewError returns the Error for one of this package's reasons, such as
+// [ErrUpstreamUnreachable], for fronts built on [Guard.Run] and for handlers
+// that answer with [WriteError]. Any other reason is taken as the cause of an
+// [ErrOutcomeUnknown].
+func NewError(why error, id ID, detail string) *Error {
+	r, ok := why.(*reason) //nolint:errorlint // a wrapped reason tells of some other call
+	if !ok {
+		return NewError(ErrOutcomeUnknown, id, detail).because(why)
+	}
+	e := &Error{Code: r.code, Status: r.status, ID: id, Detail: detail}
+	if r.retry {
+		e.RetryAfter = time.Second
+	}
+	return e
+}
+
+func refusef(why error, id ID, format string, args ...any) *Error {
+	return NewError(why, id, fmt.Sprintf(format, args...))
+}
+
+func (e *Error) because(err error) *Error {
+	e.Err = err
+	return e
+}
+
+func (e *Error) Error() string {
+	s := "idempotency: " + e.Code + ": " + e.Detail
+	if !e.ID.IsZero() {
+		s += " (record " + e.ID.String() + ")"
+	}
+	if e.Err != nil {
+		s += ": " + e.Err.Error()
+	}
+	return s
+}
+
+// Is reports whether target is the reason for e's code.
+func (e *Error) Is(target error) bool {
+	r, ok := target.(*reason)
+	return ok && r.code == e.Code
+}
+
+// Unwrap returns e.Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+// ErrDidNotHappen is what a reconcile hook returns when the target's own record
+// shows that the effect did not take place.
+var ErrDidNotHappen = errors.New("idempotency: the effect did not happen")

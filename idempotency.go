@@ -1,0 +1,2 @@
+// Package idempotency makes a retried write safe.
+package idempotency
