@@ -1,0 +1,149 @@
+package fingerprint
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// maxParts bounds the work on a body of tiny parts, each of which costs a
+// header map. It is ten times what ParseMultipartForm accepts.
+const maxParts = 10_000
+
+// Form returns the digest of a request whose body was already consumed: form is
+// its PostForm and multi its MultipartForm, which may be nil. For a urlencoded
+// body it equals the digest from [Request]. For a multipart one it does not, as
+// parsing drops the headers of parts that are not files. It fails if an
+// uploaded file cannot be read.
+func Form(rawQuery string, form url.Values, multi *multipart.Form) ([32]byte, error) {
+	b := appendQuery(nil, rawQuery)
+	if multi == nil {
+		return sha256.Sum256(appendForm(b, form)), nil
+	}
+	b = appendValues(appendValues(append(b, kindParsed), form), multi.Value)
+	b = appendCount(b, len(multi.File))
+	for _, name := range sortedNames(multi.File) {
+		b = appendCount(appendText(b, name), len(multi.File[name]))
+		for _, file := range multi.File[name] {
+			var err error
+			if b, err = appendFile(b, file); err != nil {
+				return [32]byte{}, fmt.Errorf("read the file uploaded as %.64q: %w", name, err)
+			}
+		}
+	}
+	return sha256.Sum256(b), nil
+}
+
+func appendFile(b []byte, file *multipart.FileHeader) ([]byte, error) {
+	f, err := file.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	h := sha256.New()
+	if _, err := io.Copy(h, f); err != nil {
+		return nil, err
+	}
+	return h.Sum(appendValues(appendText(b, file.Filename), file.Header)), nil
+}
+
+func appendQuery(b []byte, rawQuery string) []byte {
+	if rawQuery == "" {
+		return append(b, kindNone)
+	}
+	query, err := url.ParseQuery(rawQuery)
+	switch {
+	case err != nil:
+		// Go skips the pairs that it rejects; another server may not.
+		return appendText(append(b, kindBytes), rawQuery)
+	case len(query) == 0:
+		return append(b, kindNone)
+	}
+	return appendValues(append(b, kindForm), query)
+}
+
+// appendForm writes a form without fields as an empty body, since the two
+// cannot be told apart once ParseForm has run.
+func appendForm(b []byte, form url.Values) []byte {
+	if len(form) == 0 {
+		return append(b, kindBytes)
+	}
+	return appendValues(append(b, kindForm), form)
+}
+
+func appendValues(b []byte, values map[string][]string) []byte {
+	b = appendCount(b, len(values))
+	for _, name := range sortedNames(values) {
+		b = appendList(appendText(b, name), values[name])
+	}
+	return b
+}
+
+func sortedNames[V any](m map[string]V) []string {
+	names := make([]string, 0, len(m))
+	for name := range m {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+type part struct {
+	name   string
+	digest [32]byte
+}
+
+// addMultipart adds the body's parts to s.buf, or nothing if it reports false.
+func (s *scratch) addMultipart(contentType string, body []byte) bool {
+	mediaType, params, err := mime.ParseMediaType(contentType)
+	if err != nil {
+		return false
+	}
+	parts, ok := readParts(body, params["boundary"])
+	if !ok {
+		return false
+	}
+	// Only a form's parts are found by name; elsewhere their place matters.
+	if mediaType == "multipart/form-data" && !slices.ContainsFunc(parts, func(p part) bool { return p.name == "" }) {
+		slices.SortStableFunc(parts, func(a, b part) int { return strings.Compare(a.name, b.name) })
+	}
+	delete(params, "boundary")
+	s.buf = appendCount(appendText(append(s.buf, kindMultipart), mediaType), len(params))
+	for _, name := range sortedNames(params) {
+		s.buf = appendText(appendText(s.buf, name), params[name])
+	}
+	for _, p := range parts {
+		s.buf = append(s.buf, p.digest[:]...)
+	}
+	return true
+}
+
+func readParts(body []byte, boundary string) (parts []part, ok bool) {
+	// The reader takes a body that is cut off inside a part's header for a whole
+	// one, and skips what follows the last boundary, which not every server does.
+	_, epilogue, closed := bytes.Cut(body, []byte("--"+boundary+"--"))
+	if !closed || len(bytes.Trim(epilogue, " \t\r\n")) > 0 {
+		return nil, false
+	}
+	reader := multipart.NewReader(bytes.NewReader(body), boundary)
+	h, chunk := sha256.New(), make([]byte, 4096)
+	for len(parts) <= maxParts {
+		p, err := reader.NextRawPart()
+		if err != nil {
+			return parts, err == io.EOF //nolint:errorlint // a wrapped EOF means that the body is cut off
+		}
+		h.Reset()
+		h.Write(appendValues(chunk[:0], p.Header))
+		if _, err := io.CopyBuffer(h, p, chunk); err != nil {
+			return nil, false
+		}
+		parts = append(parts, part{p.FormName(), [32]byte(h.Sum(chunk[:0]))})
+	}
+	return nil, false
+}
