@@ -1,0 +1,227 @@
+package testenv
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+	"github.com/redis/go-redis/v9"
+)
+
+// A Redis is a real redis-server.
+type Redis struct {
+	Addr string
+
+	t       testing.TB
+	port    int
+	dir     string
+	program string
+	args    []string
+	ready   string // what the server logs once it serves
+
+	mu      sync.Mutex
+	process *Process
+}
+
+// StartRedis starts a server that saves nothing to disk unless extraArgs, such
+// as "--appendonly", "yes", say so.
+func StartRedis(t testing.TB, extraArgs ...string) *Redis {
+	t.Helper()
+	return startRedis(t, "Ready to accept connections", append([]string{"--save", ""}, extraArgs...), "")
+}
+
+func startRedis(t testing.TB, ready string, args []string, conf string) *Redis {
+	t.Helper()
+	r := &Redis{t: t, ready: ready, args: args}
+	r.program = Program(t, "redis-server", "apt-get install redis-server, or brew install redis")
+	r.dir = t.TempDir()
+	if err := os.WriteFile(filepath.Join(r.dir, "redis.conf"), []byte(conf), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(r.Kill)
+	// A program that does not use FreePort can still take the port first.
+	for tries := 1; ; tries++ {
+		r.port = FreePort(t)
+		r.Addr = loopback(r.port)
+		log, ok := r.launch()
+		if ok {
+			return r
+		}
+		if tries == 5 || !bytes.Contains(log, []byte("already in use")) {
+			t.Fatalf("redis-server did not start:\n%s", log)
+		}
+	}
+}
+
+// launch goes by the server's log, since whatever answers on the port might be
+// another program.
+func (r *Redis) launch() (log []byte, ok bool) {
+	r.t.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	out, err := os.Create(filepath.Join(r.dir, "log"))
+	if err != nil {
+		return []byte(err.Error()), false
+	}
+	defer out.Close()
+	args := []string{filepath.Join(r.dir, "redis.conf"), "--bind", "127.0.0.1", "--port", strconv.Itoa(r.port)}
+	cmd := exec.Command(r.program, append(args, r.args...)...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = r.dir, out, out
+	process, err := startProcess(cmd)
+	if err != nil {
+		return []byte(err.Error()), false
+	}
+	r.process = process
+	waitUntil(r.t, "redis-server has started", func() (exited bool) {
+		select {
+		case <-process.Exited():
+			exited = true
+		default:
+		}
+		log, _ = os.ReadFile(out.Name())
+		ok = !exited && bytes.Contains(log, []byte(r.ready))
+		return ok || exited
+	})
+	return log, ok
+}
+
+// Kill ends the server as a crash would.
+func (r *Redis) Kill() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.process != nil {
+		r.process.Kill()
+	}
+}
+
+// Restart kills the server if it is running, and starts it again on the same
+// port and directory.
+func (r *Redis) Restart() {
+	r.t.Helper()
+	r.Kill()
+	if log, ok := r.launch(); !ok {
+		r.t.Fatalf("redis-server did not restart:\n%s", log)
+	}
+}
+
+// Client returns a client with default options, closed when the test ends.
+func (r *Redis) Client() *redis.Client {
+	c := redis.NewClient(&redis.Options{Addr: r.Addr})
+	r.t.Cleanup(func() { c.Close() })
+	return c
+}
+
+// A RedisCluster is a Redis Cluster of three masters.
+type RedisCluster struct {
+	Addrs []string
+	Nodes []*Redis
+}
+
+// StartRedisCluster starts a cluster and waits until every node serves.
+func StartRedisCluster(t testing.TB, extraArgs ...string) *RedisCluster {
+	t.Helper()
+	const masters, slots = 3, 16384
+	c := new(RedisCluster)
+	var clients []*redis.Client
+	for i := range masters {
+		node := StartRedis(t, append([]string{"--cluster-enabled", "yes"}, extraArgs...)...)
+		client := node.Client()
+		must(t, client.Do(t.Context(), "cluster", "set-config-epoch", i+1))
+		must(t, client.ClusterAddSlotsRange(t.Context(), i*slots/masters, (i+1)*slots/masters-1))
+		for _, other := range c.Nodes {
+			must(t, client.ClusterMeet(t.Context(), "127.0.0.1", strconv.Itoa(other.port)))
+		}
+		c.Nodes, c.Addrs, clients = append(c.Nodes, node), append(c.Addrs, node.Addr), append(clients, client)
+	}
+	for _, client := range clients {
+		waitUntil(t, "the cluster has formed", func() bool {
+			return strings.Contains(client.ClusterInfo(t.Context()).Val(), "cluster_state:ok") &&
+				len(client.ClusterSlots(t.Context()).Val()) == masters
+		})
+	}
+	return c
+}
+
+// A Sentinel is one Redis Sentinel that watches a master and its replica.
+type Sentinel struct {
+	Addrs      []string // of the sentinel
+	MasterName string
+
+	// Master and Replica are named for the roles in which they start.
+	Master, Replica *Redis
+}
+
+// StartSentinel starts the three servers and waits until a failover is
+// possible. One begins by itself when the master has been silent for two
+// seconds. The extraArgs are for the master and the replica.
+func StartSentinel(t testing.TB, extraArgs ...string) *Sentinel {
+	t.Helper()
+	args := append([]string{"--repl-diskless-sync-delay", "0"}, extraArgs...)
+	s := &Sentinel{MasterName: "main", Master: StartRedis(t, args...)}
+	port := strconv.Itoa(s.Master.port)
+	s.Replica = StartRedis(t, append(args, "--replicaof", "127.0.0.1", port)...)
+	master := s.Master.Client()
+	waitUntil(t, "the replica is in step", func() bool {
+		return strings.Contains(master.Info(t.Context(), "replication").Val(), "state=online")
+	})
+
+	s.Addrs = []string{startRedis(t, "+monitor", []string{"--sentinel"},
+		"sentinel monitor main 127.0.0.1 "+port+" 1\n"+
+			"sentinel down-after-milliseconds main 2000\n"+
+			"sentinel failover-timeout main 5000\n").Addr}
+	sentinel := redis.NewSentinelClient(&redis.Options{Addr: s.Addrs[0]})
+	defer sentinel.Close()
+	waitUntil(t, "the sentinel knows the replica", func() bool {
+		replicas := sentinel.Replicas(t.Context(), s.MasterName).Val()
+		return len(replicas) == 1 && replicas[0]["flags"] == "slave" && replicas[0]["master-link-status"] == "ok"
+	})
+	return s
+}
+
+func must(t testing.TB, cmd redis.Cmder) {
+	t.Helper()
+	if err := cmd.Err(); err != nil {
+		t.Fatalf("%s: %v", cmd.FullName(), err)
+	}
+}
+
+// StartMiniredis starts a miniredis whose TTLs, as its clients see them, follow
+// real time. FastForward adds to that; SetError and Restart put an end to it.
+func StartMiniredis(t testing.TB) *miniredis.Miniredis {
+	t.Helper()
+	m := miniredis.RunT(t)
+	var mu sync.Mutex
+	last := time.Now()
+	// Catching up before each command stays exact on a loaded machine, where a
+	// late tick would charge a new key for time before it was set.
+	m.Server().SetPreHook(func(*server.Peer, string, ...string) bool {
+		// A script's commands come here too, with m locked.
+		if !m.TryLock() {
+			return false
+		}
+		m.Unlock()
+		mu.Lock()
+		defer mu.Unlock()
+		if passed := time.Since(last).Truncate(time.Millisecond); passed > 0 {
+			last = last.Add(passed)
+			m.FastForward(passed)
+		}
+		return false
+	})
+	return m
+}
+
+// EachRedis runs test as two subtests: on miniredis, and on a real server.
+func EachRedis(t *testing.T, test func(t *testing.T, addr string)) {
+	t.Helper()
+	t.Run("miniredis", func(t *testing.T) { test(t, StartMiniredis(t).Addr()) })
+	t.Run("redis-server", func(t *testing.T) { test(t, StartRedis(t).Addr) })
+}
