@@ -10,25 +10,25 @@ import (
 // The reasons for which a [Guard] answers in place of the handler. An [*Error]
 // matches the one for its code under [errors.Is].
 var (
-	ErrKeyMissing       error = &reason{"key_missing", http.StatusBadRequest, false}
-	ErrKeyInvalid       error = &reason{"key_invalid", http.StatusBadRequest, false}
-	ErrIntentInvalid    error = &reason{"intent_invalid", http.StatusBadRequest, false}
-	ErrBodyUnreadable   error = &reason{"body_unreadable", http.StatusBadRequest, false}
-	ErrRequestTooLarge  error = &reason{"request_too_large", http.StatusRequestEntityTooLarge, false}
-	ErrRequestMismatch  error = &reason{"request_mismatch", http.StatusUnprocessableEntity, false}
-	ErrInProgress       error = &reason{"in_progress", http.StatusConflict, true}
-	ErrCallerMismatch   error = &reason{"caller_mismatch", http.StatusConflict, false}
-	ErrOutcomeUnknown   error = &reason{"outcome_unknown", http.StatusInternalServerError, false}
-	ErrResponseNotKept  error = &reason{"response_not_kept", http.StatusInternalServerError, false}
-	ErrScopeMissing     error = &reason{"scope_missing", http.StatusInternalServerError, false}
-	ErrRecordUnreadable error = &reason{"record_unreadable", http.StatusInternalServerError, false}
+	ErrKeyMissing       = newReason("key_missing", http.StatusBadRequest, noRetry, EffectNone)
+	ErrKeyInvalid       = newReason("key_invalid", http.StatusBadRequest, noRetry, EffectNone)
+	ErrIntentInvalid    = newReason("intent_invalid", http.StatusBadRequest, noRetry, EffectNone)
+	ErrBodyUnreadable   = newReason("body_unreadable", http.StatusBadRequest, noRetry, EffectNone)
+	ErrRequestTooLarge  = newReason("request_too_large", http.StatusRequestEntityTooLarge, noRetry, EffectNone)
+	ErrRequestMismatch  = newReason("request_mismatch", http.StatusUnprocessableEntity, noRetry, EffectNone)
+	ErrInProgress       = newReason("in_progress", http.StatusConflict, retry, EffectNone)
+	ErrCallerMismatch   = newReason("caller_mismatch", http.StatusConflict, noRetry, EffectNone)
+	ErrOutcomeUnknown   = newReason("outcome_unknown", http.StatusInternalServerError, noRetry, EffectUnknown)
+	ErrResponseNotKept  = newReason("response_not_kept", http.StatusInternalServerError, noRetry, EffectDone)
+	ErrScopeMissing     = newReason("scope_missing", http.StatusInternalServerError, noRetry, EffectNone)
+	ErrRecordUnreadable = newReason("record_unreadable", http.StatusInternalServerError, noRetry, EffectUnknown)
 
-	ErrUpstreamUnreachable error = &reason{"upstream_unreachable", http.StatusBadGateway, true}
-	ErrStoreUnavailable    error = &reason{"store_unavailable", http.StatusServiceUnavailable, true}
-	ErrJournalUnavailable  error = &reason{"journal_unavailable", http.StatusServiceUnavailable, true}
-	ErrReconcileFailed     error = &reason{"reconcile_failed", http.StatusServiceUnavailable, true}
-	ErrShuttingDown        error = &reason{"shutting_down", http.StatusServiceUnavailable, true}
-	ErrRequestCanceled     error = &reason{"request_canceled", http.StatusServiceUnavailable, true}
+	ErrUpstreamUnreachable = newReason("upstream_unreachable", http.StatusBadGateway, retry, EffectNone)
+	ErrStoreUnavailable    = newReason("store_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrJournalUnavailable  = newReason("journal_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrReconcileFailed     = newReason("reconcile_failed", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrShuttingDown        = newReason("shutting_down", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrRequestCanceled     = newReason("request_canceled", http.StatusServiceUnavailable, retry, EffectNone)
 )
 
 // A reason is one row of the error table.
@@ -36,6 +36,16 @@ type reason struct { //nolint:errname // its values are the sentinels, and named
 	code   string
 	status int
 	retry  bool
+	effect Effect // of an attempt that relays this refusal from another guard
+}
+
+const retry, noRetry = true, false
+
+var reasons = map[string]*reason{}
+
+func newReason(code string, status int, retry bool, effect Effect) error {
+	reasons[code] = &reason{code, status, retry, effect}
+	return reasons[code]
 }
 
 func (r *reason) Error() string { return "idempotency: " + r.code }

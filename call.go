@@ -1,0 +1,143 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// A Call is one attempt at a write, as a front describes it to [Guard.Run].
+type Call struct {
+	// Front names the code that makes the call and can read its result, such as
+	// "http". It is required, and at most 32 bytes long. A record that another
+	// front wrote is a mismatch.
+	Front string
+
+	// Scope says who the caller is, and Key which of the caller's writes this is.
+	// Together they make the record's id. Key is required.
+	Scope, Key string
+
+	// Caller binds the record to credentials: a call with another Caller gets
+	// [ErrCallerMismatch].
+	Caller Digest
+
+	// Endpoint and Params say what is asked for: a call with others gets
+	// [ErrRequestMismatch].
+	Endpoint, Params Digest
+
+	// Operation and Fields describe the call to people, in the journal.
+	Operation string
+	Fields    map[string]string
+
+	// Reconcile reads the target's own record when an outcome is unknown. It
+	// returns the result that it found, or [ErrDidNotHappen].
+	Reconcile func(context.Context) (Result, error)
+
+	// ReadBeforeWrite asks Reconcile before every run.
+	ReadBeforeWrite bool
+
+	// Transactional runs the work in a transaction of the store, which must be a
+	// [TxStore].
+	Transactional bool
+
+	// These override [Config] unless they are zero.
+	TTL, UnknownTTL, Wait, Timeout time.Duration
+
+	// method goes before Operation. Kept apart, the two cost no allocation until
+	// someone needs the text.
+	method string
+}
+
+const maxFrontBytes = 32
+
+func (g *Guard) checkCall(c *Call) error {
+	switch {
+	case c.Front == "" || len(c.Front) > maxFrontBytes:
+		return fmt.Errorf("idempotency: Call.Front must be 1 to %d bytes long", maxFrontBytes)
+	case c.Key == "":
+		return errors.New("idempotency: Call.Key is empty")
+	case c.ReadBeforeWrite && c.Reconcile == nil:
+		return errors.New("idempotency: ReadBeforeWrite needs Reconcile")
+	case c.Transactional && g.store.txStore == nil:
+		return errNoTransactions
+	case c.TTL|c.UnknownTTL|c.Wait|c.Timeout == 0:
+		return nil
+	}
+	return errors.Join(checkTimes("Call", c.TTL, c.Wait, c.Timeout), checkDuration("Call", "UnknownTTL", c.UnknownTTL))
+}
+
+// A Result is what a piece of work produced.
+type Result struct {
+	// Status is an HTTP status, or the nearest one. From 400 up it is a failure.
+	Status int
+
+	// Body is the result itself, and Meta whatever else the front needs to
+	// replay it. A result supplied by an operator may have any Body.
+	Body, Meta []byte
+
+	// Effect says what the work did, unless it called [Declare]. The default is
+	// [EffectDone].
+	Effect Effect
+
+	// NotKept saves the status alone: retries get [ErrResponseNotKept].
+	NotKept bool
+
+	// Redirect marks a result without effect that sends the caller to another
+	// endpoint with the same key. Once the key is used there, a retry of this
+	// call gets this result again, and not a mismatch.
+	Redirect bool
+}
+
+func (r *Result) failed() bool { return r.Status >= 400 }
+
+// An Outcome is how a call ended.
+type Outcome struct {
+	Result  Result
+	Verdict Verdict
+	ID      ID        // the record's
+	DoneAt  time.Time // when the result was saved; zero if it was not
+}
+
+// An Effect says what an attempt did. The zero Effect means the default.
+type Effect uint8
+
+const (
+	// EffectDone saves the result for retries, whatever its status.
+	EffectDone Effect = iota + 1
+	// EffectNone says that nothing happened. It frees the key, so a retry runs.
+	EffectNone
+	// EffectUnknown says that something may have happened. Retries get
+	// [ErrOutcomeUnknown] until a reconcile hook or an operator settles it.
+	EffectUnknown
+)
+
+// String returns "done", "none", "unknown" or "default".
+func (e Effect) String() string {
+	if e > EffectUnknown {
+		return "Effect(" + strconv.Itoa(int(e)) + ")"
+	}
+	return [...]string{"default", "done", "none", "unknown"}[e]
+}
+
+// A Verdict is what the guard did with an attempt: one of the constants below
+// or, for a refusal, the [Error.Code].
+type Verdict string
+
+// The verdicts that are not refusals.
+const (
+	VerdictRan        Verdict = "ran"        // the work ran, and its result stands
+	VerdictNoEffect   Verdict = "no_effect"  // the work ran without effect, and the key is free
+	VerdictUnknown    Verdict = "unknown"    // the work ran, and its effect is unknown
+	VerdictReplayed   Verdict = "replayed"   // an earlier result was given
+	VerdictReconciled Verdict = "reconciled" // the reconcile hook found the result
+)
+
+// Verdicts that appear only in the journal.
+const (
+	VerdictStarted              Verdict = "started"                 // the work is about to run
+	VerdictResolvedHappened     Verdict = "resolved_happened"       // an operator supplied the result
+	VerdictResolvedDidNotHappen Verdict = "resolved_did_not_happen" // an operator freed the key
+	VerdictResolveFailed        Verdict = "resolve_failed"          // the store did not confirm that resolution
+)

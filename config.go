@@ -1,0 +1,103 @@
+package idempotency
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"time"
+)
+
+// Config sets up a [Guard]. The zero value of each field is a safe default.
+// Durations range from a millisecond to 50 years.
+type Config struct {
+	// TTL is how long a result is replayed. The default is 24 hours.
+	TTL time.Duration
+
+	// UnknownTTL is how long an unknown outcome blocks its key. The default is
+	// 30 days. It is raised to the call's TTL where that is longer.
+	UnknownTTL time.Duration
+
+	// Lease is how long an attempt may go unheard of before its outcome counts as
+	// unknown. It is renewed while the handler runs. The default is 30 seconds.
+	Lease time.Duration
+
+	// Wait is how long a duplicate waits for the running attempt's result. The
+	// default is 5 seconds; a negative value answers "in progress" at once.
+	Wait time.Duration
+
+	// Timeout is the longest an attempt may take: its context ends then. The
+	// default is 5 minutes.
+	Timeout time.Duration
+
+	// Settle is how long after Timeout a lost attempt might still take effect.
+	// The default is 1 minute.
+	Settle time.Duration
+
+	// StoreTimeout bounds each call to the store or the journal. The default is
+	// 5 seconds.
+	StoreTimeout time.Duration
+
+	// Journal, if set, keeps a durable record of every attempt.
+	Journal Journal
+
+	// Instance names this process in the journal. The default is the host's name
+	// and the process id.
+	Instance string
+
+	// Observer, if set, is told of attempts and store calls.
+	Observer Observer
+
+	// Logger gets unknown outcomes and failures of the store and the journal.
+	// The default is [slog.Default].
+	Logger *slog.Logger
+}
+
+// maxDuration keeps sums of settings from overflowing.
+const maxDuration = 50 * 365 * 24 * time.Hour
+
+func (c *Config) validate() error {
+	return errors.Join(
+		checkTimes("Config", c.TTL, c.Wait, c.Timeout),
+		checkDuration("Config", "UnknownTTL", c.UnknownTTL),
+		checkDuration("Config", "Lease", c.Lease),
+		checkDuration("Config", "Settle", c.Settle),
+		checkDuration("Config", "StoreTimeout", c.StoreTimeout),
+	)
+}
+
+// checkTimes checks the durations that routes and calls can override.
+func checkTimes(typ string, ttl, wait, timeout time.Duration) error {
+	return errors.Join(
+		checkDuration(typ, "TTL", ttl),
+		checkDuration(typ, "Wait", max(wait, 0)),
+		checkDuration(typ, "Timeout", timeout),
+	)
+}
+
+func checkDuration(typ, field string, d time.Duration) error {
+	if d == 0 || time.Millisecond <= d && d <= maxDuration {
+		return nil
+	}
+	return fmt.Errorf("idempotency: %s.%s is %v: want 1ms to 50 years, or zero for the default", typ, field, d)
+}
+
+func (c Config) withDefaults() Config {
+	c.TTL = cmp.Or(c.TTL, 24*time.Hour)
+	c.UnknownTTL = cmp.Or(c.UnknownTTL, 30*24*time.Hour)
+	c.Lease = cmp.Or(c.Lease, 30*time.Second)
+	c.Wait = cmp.Or(c.Wait, 5*time.Second)
+	c.Timeout = cmp.Or(c.Timeout, 5*time.Minute)
+	c.Settle = cmp.Or(c.Settle, time.Minute)
+	c.StoreTimeout = cmp.Or(c.StoreTimeout, 5*time.Second)
+	if c.Instance == "" {
+		host, _ := os.Hostname() // the process id alone will do
+		c.Instance = host + ":" + strconv.Itoa(os.Getpid())
+	}
+	return c
+}
+
+// logger is looked up late, so that a later slog.SetDefault is honoured.
+func (c *Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) }

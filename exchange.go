@@ -1,0 +1,121 @@
+package idempotency
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"reflect"
+)
+
+// An exchange is one run of a handler: the request that it gets and the response
+// that it writes. It is not pooled, since a handler may keep either.
+type exchange struct {
+	route    *Route
+	request  http.Request
+	body     bodyReader
+	recorder recorder
+
+	// silent says that the context ended and the handler wrote nothing.
+	silent bool
+
+	// inner is what a guard further in made of this same response.
+	inner struct {
+		status int
+		effect Effect
+	}
+}
+
+func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http.Request, body []byte) *exchange {
+	x := &exchange{route: &h.route}
+	attemptFrom(ctx).exchange = x
+	x.request = *r.WithContext(ctx)
+	if r.Body != nil && r.Body != http.NoBody {
+		x.body.rest = body
+		x.request.Body = &x.body
+	}
+	if narrowed, ok := narrowEncodings(r.Header["Accept-Encoding"]); ok {
+		x.request.Header = maps.Clone(r.Header)
+		x.request.Header["Accept-Encoding"] = []string{narrowed}
+	}
+	x.recorder.start(w, h.route.MaxResponseBytes, h.route.Transactional)
+	return x
+}
+
+// result says what the handler, which has returned, did.
+func (x *exchange) result(ctx context.Context) Result {
+	rec := &x.recorder
+	if ctx.Err() != nil && attemptFrom(ctx).effect() != EffectDone {
+		x.silent = rec.status == 0
+		if x.silent || rec.flushed && rec.status < 400 {
+			// The status of a stream was sent before it could know how it would end.
+			return Result{Status: http.StatusGatewayTimeout}
+		}
+	}
+	res := rec.finish()
+	if rec.spillErr != nil {
+		// The response is lost, so the transaction must not commit.
+		x.silent = true
+		Declare(ctx, EffectNone)
+		return Result{Status: http.StatusInternalServerError}
+	}
+
+	res.Redirect = res.Status == http.StatusTemporaryRedirect || res.Status == http.StatusPermanentRedirect
+	if x.route.Effect != nil {
+		res.Effect = x.route.Effect(rec.response())
+	}
+	if res.Effect == 0 {
+		res.Effect = x.defaultEffect(&res)
+	}
+	return res
+}
+
+func (x *exchange) defaultEffect(res *Result) Effect {
+	switch {
+	case x.inner.status == res.Status:
+		return x.inner.effect
+	case res.Redirect:
+		return EffectNone
+	case !res.failed():
+		return EffectDone
+	}
+	if effect := refusalEffect(x.recorder.fixedValue(headerError)); effect != 0 {
+		return effect
+	}
+	return EffectDone
+}
+
+// tellOuterGuard passes an effect on to a guard around this one, so that it does
+// not save what this one has freed. It does so only if both are writing the same
+// response: a handler that makes requests of its own answers for itself.
+func tellOuterGuard(w http.ResponseWriter, r *http.Request, out Outcome) {
+	a := attemptFrom(r.Context())
+	if a == nil || a.exchange == nil || a.over.Load() {
+		return
+	}
+	x := a.exchange
+	if reflect.ValueOf(w.Header()).Pointer() == reflect.ValueOf(x.recorder.Header()).Pointer() {
+		x.inner.status, x.inner.effect = out.Result.Status, out.Result.Effect
+	}
+}
+
+// close cuts the handler off from pooled memory, and does for the copy of the
+// request what the server does for the original. x may be nil.
+func (x *exchange) close(original *http.Request) {
+	if x == nil {
+		return
+	}
+	_ = x.body.Close()
+	x.recorder.close()
+	if original.Pattern != x.request.Pattern {
+		original.Pattern = x.request.Pattern
+	}
+	if original.MultipartForm == nil {
+		removeUploads(&x.request)
+	}
+}
+
+func removeUploads(r *http.Request) {
+	if r.MultipartForm != nil {
+		_ = r.MultipartForm.RemoveAll()
+	}
+}

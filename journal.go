@@ -1,0 +1,64 @@
+package idempotency
+
+import (
+	"context"
+	"iter"
+	"time"
+)
+
+// A Journal is an append-only record of attempts. Its methods are safe for
+// concurrent use, and return soon after their context ends.
+type Journal interface {
+	// Append returns once e is durable.
+	Append(ctx context.Context, e Entry) error
+
+	// Search yields the entries that match q, oldest first. Entries written at
+	// about the same time may be out of order, but not those of one attempt. An
+	// error ends the sequence.
+	Search(ctx context.Context, q Query) iter.Seq2[Entry, error]
+}
+
+// An Entry tells of one attempt. An attempt that runs has two, with the same
+// Attempt: [VerdictStarted] before the work, and its verdict after. An entry
+// holds no key, credential or body. Its JSON form is a stored format.
+type Entry struct {
+	Time      time.Time `json:"time"`
+	ID        ID        `json:"id,omitzero"`        // the record's; zero if the request had no usable key
+	Attempt   string    `json:"attempt"`            // unique to the attempt
+	Scope     string    `json:"scope,omitempty"`    // a hash of the scope
+	Front     string    `json:"front,omitempty"`    // "http", "do", "mcp"
+	Operation string    `json:"operation,omitzero"` // the intent's name, or the method and path
+
+	// Fields has the values of the intent's fields and of the labels. Values are
+	// cut to 256 bytes, as is Operation.
+	Fields map[string]string `json:"fields,omitempty"`
+
+	Verdict  Verdict       `json:"verdict"`
+	Status   int           `json:"status,omitzero"`
+	Duration time.Duration `json:"duration_ns,omitzero"`
+	Instance string        `json:"instance,omitempty"`
+	Reason   string        `json:"reason,omitempty"` // an operator's, for a resolution
+
+	// Transactional says that the attempt's effect is committed with its result:
+	// one that started and never ended had its effect once, or left nothing.
+	Transactional bool `json:"transactional,omitzero"`
+}
+
+// A Query selects journal entries. Every field that is set must match.
+type Query struct {
+	ID     ID
+	Since  time.Time         // inclusive
+	Until  time.Time         // exclusive
+	Fields map[string]string // each name with exactly this value
+}
+
+// Match reports whether q selects e.
+func (q Query) Match(e Entry) bool {
+	for name, want := range q.Fields {
+		if got, ok := e.Fields[name]; !ok || got != want {
+			return false
+		}
+	}
+	return (q.ID.IsZero() || q.ID == e.ID) &&
+		!e.Time.Before(q.Since) && (q.Until.IsZero() || e.Time.Before(q.Until))
+}

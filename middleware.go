@@ -1,0 +1,186 @@
+package idempotency
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/idempotency/idempotency/internal/bufpool"
+	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/keyheader"
+)
+
+const frontHTTP = "http"
+
+// Middleware returns middleware that runs a handler once for each key, and
+// replays its response to retries. It panics if route.Validate fails, or if the
+// route is transactional and the store is not a [TxStore].
+//
+// Mount it inside authentication, rate limits and [http.TimeoutHandler]. A
+// replay skips all that the guard wraps, and whatever is answered in there is
+// saved as the result.
+func (g *Guard) Middleware(route Route) func(http.Handler) http.Handler {
+	err := route.Validate()
+	if route.Transactional && g.store.txStore == nil {
+		err = errors.Join(err, errNoTransactions)
+	}
+	if err != nil {
+		panic(err)
+	}
+	route = route.withDefaults()
+	return func(next http.Handler) http.Handler {
+		return &guarded{g: g, route: route, next: next}
+	}
+}
+
+type guarded struct {
+	g     *Guard
+	route Route
+	next  http.Handler
+}
+
+func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !slices.Contains(h.route.Methods, r.Method) || !h.route.Required && len(r.Header[h.route.Header]) == 0 {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	h.guard(w, r)
+}
+
+func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
+	body := bufpool.Get()
+	defer body.Free()
+
+	call := Call{
+		Front: frontHTTP, method: r.Method, Operation: requestPath(r),
+		ReadBeforeWrite: h.route.ReadBeforeWrite, Transactional: h.route.Transactional,
+		TTL: h.route.TTL, Wait: h.route.Wait, Timeout: h.route.Timeout,
+	}
+	if refusal := h.identify(&call, r, body); refusal != nil {
+		h.g.Refuse(r.Context(), call, refusal)
+		h.refuse(w, r, refusal)
+		return
+	}
+	if h.route.Reconcile != nil {
+		call.Reconcile = func(ctx context.Context) (Result, error) { return h.lookUp(ctx, r, body.B) }
+	}
+
+	var x *exchange
+	defer func() { x.close(r) }()
+	out, err := h.g.Run(r.Context(), call, func(ctx context.Context) Result {
+		x = newExchange(ctx, h, w, r, body.B)
+		h.next.ServeHTTP(&x.recorder, &x.request)
+		return x.result(ctx)
+	})
+
+	switch {
+	case err != nil:
+		refusal, ok := errors.AsType[*Error](err)
+		if !ok {
+			panic(err) // a malformed call, which Middleware has ruled out
+		}
+		if x != nil {
+			x.recorder.discard()
+		}
+		h.refuse(w, r, refusal)
+	case x == nil:
+		if err := replay(w, r, out.Result); err != nil {
+			h.refuse(w, r, unreadable(out.ID, err))
+		}
+	case x.silent && out.Verdict != VerdictRan:
+		x.recorder.discard()
+		h.refuse(w, r, cutShort(out))
+	default:
+		x.recorder.send()
+		tellOuterGuard(w, r, out)
+	}
+}
+
+// identify fills in who asks for what. It reads the body last, as that makes the
+// server send "100 Continue".
+func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *Error {
+	values := r.Header[h.route.Header]
+	if len(values) == 0 {
+		return refusef(ErrKeyMissing, ID{}, "This request needs the header %s. "+
+			"Send a unique value, such as a UUID, and the same one with every retry.", h.route.Header)
+	}
+	key, err := keyheader.Parse(values)
+	if err != nil {
+		return refusef(ErrKeyInvalid, ID{}, "The header %s is not valid: %v.", h.route.Header, err)
+	}
+
+	if h.route.Scope != nil {
+		if call.Scope = h.route.Scope(r); call.Scope == "" {
+			return refusef(ErrScopeMissing, ID{}, "The server could not tell who the caller is, so nothing ran. "+
+				"The idempotency guard must be mounted inside authentication.")
+		}
+	}
+	if h.route.Scope == nil || h.route.BindCredentials {
+		call.Caller = callerDigest(r)
+	}
+	call.Key, call.Endpoint = key, endpointDigest(r)
+
+	if err = readBody(r, body, h.route.MaxRequestBytes); err == nil {
+		call.Params, err = h.fingerprint(r, body.B)
+	}
+	if err != nil {
+		return h.badBody(err)
+	}
+	return nil
+}
+
+func (h *guarded) fingerprint(r *http.Request, body []byte) (Digest, error) {
+	switch parsed, err := parsedOutside(r, body); {
+	case err != nil:
+		return Digest{}, err
+	case parsed:
+		return fingerprint.Form(r.URL.RawQuery, r.PostForm, r.MultipartForm)
+	case h.route.Fingerprint != nil:
+		return h.route.Fingerprint(r, body)
+	}
+	return fingerprint.Request(r.URL.RawQuery, r.Header, body, h.route.MaxRequestBytes)
+}
+
+func (h *guarded) badBody(err error) *Error {
+	limit := h.route.MaxRequestBytes
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		limit = tooLarge.Limit
+	} else if !errors.Is(err, fingerprint.ErrTooLarge) {
+		return refusef(ErrBodyUnreadable, ID{}, "The request's body could not be read, so nothing ran: %v.", err).because(err)
+	}
+	return refusef(ErrRequestTooLarge, ID{}, "The request's body is larger than %d bytes, as sent or once inflated, so nothing ran.", limit)
+}
+
+// lookUp calls the reconcile hook with a copy of the request.
+func (h *guarded) lookUp(ctx context.Context, r *http.Request, body []byte) (Result, error) {
+	clone := r.Clone(ctx)
+	clone.Body = io.NopCloser(bytes.NewReader(bytes.Clone(body)))
+	if r.MultipartForm == nil {
+		defer removeUploads(clone)
+	}
+	resp, err := h.route.Reconcile(clone)
+	if err != nil {
+		return Result{}, err
+	}
+	res, err := resp.result()
+	res.NotKept = res.NotKept || int64(len(res.Body)) > h.route.MaxResponseBytes
+	return res, err
+}
+
+func (h *guarded) refuse(w http.ResponseWriter, r *http.Request, e *Error) {
+	setErrorHeaders(w.Header(), e)
+	h.route.WriteError(w, r, e)
+}
+
+// cutShort stands in for a handler that returned, with nothing written, because
+// its context had ended. Its implicit 200 would claim a success.
+func cutShort(out Outcome) *Error {
+	if out.Verdict == VerdictNoEffect {
+		return refusef(ErrRequestCanceled, out.ID, "The request was cut short and had no effect. Send it again.")
+	}
+	return refusef(ErrOutcomeUnknown, out.ID, "The request was cut short and may have taken effect. "+
+		"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.")
+}

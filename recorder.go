@@ -1,0 +1,232 @@
+package idempotency
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/bufpool"
+)
+
+var errHandlerReturned = errors.New("idempotency: write after the handler returned")
+
+// A recorder is the handler's ResponseWriter. It holds the response back until
+// the result is saved, unless the handler flushes or writes past the limit. It
+// has no Unwrap and no ReadFrom, since those would let bytes go around it.
+type recorder struct {
+	w      http.ResponseWriter
+	header http.Header // w's own, so that the handler sees what outer middleware set
+	limit  int64
+	held   bool // nothing may be sent before a transaction commits
+
+	body, meta *bufpool.Buffer
+	headers    *headerSets
+
+	status   int
+	live     bool // the header has been sent, and writes go through
+	flushed  bool
+	hijacked bool
+	notKept  bool
+	finished bool
+
+	spill    *os.File // the rest of a held response that is past the limit
+	spillErr error
+}
+
+// headerSets are the header at three moments.
+type headerSets struct {
+	outer    fields // before the handler
+	fixed    fields // at WriteHeader
+	trailers fields // of those set by its return
+}
+
+var headerSetsPool = sync.Pool{New: func() any { return new(headerSets) }}
+
+func (r *recorder) start(w http.ResponseWriter, limit int64, held bool) {
+	r.w, r.header, r.limit, r.held = w, w.Header(), limit, held
+	r.body, r.meta = bufpool.Get(), bufpool.Get()
+	r.headers = headerSetsPool.Get().(*headerSets)
+	r.headers.outer.capture(r.header)
+}
+
+func (r *recorder) Header() http.Header { return r.header }
+
+func (r *recorder) WriteHeader(status int) {
+	switch {
+	case r.status != 0 || r.finished:
+	case status < 100 || status > 999:
+		panic(fmt.Sprintf("invalid WriteHeader code %v", status)) // as net/http does
+	case status < 200 && status != http.StatusSwitchingProtocols:
+		r.w.WriteHeader(status) // not final
+	default:
+		r.status = status
+		r.headers.fixed.capture(r.header)
+	}
+}
+
+// Write never reports that the client has gone: the handler is to finish, and
+// its result is for the retry.
+func (r *recorder) Write(p []byte) (int, error) {
+	switch {
+	case r.finished:
+		return 0, errHandlerReturned
+	case r.hijacked:
+		return 0, http.ErrHijacked
+	}
+	r.WriteHeader(http.StatusOK)
+	if !r.notKept && int64(len(r.body.B)+len(p)) > r.limit {
+		r.notKept = true
+		r.goLive()
+	}
+	switch {
+	case !r.notKept:
+		r.body.B = append(r.body.B, p...)
+	case r.held:
+		return r.writeSpill(p)
+	}
+	if r.live {
+		_, _ = r.w.Write(p)
+	}
+	return len(p), nil
+}
+
+func (r *recorder) writeSpill(p []byte) (n int, err error) {
+	if r.spill == nil && r.spillErr == nil {
+		r.spill, r.spillErr = os.CreateTemp("", "idempotency-response-")
+	}
+	if r.spillErr == nil {
+		n, r.spillErr = r.spill.Write(p)
+	}
+	return n, r.spillErr
+}
+
+// goLive sends what has been held back so far, if it may.
+func (r *recorder) goLive() {
+	if r.live || r.held {
+		return
+	}
+	r.live = true
+	// Changes since WriteHeader must not be sent as headers, but may be trailers.
+	var now fields
+	if !r.headers.fixed.equal(r.header) {
+		now.capture(r.header)
+		r.headers.fixed.restore(r.header)
+	}
+	r.w.WriteHeader(r.status)
+	if len(r.body.B) > 0 {
+		_, _ = r.w.Write(r.body.B)
+	}
+	now.addTo(r.header)
+}
+
+func (r *recorder) Flush() {
+	if r.finished || r.hijacked {
+		return
+	}
+	r.WriteHeader(http.StatusOK)
+	if r.goLive(); r.live {
+		r.flushed = true
+		_ = http.NewResponseController(r.w).Flush()
+	}
+}
+
+func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if r.held || r.finished {
+		return nil, nil, fmt.Errorf("idempotency: cannot hijack in a transaction or after the handler: %w", http.ErrNotSupported)
+	}
+	if r.status != 0 {
+		r.goLive()
+	}
+	conn, rw, err := http.NewResponseController(r.w).Hijack()
+	if err == nil {
+		r.hijacked, r.notKept = true, true
+		r.WriteHeader(http.StatusSwitchingProtocols)
+		r.live = true
+	}
+	return conn, rw, err
+}
+
+func (r *recorder) SetReadDeadline(t time.Time) error {
+	return http.NewResponseController(r.w).SetReadDeadline(t)
+}
+
+func (r *recorder) SetWriteDeadline(t time.Time) error {
+	return http.NewResponseController(r.w).SetWriteDeadline(t)
+}
+
+// EnableFullDuplex has nothing to do: the request has been read in full.
+func (r *recorder) EnableFullDuplex() error { return nil }
+
+// CloseNotify never fires. Some routers assume that the method exists.
+func (r *recorder) CloseNotify() <-chan bool { return nil }
+
+// finish ends the recording. The result refers to the recorder's buffers.
+func (r *recorder) finish() Result {
+	r.WriteHeader(http.StatusOK)
+	r.finished = true
+	h := r.headers
+	h.trailers.captureTrailers(r.header, h.fixed.get("Trailer"))
+	r.meta.B = appendTrailers(appendHeaders(r.meta.B, h.fixed, h.outer), h.trailers)
+	if r.notKept || len(r.meta.B) > maxMetaBytes {
+		return Result{Status: r.status, NotKept: true}
+	}
+	return Result{Status: r.status, Meta: r.meta.B, Body: r.body.B}
+}
+
+func (r *recorder) fixedValue(name string) string {
+	if values := r.headers.fixed.get(name); len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// response returns a copy of the finished response.
+func (r *recorder) response() *Response {
+	resp := &Response{Status: r.status, Header: http.Header{}, Trailer: r.headers.trailers.asTrailer()}
+	r.headers.fixed.addTo(resp.Header)
+	resp.Header = resp.Header.Clone()
+	if !r.notKept {
+		resp.Body = bytes.Clone(r.body.B)
+	}
+	return resp
+}
+
+// send gives the first caller what has been held back.
+func (r *recorder) send() {
+	if r.live {
+		return
+	}
+	r.held = false
+	r.headers.fixed.addUndeclared(r.headers.trailers)
+	r.goLive()
+	if r.spill != nil {
+		if _, err := io.Copy(r.w, io.NewSectionReader(r.spill, 0, 1<<62)); err != nil {
+			panic(http.ErrAbortHandler) // a body cut short must not look whole
+		}
+	}
+}
+
+// discard drops a held response, so that an error can go in its place.
+func (r *recorder) discard() { r.headers.outer.restore(r.header) }
+
+func (r *recorder) close() {
+	r.finished = true
+	r.body.Free()
+	r.meta.Free()
+	r.headers.outer.reset()
+	r.headers.fixed.reset()
+	r.headers.trailers.reset()
+	headerSetsPool.Put(r.headers)
+	r.body, r.meta, r.headers = nil, nil, nil
+	if r.spill != nil {
+		_ = r.spill.Close()
+		_ = os.Remove(r.spill.Name())
+	}
+}

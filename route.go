@@ -1,0 +1,128 @@
+package idempotency
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Route says which requests [Guard.Middleware] guards, and how. The zero Route
+// guards POST and PATCH requests that carry an Idempotency-Key header.
+type Route struct {
+	// Methods are the guarded methods. The default is POST and PATCH.
+	Methods []string
+
+	// Header carries the key. The default is Idempotency-Key.
+	Header string
+
+	// Required refuses a request without a key, which otherwise passes unguarded.
+	Required bool
+
+	// Scope says who the caller is, as authentication has established it. Each
+	// caller then has keys of its own, and an empty scope is refused.
+	//
+	// Without Scope all callers share the keys, and a record is bound to the
+	// credentials that made it: others get [ErrCallerMismatch].
+	Scope func(*http.Request) string
+
+	// BindCredentials binds records to credentials although Scope is set. Use it
+	// when the scope is only the caller's own claim, such as an unchecked header.
+	BindCredentials bool
+
+	// Effect says what a response means, for handlers that do not call
+	// [Declare]. Returning zero leaves the default: every response is saved, but
+	// a 307, a 308, another guard's refusal and, under an intent, a 4xx other
+	// than 408 and 409 free the key. A response past MaxResponseBytes has no Body.
+	Effect func(*Response) Effect
+
+	// Reconcile reads the target's own record when a retry meets an unknown
+	// outcome. It gets the retried request, and returns the response to replay if
+	// the effect took place, or [ErrDidNotHappen] if it is sure that it did not.
+	// Any other error leaves the outcome unknown. It must not write, and may be
+	// called concurrently for one key.
+	Reconcile func(*http.Request) (*Response, error)
+
+	// ReadBeforeWrite asks Reconcile before every run, under the claim. That
+	// catches a repeat after the record has expired, or one made by other means.
+	ReadBeforeWrite bool
+
+	// Transactional runs the handler in a transaction of the store, which must
+	// be a [TxStore]. The handler's writes in it commit together with the saved
+	// response, which is held back until then. After a crash the retry simply
+	// runs, so the handler must have no effect outside the transaction.
+	Transactional bool
+
+	// These override [Config] unless they are zero.
+	TTL, Wait, Timeout time.Duration
+
+	// MaxRequestBytes bounds the body of a guarded request, also once inflated.
+	// The default is 16 MiB, and the most is 1 GiB.
+	MaxRequestBytes int64
+
+	// MaxResponseBytes bounds the body that is kept. The first caller gets a
+	// longer one whole, and retries get [ErrResponseNotKept]. The default is
+	// 4 MiB, and the most is 128 MiB.
+	MaxResponseBytes int64
+
+	// Fingerprint replaces the comparison of the query and the body by meaning,
+	// for example with [RawFingerprint]. The method and the path always count.
+	// It must not keep or change body. Its error is shown to the caller, in a 400.
+	Fingerprint func(r *http.Request, body []byte) (Digest, error)
+
+	// WriteError replaces [WriteError]. The headers that say whether to retry
+	// are set before it is called.
+	WriteError func(http.ResponseWriter, *http.Request, *Error)
+}
+
+// SingleCaller is the [Route.Scope] of a service that has one caller, or whose
+// callers may all see each other's responses.
+func SingleCaller(*http.Request) string { return "(single caller)" }
+
+// Validate reports every mistake in the route.
+func (r Route) Validate() error {
+	errs := []error{checkTimes("Route", r.TTL, r.Wait, r.Timeout)}
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("idempotency: Route."+format, args...))
+		}
+	}
+	for _, m := range r.Methods {
+		check(isToken(m) && m == strings.ToUpper(m), "Methods has %q: want a method in upper case, such as POST", m)
+	}
+	check(r.Header == "" || isToken(r.Header), "Header is %q: want the name of a header", r.Header)
+	check(!r.ReadBeforeWrite || r.Reconcile != nil, "ReadBeforeWrite needs Reconcile")
+	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= 1<<30, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
+	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= 128<<20, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
+	return errors.Join(errs...)
+}
+
+const (
+	defaultMaxRequestBytes  = 16 << 20
+	defaultMaxResponseBytes = 4 << 20
+)
+
+// withDefaults returns a copy that shares nothing with the caller's.
+func (r Route) withDefaults() Route {
+	r.Methods = slices.Clone(r.Methods)
+	if len(r.Methods) == 0 {
+		r.Methods = []string{http.MethodPost, http.MethodPatch}
+	}
+	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, "Idempotency-Key"))
+	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaultMaxRequestBytes)
+	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaultMaxResponseBytes)
+	if r.WriteError == nil {
+		r.WriteError = WriteError
+	}
+	return r
+}
+
+// isToken reports whether s is a token in the sense of RFC 9110, section 5.6.2.
+func isToken(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(c rune) bool {
+		return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
+	})
+}
