@@ -1,7 +1,6 @@
 package fingerprint
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
@@ -22,11 +21,6 @@ const (
 type member struct {
 	rank       uint64 // settles most comparisons without a look at the name
 	start, end uint32
-}
-
-func (m member) name(out []byte) []byte {
-	name := out[m.start+1:]
-	return name[:bytes.IndexByte(name, endOfText)]
 }
 
 // closeObject puts the object at the end of out, whose members are
@@ -93,13 +87,22 @@ func sortMembers(out []byte, members []member) (moved, alike bool) {
 }
 
 // repeatsName leaves members in another order.
-func repeatsName(out []byte, members []member) (repeats bool) {
-	slices.SortFunc(members, func(a, b member) int {
-		order := bytes.Compare(a.name(out), b.name(out))
-		repeats = repeats || order == 0
-		return order
-	})
-	return repeats
+func repeatsName(out []byte, members []member) bool {
+	// It stops at the first difference, so one long name is not read many times.
+	compare := func(a, b member) int {
+		i, j := a.start, b.start
+		for out[i] == out[j] && out[i] != endOfText {
+			i, j = i+1, j+1
+		}
+		return cmp.Compare(out[i], out[j])
+	}
+	slices.SortFunc(members, compare)
+	for i := 1; i < len(members); i++ {
+		if compare(members[i-1], members[i]) == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // rankOf returns the first eight bytes of the folded name, padded with zeros.
