@@ -136,7 +136,8 @@ func readParts(body []byte, boundary string) (parts []part, ok bool) {
 	for len(parts) <= maxParts {
 		p, err := reader.NextRawPart()
 		if err != nil {
-			return parts, err == io.EOF //nolint:errorlint // a wrapped EOF means that the body is cut off
+			// Not errors.Is: a wrapped EOF means that the body is cut off.
+			return parts, err == io.EOF
 		}
 		h.Reset()
 		h.Write(appendValues(chunk[:0], p.Header))
