@@ -20,8 +20,8 @@ type MemoryConfig struct {
 	// 55 bytes, or 71 while it is unfinished.
 	//
 	// Attempts that are running still save their results, which can take the
-	// store past the limit. Gaps between records are not counted; at worst they
-	// add about two thirds.
+	// store past the limit. Spare room between records is not counted. It is a
+	// few percent as a rule, and at worst about 70% plus 48 MiB.
 	MaxBytes int64
 }
 

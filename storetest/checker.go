@@ -247,6 +247,9 @@ func (c *checker) wantGet(id idempotency.ID, m *model) {
 
 // wantStored is wantGet for every way to read a record.
 func (c *checker) wantStored(id idempotency.ID, m *model) {
+	defer c.explain(c.rule, c.situation)
+	c.situation += "; afterwards the record is read back"
+
 	// The listing goes first, before a read can delete what has expired.
 	listed, unfinished := false, m != nil && !m.done
 	c.walk(1000, func(r reply) {
@@ -266,6 +269,7 @@ func (c *checker) wantStored(id idempotency.ID, m *model) {
 	}
 	c.wantGet(id, m)
 	if m != nil {
+		c.explain(claimInTheWay, c.situation+" by a new owner's Claim")
 		r := c.claim(c.write(id, idempotency.Owner{7: 7}))
 		c.wantClaimed(r, false)
 		c.wantRecord(r, r.record, m)

@@ -84,6 +84,8 @@ var getRules = method{
 	},
 }
 
+const claimInTheWay = "Claim changes nothing and returns the record that is in the way, even if its lease has lapsed"
+
 var claimRules = method{(*checker).claim, func(s state) outcome {
 	switch {
 	case !s.exists():
@@ -91,7 +93,7 @@ var claimRules = method{(*checker).claim, func(s state) outcome {
 	case s.unfinishedBy(caller):
 		return outcome{keeps, nil, "a repeated Claim reports true and changes nothing, since the first reply may have been lost"}
 	}
-	return outcome{keeps, nil, "Claim changes nothing and returns the record that is in the way, even if its lease has lapsed"}
+	return outcome{keeps, nil, claimInTheWay}
 }}
 
 var renewRules = method{(*checker).renew, func(s state) outcome {
