@@ -72,15 +72,22 @@ if old then return touch({old, left}) end
 redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
 return {}`),
 
-	// ARGV: the unfinished value, its TTL.
+	// ARGV: the unfinished value, its TTL. The time from reading the old expiry to
+	// setting the new one would be lost to the age, so both go by one reading of
+	// the clock. Servers older than 7.0 lack PEXPIRETIME.
 	redisRenew: newRedisScript(redisPrelude + redisPut + redisClock + `
 if head ~= string.sub(ARGV[1], 1, 18) then return touch(0) end
+local expires, time = redis.pcall('PEXPIRETIME', key), redis.call('TIME')
+local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
+left = type(expires) == 'number' and expires - now or redis.call('PTTL', key)
 local age, bytes = millis(31) + passed(), ''
 for _ = 1, 6 do
   bytes = string.char(age % 256) .. bytes
   age = math.floor(age / 256)
 end
-return put(string.sub(ARGV[1], 1, 30) .. bytes .. string.sub(ARGV[1], 37))`),
+put(string.sub(ARGV[1], 1, 30) .. bytes .. string.sub(ARGV[1], 37))
+redis.call('PEXPIREAT', key, string.format('%.0f', now + tonumber(ARGV[2])))
+return 1`),
 
 	// ARGV: the done value, its TTL.
 	redisFinish: newRedisScript(redisPrelude + redisPut + `

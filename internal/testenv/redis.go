@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"bytes"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -160,8 +161,7 @@ type Sentinel struct {
 }
 
 // StartSentinel starts the three servers and waits until a failover is
-// possible. One begins by itself when the master has been silent for two
-// seconds. The extraArgs are for the master and the replica.
+// possible. The extraArgs are for the master and the replica.
 func StartSentinel(t testing.TB, extraArgs ...string) *Sentinel {
 	t.Helper()
 	args := append([]string{"--repl-diskless-sync-delay", "0"}, extraArgs...)
@@ -175,7 +175,7 @@ func StartSentinel(t testing.TB, extraArgs ...string) *Sentinel {
 
 	s.Addrs = []string{startRedis(t, "+monitor", []string{"--sentinel"},
 		"sentinel monitor main 127.0.0.1 "+port+" 1\n"+
-			"sentinel down-after-milliseconds main 2000\n"+
+			"sentinel down-after-milliseconds main 60000\n"+
 			"sentinel failover-timeout main 5000\n").Addr}
 	sentinel := redis.NewSentinelClient(&redis.Options{Addr: s.Addrs[0]})
 	defer sentinel.Close()
@@ -186,6 +186,21 @@ func StartSentinel(t testing.TB, extraArgs ...string) *Sentinel {
 	return s
 }
 
+// FailOver kills the master, and waits until the sentinel names the replica in
+// its place. Before that the sentinel is patient, so that a loaded machine does
+// not set off a failover.
+func (s *Sentinel) FailOver() {
+	t := s.Master.t
+	t.Helper()
+	sentinel := redis.NewSentinelClient(&redis.Options{Addr: s.Addrs[0]})
+	defer sentinel.Close()
+	s.Master.Kill()
+	must(t, sentinel.Set(t.Context(), s.MasterName, "down-after-milliseconds", "500"))
+	waitUntil(t, "the replica is the master", func() bool {
+		return strings.Join(sentinel.GetMasterAddrByName(t.Context(), s.MasterName).Val(), ":") == s.Replica.Addr
+	})
+}
+
 func must(t testing.TB, cmd redis.Cmder) {
 	t.Helper()
 	if err := cmd.Err(); err != nil {
@@ -194,15 +209,21 @@ func must(t testing.TB, cmd redis.Cmder) {
 }
 
 // StartMiniredis starts a miniredis whose TTLs, as its clients see them, follow
-// real time. FastForward adds to that; SetError and Restart put an end to it.
+// real time, and whose SCAN misses no key. FastForward adds to the time that
+// passes; SetError and Restart put an end to both.
 func StartMiniredis(t testing.TB) *miniredis.Miniredis {
 	t.Helper()
 	m := miniredis.RunT(t)
 	var mu sync.Mutex
 	last := time.Now()
+	m.SetTime(last)
 	// Catching up before each command stays exact on a loaded machine, where a
 	// late tick would charge a new key for time before it was set.
-	m.Server().SetPreHook(func(*server.Peer, string, ...string) bool {
+	m.Server().SetPreHook(func(_ *server.Peer, cmd string, args ...string) bool {
+		// Its cursor is an offset, which skips keys when others are deleted.
+		if n := len(args); cmd == "SCAN" && n > 2 && strings.EqualFold(args[n-2], "count") {
+			args[n-1] = strconv.Itoa(math.MaxInt32)
+		}
 		// A script's commands come here too, with m locked.
 		if !m.TryLock() {
 			return false
@@ -213,6 +234,7 @@ func StartMiniredis(t testing.TB) *miniredis.Miniredis {
 		if passed := time.Since(last).Truncate(time.Millisecond); passed > 0 {
 			last = last.Add(passed)
 			m.FastForward(passed)
+			m.SetTime(last)
 		}
 		return false
 	})
