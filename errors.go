@@ -32,7 +32,7 @@ var (
 )
 
 // A reason is one row of the error table.
-type reason struct { //nolint:errname // its values are the sentinels, and named as such
+type reason struct {
 	code   string
 	status int
 	retry  bool

@@ -40,15 +40,15 @@ func main() {
 }
 
 func serve(ctx context.Context, listener net.Listener, redisAddr string) error {
+	defer listener.Close()
 	var store idempotency.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
 	if redisAddr != "" {
 		client := redis.NewClient(&redis.Options{Addr: redisAddr})
 		defer client.Close()
-		redisStore := idempotency.NewRedisStore(client, idempotency.RedisConfig{})
-		if err := redisStore.Check(ctx); err != nil {
-			return err
+		if err := client.Ping(ctx).Err(); err != nil {
+			return fmt.Errorf("cannot reach Redis at %s: %w", redisAddr, err)
 		}
-		store = redisStore
+		store = idempotency.NewRedisStore(client, idempotency.RedisConfig{})
 	}
 	guard, err := idempotency.New(store, idempotency.Config{})
 	if err != nil {
