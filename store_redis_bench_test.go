@@ -39,7 +39,7 @@ func BenchmarkRedisStore(b *testing.B) {
 		}{
 			{"first/floor", func(ctx context.Context) error {
 				key := redisKey(fresh())
-				if err := client.SetNX(ctx, key, "owner", time.Hour).Err(); err != nil {
+				if err := client.SetArgs(ctx, key, "owner", redis.SetArgs{Mode: "NX", TTL: time.Hour}).Err(); err != nil {
 					return err
 				}
 				return save.EvalSha(ctx, client, []string{key}, "owner", done.Data).Err()

@@ -144,8 +144,7 @@ func StartRedisCluster(t testing.TB, extraArgs ...string) *RedisCluster {
 	}
 	for _, client := range clients {
 		waitUntil(t, "the cluster has formed", func() bool {
-			return strings.Contains(client.ClusterInfo(t.Context()).Val(), "cluster_state:ok") &&
-				len(client.ClusterSlots(t.Context()).Val()) == masters
+			return strings.Contains(client.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
 		})
 	}
 	return c
