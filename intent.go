@@ -1,0 +1,99 @@
+package idempotency
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/intent"
+)
+
+// An Intent derives the key from what a request asks for, for callers that send
+// no key, or a new one after each restart. The zero Intent takes the whole
+// request as the intent.
+//
+// A field is a member of a JSON body, a field of a form, a query parameter or a
+// path value. A dotted path, such as "invoice.number", reaches into objects and
+// into each item of an array. Fields that are neither named nor ignored must
+// still match: the same invoice with another amount is [ErrRequestMismatch], not
+// a second payment.
+type Intent struct {
+	// Name is the action, such as "pay_invoice". On a route the default is the
+	// method and the path. Changing Name, Fields or Headers changes every key.
+	Name string
+
+	// Fields are what makes it the same action, in any order. Their values go to
+	// the journal. 42, 42.0 and "42" give one key; letter case and spaces count.
+	// A field that is missing, empty or ambiguous is [ErrIntentInvalid].
+	//
+	// With no Fields, all that is not ignored makes the key.
+	Fields []string
+
+	// Headers are also part of the key, such as the id of a task. Each must be
+	// sent exactly once. Only a route can have them.
+	Headers []string
+
+	// Ignore are the fields that may differ between attempts: timestamps, text
+	// that a model wrote.
+	Ignore []string
+}
+
+// IntentKey returns the key for an action with these JSON parameters, to send as
+// an Idempotency-Key. The intent needs a Name and can have no Headers. A route
+// with the same Name and Fields derives the same key from the same values, so
+// [RecordID] finds its record. Parameters without a clear intent are an [*Error]
+// that matches [ErrIntentInvalid].
+//
+// The key can be guessed, so it is safe only with a server that keeps its
+// callers' keys apart.
+func IntentKey(intent Intent, params json.RawMessage) (string, error) {
+	err := intent.validate()
+	if intent.Name == "" {
+		err = errors.Join(errors.New("idempotency: Intent.Name is empty: name the action, such as pay_invoice"), err)
+	}
+	if err != nil {
+		return "", err
+	}
+	key, _, _, err := deriveJSON(&intent, nil, params)
+	return key, err
+}
+
+func (in *Intent) spec(labels []string) intent.Spec {
+	return intent.Spec{Name: in.Name, Fields: in.Fields, Headers: in.Headers, Ignore: in.Ignore, Labels: labels}
+}
+
+// validate reports every mistake in an intent, which may be nil.
+func (in *Intent) validate() error {
+	if in == nil {
+		return nil
+	}
+	return in.spec(nil).Validate("idempotency: Intent.")
+}
+
+// validateLabels reports every mistake in the Labels of the type named owner.
+func validateLabels(owner string, labels []string) error {
+	return intent.Spec{Labels: labels}.Validate("idempotency: " + owner + ".")
+}
+
+var errHeadersWithoutRequest = errors.New("idempotency: Intent.Headers needs an HTTP request: put the value in the parameters, and name it in Fields")
+
+// deriveJSON identifies a call by its parameters, under a valid intent and
+// labels. A nil intent gives no key, and the digest of all the parameters. If the
+// parameters are at fault, err is an [*Error] and fields has what could be read.
+func deriveJSON(in *Intent, labels []string, params []byte) (key string, digest Digest, fields map[string]string, err error) {
+	switch {
+	case in == nil:
+		return "", fingerprint.JSON(params), intent.JSONLabels(labels, params), nil
+	case len(in.Headers) > 0:
+		return "", Digest{}, nil, errHeadersWithoutRequest
+	}
+	id, err := in.spec(labels).JSON(params, nil)
+	if err != nil {
+		return "", Digest{}, id.Fields, unclearIntent(err)
+	}
+	return id.Key, id.Params, id.Fields, nil
+}
+
+func unclearIntent(err error) *Error {
+	return refusef(ErrIntentInvalid, ID{}, "Nothing ran, as it is not clear which action this is: %v.", err)
+}

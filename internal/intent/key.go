@@ -1,0 +1,100 @@
+package intent
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// A finder returns a field's value or what is wrong with it, or neither if the
+// field is not there. allowGaps accepts an array in which only some items have it.
+type finder func(path string, allowGaps bool) (v value, problem string)
+
+// A derivation builds one [Identity].
+type derivation struct {
+	input  []byte // of the key's hash
+	fields map[string]string
+	err    error // the first; reading goes on, for the journal's sake
+}
+
+// derive reads the labels, the headers and the named fields. If the spec names
+// no fields, the caller adds what stands for all of them.
+func (s Spec) derive(header http.Header, find finder) *derivation {
+	d := &derivation{input: appendText(make([]byte, 0, 256), s.Name), fields: labels(s.Labels, find)}
+	for _, name := range sortedLower(s.Headers) {
+		d.header(name, header.Values(name))
+	}
+	for _, path := range slices.Sorted(slices.Values(s.Fields)) {
+		v, problem := find(path, false)
+		if v == (value{}) {
+			d.err = cmp.Or(d.err, fieldError(path, cmp.Or(problem, "is missing")))
+			continue
+		}
+		d.input = append(appendText(append(d.input, 'F'), path), v.canonical...)
+		d.fields[path] = strings.Clone(v.text)
+	}
+	return d
+}
+
+func labels(paths []string, find finder) map[string]string {
+	fields := map[string]string{}
+	for _, path := range paths {
+		if v, _ := find(path, true); v != (value{}) {
+			fields[path] = strings.Clone(v.text)
+		}
+	}
+	return fields
+}
+
+func sortedLower(names []string) []string {
+	lower := make([]string, len(names))
+	for i, name := range names {
+		lower[i] = strings.ToLower(name)
+	}
+	slices.Sort(lower)
+	return lower
+}
+
+// header adds a header byte for byte: it is not in the fingerprint, so nothing
+// else would tell two spellings of a number apart.
+func (d *derivation) header(lower string, values []string) {
+	name := http.CanonicalHeaderKey(lower)
+	var problem string
+	switch {
+	case len(values) == 0:
+		problem = "is missing"
+	case len(values) > 1:
+		problem = givenTwice
+	case isBlank(values[0]):
+		problem = isEmpty
+	default:
+		text := strings.Trim(values[0], " \t")
+		d.input = appendText(appendText(append(d.input, 'H'), lower), text)
+		if !isCredential(lower) {
+			d.fields[name] = text
+		}
+		return
+	}
+	d.err = cmp.Or[error](d.err, &Error{name, fmt.Sprintf("the header %s %s", name, problem)})
+}
+
+var credentialWords = []string{
+	"assertion", "auth", "bearer", "cert", "cookie", "credential", "hmac", "jwt", "key", "otp", "pass", "secret", "session", "sig", "token",
+}
+
+// isCredential errs on the side of keeping a value out of the journal.
+func isCredential(lower string) bool {
+	return slices.ContainsFunc(credentialWords, func(word string) bool { return strings.Contains(lower, word) })
+}
+
+func (d *derivation) identity(params [32]byte) (Identity, error) {
+	if d.err != nil {
+		return Identity{Fields: d.fields}, d.err
+	}
+	sum := sha256.Sum256(d.input)
+	return Identity{"intent1_" + hex.EncodeToString(sum[:]), params, d.fields}, nil
+}

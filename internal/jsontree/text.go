@@ -1,0 +1,71 @@
+package jsontree
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// unquote decodes a string that the parser has accepted.
+func unquote(raw string) string {
+	s := raw[1 : len(raw)-1]
+	i := strings.IndexByte(s, '\\')
+	if i < 0 {
+		return s
+	}
+	var out strings.Builder
+	out.Grow(len(s))
+	for ; i >= 0; i = strings.IndexByte(s, '\\') {
+		r, n := unescape(s[i:])
+		out.WriteString(s[:i])
+		out.WriteRune(r)
+		s = s[i+n:]
+	}
+	out.WriteString(s)
+	return out.String()
+}
+
+// unescape reads the escape that s starts with, and returns its length, or 0 if
+// it is invalid. The grammar allows a lone surrogate, and JavaScript writes one
+// when it cuts a string short; as in encoding/json, it reads as U+FFFD.
+func unescape(s string) (rune, int) {
+	if len(s) >= 2 {
+		if i := strings.IndexByte(`"\/bfnrt`, s[1]); i >= 0 {
+			return rune("\"\\/\b\f\n\r\t"[i]), 2
+		}
+	}
+	r, ok := codeUnit(s)
+	switch {
+	case !ok:
+		return 0, 0
+	case !utf16.IsSurrogate(r):
+		return r, 6
+	}
+	low, _ := codeUnit(s[6:])
+	if r = utf16.DecodeRune(r, low); r == utf8.RuneError {
+		return r, 6
+	}
+	return r, 12
+}
+
+func codeUnit(s string) (rune, bool) {
+	if len(s) < 6 || s[:2] != `\u` {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(s[2:6], 16, 16)
+	return rune(n), err == nil
+}
+
+// fold gives one spelling to all the names that [strings.EqualFold] takes for
+// the same, which are those that encoding/json gives to one field.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		lowest := r
+		for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+			lowest = min(lowest, other)
+		}
+		return lowest
+	}, name)
+}
