@@ -14,7 +14,7 @@ const (
 
 	// slowClaim is the time after which a claim may have been sent twice by the
 	// store's client, so that a copy may still be on its way.
-	slowClaim = time.Second
+	slowClaim = 100 * time.Millisecond
 )
 
 var (
@@ -32,6 +32,7 @@ type attempt struct {
 	unknownTTL time.Duration
 	began      time.Time
 	tx         Tx
+	txEnded    bool
 	exchange   *exchange // set by the middleware, for a guard further in
 
 	attemptContext
@@ -53,18 +54,20 @@ func (v *visit) startAttempt(ctx context.Context) *attempt {
 	}
 	a.values, a.deadline = ctx, v.claimSent.Add(v.timeout)
 	took := time.Since(v.claimSent)
-	a.doubtful = took > slowClaim
+	a.doubtful, v.doubtful = v.doubtful || took > slowClaim, false
 	a.leaseMu.Lock()
 	defer a.leaseMu.Unlock()
 	a.timer = time.AfterFunc(v.g.cfg.Lease/3-took, a.keepLease)
 	return a
 }
 
-// owns reports whether a, which may be nil, or an attempt around it has the token.
-func (a *attempt) owns(owner Owner) bool {
-	for ; a != nil; a = a.outer {
+// isInside reports whether the visit is made by the work of the attempt that has
+// this token. The same call made again, with the context of an attempt that has
+// ended, is not: it is a retry.
+func (v *visit) isInside(ctx context.Context, owner Owner) bool {
+	for a := attemptFrom(ctx); a != nil; a = a.outer {
 		if a.owner == owner {
-			return true
+			return !a.over.Load() || a.rec.front != v.call.Front || a.rec.endpoint != v.self.endpoint
 		}
 	}
 	return false

@@ -11,9 +11,11 @@ import (
 // The last declaration counts. A panic makes the outcome unknown all the same.
 // Outside a guarded call Declare does nothing.
 //
-// Declare [EffectNone] only when you know it: the retry will run.
+// A declaration is about the whole of the nearest guarded call around it. Declare
+// [EffectNone] only when you know that none of that had an effect: the retry will
+// run all of it.
 func Declare(ctx context.Context, e Effect) {
-	if a := attemptFrom(ctx); a != nil {
+	if a, ok := ctx.Value(declareKey{}).(*attempt); ok {
 		a.declared.Store(uint32(e))
 	}
 }
@@ -39,7 +41,10 @@ func DownstreamKey(ctx context.Context, step string) (string, bool) {
 	return hashID("downstream", string(id[:]), step).String(), true
 }
 
-type attemptKey struct{}
+type (
+	attemptKey struct{}
+	declareKey struct{} // the same attempt, unless it is hidden from Declare
+)
 
 func attemptFrom(ctx context.Context) *attempt {
 	a, _ := ctx.Value(attemptKey{}).(*attempt)
@@ -62,7 +67,7 @@ type attemptContext struct {
 }
 
 func (a *attempt) Value(key any) any {
-	if key == (attemptKey{}) {
+	if key == (attemptKey{}) || key == (declareKey{}) {
 		return a
 	}
 	a.mu.Lock()

@@ -84,18 +84,24 @@ func (x *exchange) defaultEffect(res *Result) Effect {
 	return EffectDone
 }
 
-// tellOuterGuard passes an effect on to a guard around this one, so that it does
-// not save what this one has freed. It does so only if both are writing the same
-// response: a handler that makes requests of its own answers for itself.
-func tellOuterGuard(w http.ResponseWriter, r *http.Request, out Outcome) {
+// outerExchange returns the exchange of a guard further out, if w is writing its
+// response. A request that a handler makes of its own has none.
+func outerExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	a := attemptFrom(r.Context())
-	if a == nil || a.exchange == nil || a.over.Load() {
-		return
+	if a == nil || a.exchange == nil || a.over.Load() ||
+		reflect.ValueOf(w.Header()).Pointer() != reflect.ValueOf(a.exchange.recorder.Header()).Pointer() {
+		return nil
 	}
-	x := a.exchange
-	if reflect.ValueOf(w.Header()).Pointer() == reflect.ValueOf(x.recorder.Header()).Pointer() {
-		x.inner.status, x.inner.effect = out.Result.Status, out.Result.Effect
+	return a.exchange
+}
+
+// apartFromOuterGuard keeps an unguarded request that a guarded handler makes, as
+// a batch endpoint would, from declaring the effect of that whole handler.
+func apartFromOuterGuard(w http.ResponseWriter, r *http.Request) *http.Request {
+	if attemptFrom(r.Context()) == nil || outerExchange(w, r) != nil {
+		return r
 	}
+	return r.WithContext(context.WithValue(r.Context(), declareKey{}, false))
 }
 
 // close cuts the handler off from pooled memory, and does for the copy of the

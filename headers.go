@@ -16,6 +16,7 @@ const (
 	opAdd                // a further value, also after those of outer middleware
 	opBlank              // present without a value, which stops net/http from adding its own
 	opTrailer            // the name has http.TrailerPrefix unless it was declared
+	opDelete             // the handler removed a header of outer middleware
 )
 
 // maxMetaBytes bounds the headers and trailers of a response that is kept.
@@ -125,7 +126,7 @@ func isReplayable(canonical string) bool {
 	return true
 }
 
-// appendHeaders encodes what the handler added to outer middleware's headers.
+// appendHeaders encodes what the handler changed in outer middleware's headers.
 func appendHeaders(b []byte, headers, outer fields) []byte {
 	hopByHop := listedNames(headers.get("Connection"))
 	for _, h := range headers {
@@ -141,6 +142,11 @@ func appendHeaders(b []byte, headers, outer fields) []byte {
 		}
 		for _, value := range values {
 			b, op = appendField(b, op, h.name, value), opAdd
+		}
+	}
+	for _, h := range outer {
+		if !slices.ContainsFunc(headers, func(kept field) bool { return kept.name == h.name }) {
+			b = appendField(b, opDelete, h.name, "")
 		}
 	}
 	return b
@@ -169,7 +175,7 @@ func applyMeta(h http.Header, meta []byte) (trailers http.Header, spare []string
 		op := d.byte()
 		d.counted()
 		d.counted()
-		if d.short || op < opSet || op > opTrailer {
+		if d.short || op < opSet || op > opDelete {
 			return nil, nil, errBadMeta
 		}
 	}
@@ -192,6 +198,8 @@ func applyMeta(h http.Header, meta []byte) (trailers http.Header, spare []string
 			h[name] = append(h[name], value)
 		case opBlank:
 			h[name] = nil
+		case opDelete:
+			delete(h, name)
 		case opTrailer:
 			if trailers == nil {
 				trailers = http.Header{}

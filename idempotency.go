@@ -87,6 +87,7 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 			"This server is shutting down and did not run the request. Send it again."))
 	}
 	defer g.inFlight.leave()
+	defer v.withdraw()
 
 	out, refusal := v.decide(ctx, fn)
 	return v.report(ctx, out, refusal)
@@ -115,11 +116,13 @@ func (v *visit) tryClaim(ctx context.Context, fn func(context.Context) Result) (
 		return Outcome{}, v.claimFailed(err)
 	case claimed:
 		return v.execute(ctx, fn, v.call.ReadBeforeWrite)
-	case attemptFrom(ctx).owns(held.Owner):
+	case v.isInside(ctx, held.Owner):
 		// This call comes from inside the attempt that holds the key. To wait
 		// would deadlock, and to run unguarded could repeat the inner work.
 		v.moveTo(nestedID(v.id))
 		return Outcome{}, lookAgain
+	case !held.Done && time.Since(v.claimSent) > slowClaim:
+		v.doubtful = true
 	}
 	return v.meet(ctx, held, fn)
 }
@@ -152,10 +155,12 @@ func (v *visit) meet(ctx context.Context, held Record, fn func(context.Context) 
 		case lapsed && rec.has(flagTransactional):
 			// Its writes commit with its result or not at all, so there are none.
 			return v.takeOver(ctx, held, fn, v.call.ReadBeforeWrite)
+		case mismatch != nil && held.Lease > 0 && rec.caller == v.self.caller && v.awaitsRedirect(ctx, &rec):
+			// A mismatch would tell the client to take a new key. Wait instead.
 		case mismatch != nil:
 			return v.redirectOr(ctx, mismatch)
 		case held.Done:
-			return v.replay(&rec, VerdictReplayed)
+			return v.replay(&rec)
 		case lapsed && (rec.has(flagGaveUp) || held.Age >= rec.horizon):
 			patience = 0
 		case lapsed:
@@ -207,7 +212,7 @@ func (v *visit) adopt(ctx context.Context, owner Owner, found Result) (Outcome, 
 	case errors.Is(err, ErrNotOwner):
 		return Outcome{}, lookAgain
 	case err != nil:
-		return out, nil
+		return out, nil //nolint:nilerr // the backlog goes on saving it
 	}
 	if held, err := v.g.store.get(ctx, v.id); err == nil && held.Done && !bytes.Equal(held.Data, w.Data) {
 		return Outcome{}, lookAgain
@@ -260,35 +265,33 @@ func (v *visit) execute(ctx context.Context, fn func(context.Context) Result, re
 				"The check for an earlier effect failed, so nothing ran. Send the request again.").because(err)
 		}
 	}
-	work, refusal := v.prepare(ctx, a)
-	if refusal != nil {
+	if refusal := v.prepare(ctx, a); refusal != nil {
 		return Outcome{}, refusal
 	}
 
 	started = true
-	res := fn(work)
+	res := fn(a)
 	concluded = true
 	return v.conclude(ctx, a, res)
 }
 
-// prepare does all that must hold before the work starts, and returns its context.
-func (v *visit) prepare(ctx context.Context, a *attempt) (context.Context, *Error) {
-	var work context.Context = a
+// prepare does all that must hold before the work starts.
+func (v *visit) prepare(ctx context.Context, a *attempt) *Error {
 	if v.call.Transactional {
 		tx, err := v.g.store.begin(ctx)
 		if err != nil {
-			return nil, v.storeFailed(err)
+			return v.storeFailed(err)
 		}
-		a.tx, work = tx, tx.Context(a)
+		a.tx = tx
 	}
 	if err := v.journalStart(ctx); err != nil {
-		return nil, refusef(ErrJournalUnavailable, v.id,
+		return refusef(ErrJournalUnavailable, v.id,
 			"The journal could not be written, so nothing ran. Send the request again.").because(err)
 	}
 	if err := a.confirm(); err != nil {
-		return nil, v.storeFailed(err)
+		return v.storeFailed(err)
 	}
-	return work, nil
+	return nil
 }
 
 // conclude acts on what the work says that it did.

@@ -498,3 +498,29 @@ func TestRunReturnsResultVerdictIDAndTime(t *testing.T) {
 	_, err = g.Run(t.Context(), call, nil)
 	assert.ErrorIs(t, err, idempotency.ErrRequestMismatch)
 }
+
+func TestLateCopyOfAClaimThatLostIsWithdrawn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var f *fleet
+		f = defaultFleet(t, func(_ http.ResponseWriter, r *http.Request) {
+			if f.backend.count() == 1 {
+				time.Sleep(10 * time.Second)
+				idempotency.Declare(r.Context(), idempotency.EffectNone)
+			}
+		})
+		holder := serveLater(f.b, pay())
+		synctest.Wait()
+		var firstCopy func() error
+		f.wire.once("Claim", func(apply func() error) error {
+			firstCopy = apply
+			time.Sleep(time.Second) // the store's client times out, and sends it again
+			return apply()
+		})
+		refused(t, serve(f.a, pay()), 409, "in_progress")
+		<-holder
+		require.NoError(t, firstCopy())
+
+		time.Sleep(2 * lease)
+		assert.Equal(t, 200, serve(f.b, pay()).status)
+	})
+}

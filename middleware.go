@@ -13,8 +13,6 @@ import (
 	"github.com/idempotency/idempotency/internal/keyheader"
 )
 
-const frontHTTP = "http"
-
 // Middleware returns middleware that runs a handler once for each key, and
 // replays its response to retries. It panics if route.Validate fails, or if the
 // route is transactional and the store is not a [TxStore].
@@ -44,7 +42,7 @@ type guarded struct {
 
 func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !slices.Contains(h.route.Methods, r.Method) || !h.route.Required && len(r.Header[h.route.Header]) == 0 {
-		h.next.ServeHTTP(w, r)
+		h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
 		return
 	}
 	h.guard(w, r)
@@ -95,7 +93,10 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		h.refuse(w, r, cutShort(out))
 	default:
 		x.recorder.send()
-		tellOuterGuard(w, r, out)
+		if outer := outerExchange(w, r); outer != nil {
+			// A guard around this one must not save what this one has freed.
+			outer.inner.status, outer.inner.effect = x.recorder.status, out.Result.Effect
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package idempotency_test
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -15,6 +16,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -191,7 +194,9 @@ func TestBadRequestsAreRefusedBeforeAnythingRuns(t *testing.T) {
 func TestRouteCanChangeHeaderMethodsAndErrorWriter(t *testing.T) {
 	h, _ := guardedBackend(t, idempotency.Route{
 		Methods: []string{"PUT"}, Header: "webhook-id",
-		WriteError: func(w http.ResponseWriter, _ *http.Request, e *idempotency.Error) { http.Error(w, e.Code, 418) },
+		WriteError: func(w http.ResponseWriter, _ *http.Request, e *idempotency.Error) {
+			http.Error(w, e.Code, http.StatusTeapot)
+		},
 	}, nil)
 	put := func(body string) *http.Request { return withMethod("PUT", post("/", "", body, "Webhook-Id", "1")) }
 	replays(t, serve(h, put("a")), serve(h, put("a")))
@@ -303,4 +308,54 @@ func TestHandlerThatKeepsItsArgumentsCannotReachAnotherRequest(t *testing.T) {
 	assert.Empty(t, got)
 	_, err = io.WriteString(writers[0], "late")
 	assert.Error(t, err)
+}
+
+func TestDuplicateOnItsWayToARedirectCausesNoMismatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := defaultFleet(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/old" {
+				time.Sleep(time.Second)
+				http.Redirect(w, r, "/new", http.StatusTemporaryRedirect)
+			}
+		})
+		assert.Equal(t, 307, serve(f.a, post("/old", "k", "")).status)
+		duplicate := serveLater(f.b, post("/old", "k", ""))
+		synctest.Wait()
+		first := serve(f.a, post("/new", "k", ""))
+		assert.Equal(t, 200, first.status)
+		assert.Equal(t, 307, (<-duplicate).status)
+		replays(t, first, serve(f.b, post("/new", "k", "")))
+	})
+}
+
+func TestUnguardedStepCannotDeclareForTheHandlerThatCallsIt(t *testing.T) {
+	step, _ := guardedBackend(t, idempotency.Route{}, func(_ http.ResponseWriter, r *http.Request) {
+		idempotency.Declare(r.Context(), idempotency.EffectNone)
+	})
+	h, _ := guardedBackend(t, idempotency.Route{}, func(_ http.ResponseWriter, r *http.Request) {
+		serve(step, post("/step", "", "").WithContext(r.Context()))
+	})
+	replays(t, serve(h, pay()), serve(h, pay()))
+}
+
+func TestRetryWithAnEndedAttemptsContextIsARetry(t *testing.T) {
+	var kept context.Context
+	h, _ := guardedBackend(t, idempotency.Route{}, func(_ http.ResponseWriter, r *http.Request) {
+		kept = context.WithoutCancel(r.Context())
+	})
+	first := serve(h, pay())
+	replays(t, first, serve(h, pay().WithContext(kept)))
+}
+
+func TestStreamThatAnInnerGuardCutShortIsNotSavedOutside(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner, _ := guardedBackend(t, idempotency.Route{Timeout: time.Second}, func(w http.ResponseWriter, r *http.Request) {
+			io.WriteString(w, "half")
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+		})
+		h, _ := guardedBackend(t, idempotency.Route{}, inner.ServeHTTP)
+		serve(h, pay())
+		refused(t, serve(h, pay()), 500, "outcome_unknown")
+	})
 }

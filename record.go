@@ -11,6 +11,12 @@ import (
 
 const recordVersion = 1
 
+// The fronts of this package.
+const (
+	frontHTTP = "http"
+	frontDo   = "do"
+)
+
 const (
 	flagResult        = 1 << iota // a result follows; else what is known of a running attempt
 	flagBound                     // a hash of the caller's credentials is present

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"os"
+	"strconv"
 	"sync"
 	"time"
 
@@ -30,7 +32,8 @@ type recorder struct {
 	headers    *headerSets
 
 	status   int
-	live     bool // the header has been sent, and writes go through
+	room     int64 // what Content-Length still allows; negative once it was exceeded
+	live     bool  // the header has been sent, and writes go through
 	flushed  bool
 	hijacked bool
 	notKept  bool
@@ -68,6 +71,12 @@ func (r *recorder) WriteHeader(status int) {
 	default:
 		r.status = status
 		r.headers.fixed.capture(r.header)
+		r.room = math.MaxInt64
+		if length := r.fixedValue("Content-Length"); length != "" {
+			if n, err := strconv.ParseInt(length, 10, 64); err == nil && n >= 0 {
+				r.room = n
+			}
+		}
 	}
 }
 
@@ -81,6 +90,9 @@ func (r *recorder) Write(p []byte) (int, error) {
 		return 0, http.ErrHijacked
 	}
 	r.WriteHeader(http.StatusOK)
+	if r.room -= int64(len(p)); r.room < 0 {
+		return 0, http.ErrContentLength // as net/http does, which would else refuse the body whole
+	}
 	if !r.notKept && int64(len(r.body.B)+len(p)) > r.limit {
 		r.notKept = true
 		r.goLive()

@@ -242,3 +242,38 @@ func TestPanicReachesTheServerWithNothingSent(t *testing.T) {
 	refused(t, s.send(pay()), 500, "outcome_unknown")
 	assert.Equal(t, 1, b.count())
 }
+
+func TestGuardedResponseIsTheUnguardedOne(t *testing.T) {
+	for name, handler := range map[string]http.HandlerFunc{
+		"a write past Content-Length": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", "2")
+			io.WriteString(w, "{}")
+			io.WriteString(w, "\n")
+		},
+		"an outer header deleted": func(w http.ResponseWriter, _ *http.Request) { w.Header().Del("Outer") },
+		"sniffing turned off": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header()["Content-Type"] = nil
+			io.WriteString(w, "<html>")
+		},
+		"a second status": func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusNoContent)
+			w.WriteHeader(http.StatusTeapot)
+			io.WriteString(w, "no body is allowed")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, _ := guardedBackend(t, idempotency.Route{}, handler)
+			s := newSite(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("Outer", "1")
+				w.Header()["Date"] = nil
+				h.ServeHTTP(w, r)
+			}))
+			want := s.send(post("/", "", ""))
+			for range 2 {
+				got := s.send(pay())
+				got.header.Del("Idempotent-Replayed")
+				assert.Equal(t, want, got)
+			}
+		})
+	}
+}

@@ -31,35 +31,35 @@ func (v *visit) report(ctx context.Context, out Outcome, refusal *Error) (Outcom
 		e := v.entry(out.Verdict)
 		e.Status, e.Duration = status, time.Since(v.arrived)
 		if err := v.g.journal(ctx, e); err != nil {
-			v.log(ctx, slog.LevelError, "idempotency: an attempt is missing from the journal", out.Verdict, err)
+			v.log(ctx, "idempotency: an attempt is missing from the journal", out.Verdict, err)
 		}
 		cfg.observe(func(o Observer) { o.Attempt(ctx, e) })
 	}
 
 	switch {
 	case refusal == nil && out.Verdict == VerdictUnknown:
-		v.log(ctx, slog.LevelError, "idempotency: an attempt ended with its outcome unknown", out.Verdict, nil)
+		v.log(ctx, "idempotency: an attempt ended with its outcome unknown", out.Verdict, nil)
 		return out, nil
 	case refusal == nil:
 		return out, nil
 	case refusal.Is(ErrOutcomeUnknown):
-		v.log(ctx, slog.LevelError, "idempotency: a retry met an unknown outcome", out.Verdict, refusal.Err)
+		v.log(ctx, "idempotency: a retry met an unknown outcome", out.Verdict, refusal.Err)
 	case refusal.Is(ErrScopeMissing) || refusal.Status >= 500 && refusal.Err != nil && !refusal.Is(ErrRequestCanceled):
-		v.log(ctx, slog.LevelError, "idempotency: a request was refused", out.Verdict, refusal.Err)
+		v.log(ctx, "idempotency: a request was refused", out.Verdict, refusal.Err)
 	}
 	return out, refusal
 }
 
-func (v *visit) log(ctx context.Context, level slog.Level, msg string, verdict Verdict, err error) {
-	attrs := []slog.Attr{
-		slog.String("id", v.id.String()),
-		slog.String("operation", v.operation()),
-		slog.String("verdict", string(verdict)),
+func (v *visit) log(ctx context.Context, msg string, verdict Verdict, err error) {
+	var attrs []slog.Attr
+	if !v.id.IsZero() {
+		attrs = append(attrs, slog.String("id", v.id.String()))
 	}
+	attrs = append(attrs, slog.String("operation", v.operation()), slog.String("verdict", string(verdict)))
 	if err != nil {
 		attrs = append(attrs, slog.Any("error", err))
 	}
-	v.g.cfg.logger().LogAttrs(ctx, level, msg, attrs...) //nolint:sloglint // every caller passes a constant
+	v.g.cfg.logger().LogAttrs(ctx, slog.LevelError, msg, attrs...)
 }
 
 func (v *visit) journalStart(ctx context.Context) error {

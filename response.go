@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -83,9 +84,7 @@ func replay(w http.ResponseWriter, r *http.Request, res Result) error {
 	} else if len(res.Body) > 0 {
 		_, _ = w.Write(res.Body)
 	}
-	for name, values := range trailers {
-		h[name] = values
-	}
+	maps.Copy(h, trailers)
 	return nil
 }
 

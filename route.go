@@ -96,13 +96,14 @@ func (r Route) Validate() error {
 	check(r.Header == "" || isToken(r.Header), "Header is %q: want the name of a header", r.Header)
 	check(!r.ReadBeforeWrite || r.Reconcile != nil, "ReadBeforeWrite needs Reconcile")
 	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= 1<<30, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
-	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= 128<<20, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
+	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= maxResponseBytes, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
 	return errors.Join(errs...)
 }
 
 const (
 	defaultMaxRequestBytes  = 16 << 20
 	defaultMaxResponseBytes = 4 << 20
+	maxResponseBytes        = 128 << 20
 )
 
 // withDefaults returns a copy that shares nothing with the caller's.

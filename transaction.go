@@ -20,9 +20,6 @@ type TxStore interface {
 // A Tx is a transaction of a [TxStore]. The guard ends it with one call of
 // Commit or Rollback, each of which returns soon after its context ends.
 type Tx interface {
-	// Context returns a child of ctx from which the handler can take the transaction.
-	Context(ctx context.Context) context.Context
-
 	// Commit makes w.Owner's unfinished record done, as [Store.Finish] would,
 	// and commits that together with the handler's writes. If the record is
 	// absent, done or another's, it rolls back and returns [ErrNotOwner]. It must
@@ -35,6 +32,19 @@ type Tx interface {
 	Rollback(ctx context.Context) error
 }
 
+// TxFromContext returns the transaction of the nearest guarded call, and false if
+// that call is not transactional. It is for a [TxStore]'s package, which gives
+// handlers a handle that cannot commit.
+//
+// A guarded call inside a transactional one does not see the outer transaction.
+// Its record outlasts a rollback, so its writes must too.
+func TxFromContext(ctx context.Context) (Tx, bool) {
+	if a := attemptFrom(ctx); a != nil && a.tx != nil {
+		return a.tx, true
+	}
+	return nil, false
+}
+
 var errNoTransactions = errors.New("idempotency: Transactional needs a store with transactions, such as sqlstore's for PostgreSQL")
 
 // commit concludes a transactional attempt. Its result is given only once it is
@@ -45,9 +55,8 @@ func (v *visit) commit(ctx context.Context, a *attempt, w Write, out Outcome) (O
 		a.rollback(ctx)
 		err = v.g.apply(ctx, job{kind: jobSave, Write: w})
 	} else {
-		tx := a.tx
-		a.tx = nil
-		err = v.g.store.do(ctx, "commit", func(ctx context.Context) error { return tx.Commit(ctx, w) })
+		a.txEnded = true
+		err = v.g.store.do(ctx, "commit", func(ctx context.Context) error { return a.tx.Commit(ctx, w) })
 		v.g.watches.wake(v.id, v.owner)
 	}
 	if err == nil {
@@ -68,8 +77,8 @@ func (v *visit) commit(ctx context.Context, a *attempt, w Write, out Outcome) (O
 }
 
 func (a *attempt) rollback(ctx context.Context) {
-	if a.tx != nil {
+	if a.tx != nil && !a.txEnded {
+		a.txEnded = true
 		_ = a.g.store.do(ctx, "rollback", a.tx.Rollback) // it stays uncommitted either way
-		a.tx = nil
 	}
 }

@@ -22,6 +22,7 @@ type visit struct {
 
 	arrived   time.Time
 	claimSent time.Time       // before the store saw the claim, so times counted from it run out first
+	doubtful  bool            // a claim that no attempt uses may be in the store, or on its way
 	buf       *bufpool.Buffer // holds the data of the write in hand
 }
 
@@ -40,6 +41,13 @@ func (g *Guard) newVisit(call *Call) visit {
 }
 
 func (v *visit) close() { v.buf.Free() }
+
+// withdraw takes back a claim that is in doubt. It ends the visit's use of its token.
+func (v *visit) withdraw() {
+	if v.doubtful {
+		v.g.backlog.add(withdrawal(v.id, v.owner, v.g.cfg.Lease+v.unknownTTL))
+	}
+}
 
 func (v *visit) moveTo(id ID) {
 	v.id = id
@@ -86,13 +94,13 @@ func (v *visit) result(owner Owner, res Result, verdict Verdict) (Write, Outcome
 		Outcome{Result: res, Verdict: verdict, DoneAt: rec.time}
 }
 
-func (v *visit) replay(rec *record, verdict Verdict) (Outcome, *Error) {
+func (v *visit) replay(rec *record) (Outcome, *Error) {
 	if rec.has(flagNotKept) {
 		return Outcome{}, refusef(ErrResponseNotKept, v.id, "The request ran and was answered with status %d, "+
 			"but the response was too large to keep or took over the connection. Do not send it again.", rec.status)
 	}
 	res := Result{Status: rec.status, Body: rec.body, Meta: rec.meta, Effect: EffectDone}
-	return Outcome{Result: res, Verdict: verdict, DoneAt: rec.time}, nil
+	return Outcome{Result: res, Verdict: VerdictReplayed, DoneAt: rec.time}, nil
 }
 
 // mismatch refuses a call that is not a retry of the one that made rec. The
@@ -136,13 +144,19 @@ func (v *visit) redirectOr(ctx context.Context, mismatch *Error) (Outcome, *Erro
 		// A 4xx would tell the client to take a new key, which may be wrong.
 		return Outcome{}, v.storeFailed(err)
 	}
-	return v.replay(&rec, VerdictReplayed)
+	return v.replay(&rec)
 }
 
-// claimFailed withdraws a claim that may have been applied, or may yet be.
+// awaitsRedirect reports whether the request that made rec was redirected before.
+// It is then about to free the key, perhaps for this very call.
+func (v *visit) awaitsRedirect(ctx context.Context, rec *record) bool {
+	_, err := v.g.store.get(ctx, redirectID(v.id, &rec.identity))
+	return !errors.Is(err, ErrNotFound)
+}
+
 func (v *visit) claimFailed(err error) *Error {
 	if !errors.Is(err, ErrStoreFull) && !errors.Is(err, ErrRecordUnreadable) {
-		v.g.backlog.add(withdrawal(v.id, v.owner, v.g.cfg.Lease+v.unknownTTL))
+		v.doubtful = true
 	}
 	return v.storeFailed(err)
 }
