@@ -1,0 +1,249 @@
+package idempotency
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"reflect"
+	"slices"
+	"time"
+)
+
+// A Task is one call of a function through [Do]. P is the type of its parameters
+// and R of its result. Both must keep all that matters when encoded as JSON.
+type Task[P, R any] struct {
+	// Name is the action, such as "send_email". It is required.
+	Name string
+
+	// Scope says who the caller is. Without it all callers share the keys.
+	Scope string
+
+	// Key names this piece of work among the caller's: a message id, a job id.
+	// The same key with another Name or other Params gives [ErrRequestMismatch].
+	Key string
+
+	// Intent derives the key from Params, and wins over Key. It needs Scope, and
+	// has no Headers. Its name defaults to the task's.
+	Intent *Intent
+
+	// Labels are more members of Params for the journal, to search by.
+	Labels []string
+
+	// Params are passed to the function and to Reconcile.
+	Params P
+
+	// Reconcile reads the target's own record when a retry meets an unknown
+	// outcome. It returns the result if the effect took place, or
+	// [ErrDidNotHappen] if it is sure that it did not.
+	Reconcile func(context.Context, P) (R, error)
+
+	// ReadBeforeWrite and Transactional are as in [Route].
+	ReadBeforeWrite, Transactional bool
+
+	// Errors are the values that a replayed error still matches under
+	// [errors.Is], if the original did. They are told apart by their text.
+	Errors []error
+
+	// These override [Config] unless they are zero.
+	TTL, Wait, Timeout time.Duration
+
+	// MaxResultBytes bounds the JSON that is kept. Retries of a call with a longer
+	// result get [ErrResponseNotKept]. The default is 4 MiB, and the most is 128 MiB.
+	MaxResultBytes int64
+}
+
+// A ReplayedError is the error that an earlier call of the function returned.
+type ReplayedError struct {
+	Message string
+	matches []error
+}
+
+func (e *ReplayedError) Error() string { return e.Message }
+
+// Unwrap returns those of [Task.Errors] that the original error matched.
+func (e *ReplayedError) Unwrap() []error { return e.matches }
+
+// Do calls fn once for the task's key, and gives every later call the same
+// result. It is the guard for what is not HTTP: a tool, a queue consumer, a job.
+//
+// An error from fn is saved like a 500, unless fn calls [Declare], and later calls
+// get it as a [*ReplayedError]. A context error or a timeout says nothing of the
+// effect, so it comes back wrapped in an [ErrOutcomeUnknown]. The guard's own
+// errors are of type [*Error].
+func Do[P, R any](ctx context.Context, g *Guard, task Task[P, R], fn func(context.Context, P) (R, error)) (R, Outcome, error) {
+	var value, zero R
+	call, err := task.call()
+	if err != nil {
+		if refusal, ok := errors.AsType[*Error](err); ok {
+			g.Refuse(ctx, call, refusal)
+		}
+		return zero, Outcome{}, err
+	}
+
+	var failure error
+	out, err := g.Run(ctx, call, func(ctx context.Context) Result {
+		value, failure = fn(ctx, task.Params)
+		if failure != nil {
+			return task.failed(failure)
+		}
+		return task.succeeded(value)
+	})
+	switch {
+	case err != nil:
+		return zero, out, err
+	case out.Verdict == VerdictUnknown:
+		return value, out, NewError(ErrOutcomeUnknown, out.ID,
+			"The call may have taken effect. Do not repeat it under a new key.").because(failure)
+	case out.Verdict == VerdictRan || out.Verdict == VerdictNoEffect:
+		return value, out, failure
+	}
+	value, err = task.decode(out)
+	return value, out, err
+}
+
+func (t *Task[P, R]) call() (Call, error) {
+	call := Call{
+		Front: frontDo, Operation: t.Name, Scope: t.Scope, Endpoint: sha256.Sum256([]byte(t.Name)),
+		ReadBeforeWrite: t.ReadBeforeWrite, Transactional: t.Transactional,
+		TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout,
+	}
+	if err := t.validate(); err != nil {
+		return call, err
+	}
+	intent := t.Intent
+	switch {
+	case intent == nil && t.Key == "":
+		return call, NewError(ErrKeyMissing, ID{}, "The task has neither a Key nor an Intent, so nothing ran.")
+	case intent != nil && t.Scope == "":
+		return call, NewError(ErrScopeMissing, ID{}, "A task with an Intent needs a Scope, so nothing ran.")
+	case intent != nil:
+		named := *intent
+		named.Name = cmp.Or(named.Name, t.Name)
+		intent, call.Operation = &named, named.Name
+	}
+
+	params, err := json.Marshal(t.Params)
+	if err != nil {
+		return call, fmt.Errorf("idempotency: Task.Params: %w", err)
+	}
+	key, digest, fields, err := deriveJSON(intent, t.Labels, params)
+	if err != nil {
+		return call, refusef(ErrIntentInvalid, ID{}, "Nothing ran: %v.", err)
+	}
+	call.Key, call.Params, call.Fields = cmp.Or(key, t.Key), digest, fields
+	if t.Reconcile != nil {
+		call.Reconcile = func(ctx context.Context) (Result, error) {
+			found, err := t.Reconcile(ctx, t.Params)
+			if err != nil {
+				return Result{}, err
+			}
+			res := t.succeeded(found)
+			if res.NotKept {
+				return Result{}, errors.New("idempotency: the result that Reconcile found is too large, or cannot be encoded as JSON")
+			}
+			return res, nil
+		}
+	}
+	return call, nil
+}
+
+func (t *Task[P, R]) validate() error {
+	var errs []error
+	if t.Name == "" {
+		errs = append(errs, errors.New("idempotency: Task.Name is empty"))
+	}
+	if t.MaxResultBytes < 0 || t.MaxResultBytes > maxResponseBytes {
+		errs = append(errs, fmt.Errorf("idempotency: Task.MaxResultBytes is %d: want 0 to 128 MiB", t.MaxResultBytes))
+	}
+	if slices.Contains(t.Errors, nil) {
+		errs = append(errs, errors.New("idempotency: Task.Errors has a nil error"))
+	}
+	errs = append(errs, validateLabels("Task", t.Labels))
+	if t.Intent != nil {
+		errs = append(errs, t.Intent.validate())
+		if len(t.Intent.Headers) > 0 {
+			errs = append(errs, errors.New("idempotency: a task's Intent cannot have Headers"))
+		}
+	}
+	return errors.Join(append(errs, checkEncodable("parameters", reflect.TypeOf(t.Params)),
+		checkEncodable("result", reflect.TypeFor[R]()))...)
+}
+
+// checkEncodable refuses a struct whose fields are all unexported. JSON would
+// encode each of its values as {}, so different calls would look the same.
+func checkEncodable(what string, t reflect.Type) error {
+	for t != nil && t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t == nil || t.Kind() != reflect.Struct || t.NumField() == 0 {
+		return nil
+	}
+	for _, method := range [...]string{"MarshalJSON", "MarshalText"} {
+		if _, ok := reflect.PointerTo(t).MethodByName(method); ok {
+			return nil
+		}
+	}
+	for f := range t.Fields() {
+		if f.IsExported() || f.Anonymous {
+			return nil
+		}
+	}
+	return fmt.Errorf("idempotency: the task's %s type %v has no exported field, so JSON cannot hold it", what, t)
+}
+
+func (t *Task[P, R]) succeeded(value R) Result {
+	body, err := json.Marshal(value)
+	return Result{Status: http.StatusOK, Body: body, NotKept: err != nil || int64(len(body)) > t.limit()}
+}
+
+// failed saves an error's text as the body, and the Errors that it matches as the meta.
+func (t *Task[P, R]) failed(err error) Result {
+	res := Result{Status: http.StatusInternalServerError, Body: []byte(clip(err.Error(), int(t.limit())))}
+	for _, known := range t.Errors {
+		if errors.Is(err, known) {
+			res.Meta = appendCounted(res.Meta, known.Error())
+		}
+	}
+	switch {
+	case errors.Is(err, ErrOutcomeUnknown):
+		res.Effect = EffectUnknown
+	case isCutShort(err) && t.Transactional:
+		res.Effect = EffectNone
+	case isCutShort(err):
+		res.Effect = EffectUnknown
+	}
+	return res
+}
+
+func isCutShort(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+func (t *Task[P, R]) limit() int64 { return cmp.Or(t.MaxResultBytes, defaultMaxResponseBytes) }
+
+func (t *Task[P, R]) decode(out Outcome) (value R, err error) {
+	res := &out.Result
+	if res.failed() {
+		replayed := &ReplayedError{Message: string(res.Body)}
+		for d := (decoder{rest: res.Meta}); len(d.rest) > 0; {
+			text := string(d.counted())
+			if i := slices.IndexFunc(t.Errors, func(e error) bool { return e.Error() == text }); i >= 0 {
+				replayed.matches = append(replayed.matches, t.Errors[i])
+			}
+		}
+		return value, replayed
+	}
+	if len(res.Body) > 0 {
+		if err := json.Unmarshal(res.Body, &value); err != nil {
+			var zero R
+			return zero, NewError(ErrRecordUnreadable, out.ID,
+				"The call ran, but its saved result does not fit the task's result type. Do not repeat it.").because(err)
+		}
+	}
+	return value, nil
+}

@@ -1,0 +1,158 @@
+package idempotency_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+)
+
+func listed(t *testing.T, g *idempotency.Guard, states ...idempotency.State) (ids []idempotency.ID) {
+	t.Helper()
+	for info, err := range g.List(t.Context(), states...) {
+		require.NoError(t, err)
+		ids = append(ids, info.ID)
+	}
+	return ids
+}
+
+func TestOperatorResolvesAnOutcomeAsHappened(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var journal notebook
+		f := lostOnce(t, idempotency.Config{Journal: &journal, TTL: time.Hour}, nil)
+		operator := newGuard(t, f.store, idempotency.Config{Journal: &journal})
+		time.Sleep(time.Minute)
+		info, err := operator.Lookup(t.Context(), payID)
+		require.NoError(t, err)
+		assert.Equal(t, idempotency.RecordInfo{
+			ID: payID, State: idempotency.StateUnknown, Front: "http", Operation: "POST /charges",
+			Time: time.UnixMilli(time.Now().Add(-time.Minute).UnixMilli()), SettlesIn: horizon - time.Minute,
+		}, info)
+
+		resp := &idempotency.Response{Status: 201, Header: http.Header{"Location": {"/c/1"}}, Body: []byte("ch_1")}
+		assert.ErrorContains(t, operator.ResolveHappened(t.Context(), payID, resp, " "), "reason")
+		require.NoError(t, operator.ResolveHappened(t.Context(), payID, resp, "it is on the statement"))
+		assert.Equal(t, "started unknown resolved_happened", journal.verdicts())
+		assert.Equal(t, "it is on the statement", journal.all()[2].Reason)
+
+		replays(t, answer{status: 201, body: "ch_1"}, serve(f.b, pay()))
+		refused(t, serve(f.b, post("/charges", "k", "other")), 422, "request_mismatch")
+		info, err = operator.Lookup(t.Context(), payID)
+		require.NoError(t, err)
+		assert.Equal(t, resp, info.Response)
+
+		assert.ErrorIs(t, operator.ResolveHappened(t.Context(), payID, resp, "again"), idempotency.ErrNotResolvable)
+		_, err = operator.ResolveDidNotHappen(t.Context(), payID, "a success stays")
+		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
+
+		time.Sleep(time.Hour + time.Second) // the route's TTL, not the operator's
+		_, err = operator.Lookup(t.Context(), payID)
+		assert.ErrorIs(t, err, idempotency.ErrNotFound)
+	})
+}
+
+func TestOperatorFreesAKey(t *testing.T) {
+	for _, after := range []time.Duration{time.Minute, horizon} {
+		for name, effect := range map[string]idempotency.Effect{"unknown": idempotency.EffectUnknown, "saved failure": idempotency.EffectDone} {
+			t.Run(fmt.Sprint(name, " after ", after), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					var log logBook
+					f := newFleet(t, idempotency.Config{Logger: log.logger()}, idempotency.Route{}, func(w http.ResponseWriter, r *http.Request) {
+						idempotency.Declare(r.Context(), effect)
+						w.WriteHeader(http.StatusBadGateway)
+					})
+					serve(f.a, pay())
+					time.Sleep(after)
+					early, err := f.gb.ResolveDidNotHappen(t.Context(), payID, "not on the statement")
+					require.NoError(t, err)
+					assert.Equal(t, horizon-after, early)
+					if early > 0 {
+						assert.Contains(t, log.String(), "level=WARN")
+					} else {
+						assert.NotContains(t, log.String(), "level=WARN")
+					}
+					assert.Empty(t, listed(t, f.gb))
+					serve(f.a, pay())
+					assert.Equal(t, 2, f.backend.count())
+				})
+			})
+		}
+	}
+}
+
+func TestRunningRecordCannotBeResolved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var journal notebook
+		f := newFleet(t, idempotency.Config{}, idempotency.Route{}, taking(4*lease))
+		slow := newWire(f.store)
+		operator := newGuard(t, slow, idempotency.Config{Journal: &journal})
+		f.die(pay())
+		assert.ErrorIs(t, operator.ResolveHappened(t.Context(), payID, &idempotency.Response{}, "why"), idempotency.ErrNotResolvable)
+		_, err := operator.ResolveDidNotHappen(t.Context(), payID, "why")
+		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
+		assert.Empty(t, journal.all())
+
+		// The holder comes back between the operator's look and its write.
+		time.Sleep(2 * lease)
+		slow.once("TakeOver", func(apply func() error) error {
+			f.wire.cut.Store(false)
+			time.Sleep(time.Second)
+			return apply()
+		})
+		_, err = operator.ResolveDidNotHappen(t.Context(), payID, "why")
+		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
+		assert.Equal(t, "resolved_did_not_happen resolve_failed", journal.verdicts())
+		assert.Equal(t, []idempotency.ID{payID}, listed(t, operator, idempotency.StateRunning))
+	})
+}
+
+func TestNothingIsResolvedWithoutTheJournal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var journal notebook
+		f := lostOnce(t, idempotency.Config{Journal: &journal}, nil)
+		journal.broken.Store(true)
+		_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, "why")
+		assert.ErrorIs(t, err, idempotency.ErrJournalUnavailable)
+		refused(t, serve(f.b, pay()), 500, "outcome_unknown")
+	})
+}
+
+func TestListHasEveryUnknownOutcomeAndNothingElse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := defaultFleet(t, func(_ http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/lost" {
+				idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+			}
+		})
+		var want []idempotency.ID
+		for i := range 700 {
+			serve(f.a, post("/lost", fmt.Sprint(i), ""))
+			serve(f.a, post("/done", fmt.Sprint("done", i), ""))
+			want = append(want, idempotency.RecordID("", fmt.Sprint(i)))
+		}
+		var land func() error
+		f.wire.once("Claim", func(apply func() error) error {
+			land = apply
+			return errOutage
+		})
+		serve(f.a, pay())
+		synctest.Wait()
+		require.NoError(t, land())
+		damaged := idempotency.Write{ID: idempotency.ID{1}, Data: []byte("?"), TTL: time.Hour}
+		_, _, err := f.store.Claim(t.Context(), damaged)
+		require.NoError(t, err)
+		time.Sleep(2 * lease)
+
+		assert.ElementsMatch(t, want, listed(t, f.gb, idempotency.StateUnknown))
+		assert.Equal(t, []idempotency.ID{damaged.ID}, listed(t, f.gb, idempotency.StateUnreadable))
+		for _, err := range f.gb.List(t.Context(), idempotency.StateDone) {
+			assert.ErrorContains(t, err, "cannot list")
+		}
+	})
+}
