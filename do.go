@@ -132,10 +132,10 @@ func (t *Task[P, R]) call() (Call, error) {
 		return call, fmt.Errorf("idempotency: Task.Params: %w", err)
 	}
 	key, digest, fields, err := deriveJSON(intent, t.Labels, params)
-	if err != nil {
-		return call, refusef(ErrIntentInvalid, ID{}, "Nothing ran: %v.", err)
+	if call.Fields = fields; err != nil {
+		return call, err
 	}
-	call.Key, call.Params, call.Fields = cmp.Or(key, t.Key), digest, fields
+	call.Key, call.Params = cmp.Or(key, t.Key), digest
 	if t.Reconcile != nil {
 		call.Reconcile = func(ctx context.Context) (Result, error) {
 			found, err := t.Reconcile(ctx, t.Params)
@@ -163,13 +163,7 @@ func (t *Task[P, R]) validate() error {
 	if slices.Contains(t.Errors, nil) {
 		errs = append(errs, errors.New("idempotency: Task.Errors has a nil error"))
 	}
-	errs = append(errs, validateLabels("Task", t.Labels))
-	if t.Intent != nil {
-		errs = append(errs, t.Intent.validate())
-		if len(t.Intent.Headers) > 0 {
-			errs = append(errs, errors.New("idempotency: a task's Intent cannot have Headers"))
-		}
-	}
+	errs = append(errs, validateLabels("Task", t.Labels), t.Intent.validate())
 	return errors.Join(append(errs, checkEncodable("parameters", reflect.TypeOf(t.Params)),
 		checkEncodable("result", reflect.TypeFor[R]()))...)
 }
