@@ -81,6 +81,9 @@ func (x *exchange) defaultEffect(res *Result) Effect {
 	if effect := refusalEffect(x.recorder.fixedValue(headerError)); effect != 0 {
 		return effect
 	}
+	if x.route.Intent != nil && isRejection(res.Status) {
+		return EffectNone
+	}
 	return EffectDone
 }
 

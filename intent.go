@@ -3,6 +3,8 @@ package idempotency
 import (
 	"encoding/json"
 	"errors"
+	"net/http"
+	"slices"
 
 	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/intent"
@@ -62,6 +64,13 @@ func (in *Intent) spec(labels []string) intent.Spec {
 	return intent.Spec{Name: in.Name, Fields: in.Fields, Headers: in.Headers, Ignore: in.Ignore, Labels: labels}
 }
 
+func (in *Intent) clone() *Intent {
+	if in == nil {
+		return nil
+	}
+	return &Intent{in.Name, slices.Clone(in.Fields), slices.Clone(in.Headers), slices.Clone(in.Ignore)}
+}
+
 // validate reports every mistake in an intent, which may be nil.
 func (in *Intent) validate() error {
 	if in == nil {
@@ -92,6 +101,29 @@ func deriveJSON(in *Intent, labels []string, params []byte) (key string, digest 
 		return "", Digest{}, id.Fields, unclearIntent(err)
 	}
 	return id.Key, id.Params, id.Fields, nil
+}
+
+// deriveKey identifies a request by its route's intent.
+func (h *guarded) deriveKey(call *Call, r *http.Request, body []byte) *Error {
+	if _, err := parsedOutside(r, body); err != nil {
+		return h.badBody(err)
+	}
+	id, err := h.route.Intent.spec(h.route.Labels).Request(r, body, h.route.MaxRequestBytes)
+	call.Key, call.Params, call.Fields = id.Key, id.Params, id.Fields
+	if _, unclear := errors.AsType[*intent.Error](err); unclear {
+		return unclearIntent(err)
+	}
+	if err != nil {
+		return h.badBody(err)
+	}
+	return nil
+}
+
+// isRejection reports whether a status frees a derived key, whose caller cannot
+// pick another for its corrected request. After a 408 or a 409 the work may have
+// been done, by this attempt or by another.
+func isRejection(status int) bool {
+	return status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusConflict
 }
 
 func unclearIntent(err error) *Error {

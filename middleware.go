@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/bufpool"
 	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/intent"
 	"github.com/idempotency/idempotency/internal/keyheader"
 )
 
@@ -103,14 +104,14 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 // identify fills in who asks for what. It reads the body last, as that makes the
 // server send "100 Continue".
 func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *Error {
-	values := r.Header[h.route.Header]
-	if len(values) == 0 {
-		return refusef(ErrKeyMissing, ID{}, "This request needs the header %s. "+
-			"Send a unique value, such as a UUID, and the same one with every retry.", h.route.Header)
-	}
-	key, err := keyheader.Parse(values)
-	if err != nil {
-		return refusef(ErrKeyInvalid, ID{}, "The header %s is not valid: %v.", h.route.Header, err)
+	var key string
+	if h.route.Intent == nil {
+		var refusal *Error
+		if key, refusal = h.headerKey(r); refusal != nil {
+			return refusal
+		}
+	} else if name := h.route.Intent.Name; name != "" {
+		call.method, call.Operation = "", name
 	}
 
 	if h.route.Scope != nil {
@@ -124,13 +125,33 @@ func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *E
 	}
 	call.Key, call.Endpoint = key, endpointDigest(r)
 
-	if err = readBody(r, body, h.route.MaxRequestBytes); err == nil {
-		call.Params, err = h.fingerprint(r, body.B)
-	}
+	err := readBody(r, body, h.route.MaxRequestBytes)
 	if err != nil {
 		return h.badBody(err)
 	}
+	if h.route.Intent != nil {
+		return h.deriveKey(call, r, body.B)
+	}
+	if call.Params, err = h.fingerprint(r, body.B); err != nil {
+		return h.badBody(err)
+	}
+	if len(h.route.Labels) > 0 {
+		call.Fields = intent.RequestLabels(h.route.Labels, r, body.B, h.route.MaxRequestBytes)
+	}
 	return nil
+}
+
+func (h *guarded) headerKey(r *http.Request) (string, *Error) {
+	values := r.Header[h.route.Header]
+	if len(values) == 0 {
+		return "", refusef(ErrKeyMissing, ID{}, "This request needs the header %s. "+
+			"Send a unique value, such as a UUID, and the same one with every retry.", h.route.Header)
+	}
+	key, err := keyheader.Parse(values)
+	if err != nil {
+		return "", refusef(ErrKeyInvalid, ID{}, "The header %s is not valid: %v.", h.route.Header, err)
+	}
+	return key, nil
 }
 
 func (h *guarded) fingerprint(r *http.Request, body []byte) (Digest, error) {
@@ -172,6 +193,9 @@ func (h *guarded) lookUp(ctx context.Context, r *http.Request, body []byte) (Res
 }
 
 func (h *guarded) refuse(w http.ResponseWriter, r *http.Request, e *Error) {
+	if h.route.Intent != nil && e.Is(ErrRequestMismatch) {
+		e.Detail += " Here the key is derived from the request, so another key in a header changes nothing."
+	}
 	setErrorHeaders(w.Header(), e)
 	h.route.WriteError(w, r, e)
 }

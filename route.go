@@ -33,6 +33,16 @@ type Route struct {
 	// when the scope is only the caller's own claim, such as an unchecked header.
 	BindCredentials bool
 
+	// Intent derives the key from the request. Every request with a guarded method
+	// is then guarded, and Header is not read. It needs Scope, since such a key can
+	// be guessed, and rules out Fingerprint.
+	Intent *Intent
+
+	// Labels are more fields whose values go to the journal, to search by. They
+	// are written as [Intent.Fields] are, need no Intent, and never cause a
+	// refusal: one that is missing or ambiguous is left out.
+	Labels []string
+
 	// Effect says what a response means, for handlers that do not call
 	// [Declare]. Returning zero leaves the default: every response is saved, but
 	// a 307, a 308, another guard's refusal and, under an intent, a 4xx other
@@ -84,7 +94,7 @@ func SingleCaller(*http.Request) string { return "(single caller)" }
 
 // Validate reports every mistake in the route.
 func (r Route) Validate() error {
-	errs := []error{checkTimes("Route", r.TTL, r.Wait, r.Timeout)}
+	errs := []error{checkTimes("Route", r.TTL, r.Wait, r.Timeout), r.Intent.validate(), validateLabels("Route", r.Labels)}
 	check := func(ok bool, format string, args ...any) {
 		if !ok {
 			errs = append(errs, fmt.Errorf("idempotency: Route."+format, args...))
@@ -94,6 +104,8 @@ func (r Route) Validate() error {
 		check(isToken(m) && m == strings.ToUpper(m), "Methods has %q: want a method in upper case, such as POST", m)
 	}
 	check(r.Header == "" || isToken(r.Header), "Header is %q: want the name of a header", r.Header)
+	check(r.Intent == nil || r.Scope != nil, "Intent needs Scope, since a derived key can be guessed: if there is one caller, use SingleCaller")
+	check(r.Intent == nil || r.Fingerprint == nil, "Fingerprint cannot go with Intent: say in Intent.Ignore what may differ")
 	check(!r.ReadBeforeWrite || r.Reconcile != nil, "ReadBeforeWrite needs Reconcile")
 	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= 1<<30, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
 	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= maxResponseBytes, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
@@ -108,7 +120,8 @@ const (
 
 // withDefaults returns a copy that shares nothing with the caller's.
 func (r Route) withDefaults() Route {
-	r.Methods = slices.Clone(r.Methods)
+	r.Methods, r.Labels, r.Intent = slices.Clone(r.Methods), slices.Clone(r.Labels), r.Intent.clone()
+	r.Required = r.Required || r.Intent != nil
 	if len(r.Methods) == 0 {
 		r.Methods = []string{http.MethodPost, http.MethodPatch}
 	}

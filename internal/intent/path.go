@@ -2,6 +2,7 @@ package intent
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/idempotency/idempotency/internal/jsontree"
@@ -24,6 +25,20 @@ func step(path, name string, same matching) (rest string, ok bool) {
 		}
 	}
 	return "", same(path, name)
+}
+
+// within reports whether name is path, or lies inside it.
+func within(name, path string, same matching) bool {
+	// Cutting name once, by segments, keeps one with very many dots cheap.
+	end := -1
+	for range strings.Count(path, ".") + 1 {
+		i := strings.IndexByte(name[end+1:], '.')
+		if i < 0 {
+			return same(name, path)
+		}
+		end += i + 1
+	}
+	return same(name[:end], path)
 }
 
 // formPath turns the brackets that many frameworks use in a form's names into a
@@ -73,20 +88,20 @@ func (s *search) walk(v jsontree.Value, path string) (found bool) {
 	}
 	s.gaps = s.gaps || found && gaps
 
-	var followed [maxNameBytes + 1]bool // by the length of the rest
+	var followed []string // what was left of the path after each member so far
 	for name, member := range v.Members() {
 		rest, ok := step(path, name, anyCase)
 		if !ok {
 			continue
 		}
 		here := s.walk(member, rest)
-		if _, exact := step(path, name, exactCase); followed[len(rest)] || here && found {
+		if _, exact := step(path, name, exactCase); slices.Contains(followed, rest) || here && found {
 			s.problem = givenTwice
 			return true
 		} else if here && !exact && s.problem == "" {
 			s.problem = spelled(name)
 		}
-		followed[len(rest)], found = true, found || here
+		followed, found = append(followed, rest), found || here
 	}
 	return found
 }

@@ -109,7 +109,5 @@ func isHeaderName(name string) bool {
 // overlap reports whether two paths are the same, or one is inside the other.
 func overlap(a, b string) bool {
 	a, b = formPath(a), formPath(b)
-	_, inB := step(a, b, anyCase)
-	_, inA := step(b, a, anyCase)
-	return inA || inB
+	return within(a, b, anyCase) || within(b, a, anyCase)
 }

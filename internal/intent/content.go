@@ -1,0 +1,105 @@
+package intent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/jsontree"
+)
+
+// A content is a body, read in every way that a handler might read it.
+type content struct {
+	doc  jsontree.Value
+	form []formField
+
+	// misread is what FormValue finds in JSON that is labelled as a form, such as
+	// an invoice in {"note":"&invoice=B&"}. It can only contradict a value.
+	misread []formField
+
+	// digest returns the fingerprint of a query and of the body less the ignored fields.
+	digest func(rawQuery string, ignore []string, same matching) ([32]byte, error)
+}
+
+const (
+	formType    = "application/x-www-form-urlencoded"
+	formTrouble = "parses only in part: it has a bad % escape, an unescaped semicolon or too many pairs"
+)
+
+// readContent fails if a handler might find a field that the result does not have.
+func readContent(header http.Header, body []byte, maxInflated int64) (_ content, err error) {
+	if len(body) > 0 {
+		if body, err = fingerprint.Inflate(header, body, maxInflated); err != nil {
+			return content{}, err
+		}
+	}
+	switch {
+	case len(body) == 0:
+		return formContent(nil), nil
+	case len(header["Content-Type"]) > 1:
+		return content{}, errors.New("the request has more than one Content-Type")
+	}
+	contentType := header.Get("Content-Type")
+	label, _, _ := strings.Cut(contentType, ";")
+	label = strings.ToLower(strings.TrimSpace(label))
+	if label == "multipart/form-data" {
+		return multipartContent(contentType, body)
+	}
+
+	// Many handlers decode JSON whatever its label, and curl -d calls it a form.
+	text := bytes.TrimPrefix(body, bom)
+	start := bytes.TrimLeft(text, " \t\r\n")
+	mustBeJSON := label == "application/json" || strings.HasSuffix(label, "+json") || holdsObject(start)
+	if mustBeJSON || bytes.HasPrefix(start, []byte("[")) {
+		doc, err := jsontree.Parse(text)
+		switch {
+		case err == nil && label == formType:
+			misread, _ := url.ParseQuery(string(body)) // FormValue, too, takes the pairs that parse
+			return jsonContent(doc, formFields(misread)), nil
+		case err == nil:
+			return jsonContent(doc, nil), nil
+		case mustBeJSON:
+			return content{}, fmt.Errorf("the body is not valid JSON: %w", err)
+		}
+	}
+	if label != formType {
+		return content{digest: func(rawQuery string, _ []string, _ matching) ([32]byte, error) {
+			return plainDigest(rawQuery, contentType, body)
+		}}, nil
+	}
+	form, err := url.ParseQuery(string(body))
+	if err != nil {
+		return content{}, errors.New("the form " + formTrouble)
+	}
+	return formContent(form), nil
+}
+
+// holdsObject reports whether text starts like an object, or like an array of them.
+func holdsObject(text []byte) bool {
+	return bytes.HasPrefix(bytes.TrimLeft(text, "[ \t\r\n"), []byte("{"))
+}
+
+func jsonContent(doc jsontree.Value, misread []formField) content {
+	return content{doc: doc, misread: misread, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
+		kept, err := without(doc, ignore, same)
+		if err != nil {
+			return [32]byte{}, err
+		}
+		return plainDigest(rawQuery, "application/json", kept)
+	}}
+}
+
+func formContent(form url.Values) content {
+	return content{form: formFields(form), digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
+		return fingerprint.Form(rawQuery, keep(form, ignore, same), nil)
+	}}
+}
+
+// plainDigest is the fingerprint of a body that has no Content-Encoding.
+func plainDigest(rawQuery, contentType string, body []byte) ([32]byte, error) {
+	return fingerprint.Request(rawQuery, http.Header{"Content-Type": {contentType}}, body, 0)
+}

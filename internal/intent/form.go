@@ -1,0 +1,201 @@
+package intent
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/idempotency/idempotency/internal/fingerprint"
+)
+
+// A formField is one value of a query or a form.
+type formField struct {
+	path, text string
+	problem    string // why its text cannot be relied on
+}
+
+func formFields(form url.Values) []formField {
+	fields := make([]formField, 0, len(form))
+	for name, values := range form {
+		path := formPath(name)
+		for _, text := range values {
+			fields = append(fields, formField{path: path, text: text})
+		}
+	}
+	return fields
+}
+
+func findForm(fields []formField, path string) (value, string) {
+	path = formPath(path)
+	var found *formField
+	for i := range fields {
+		if anyCase(fields[i].path, path) {
+			if found != nil {
+				return value{}, givenTwice
+			}
+			found = &fields[i]
+		}
+	}
+	switch {
+	case found == nil:
+		return value{}, ""
+	case found.path != path:
+		return value{}, spelled(found.path)
+	case found.problem != "":
+		return value{}, found.problem
+	}
+	return checkedText(found.text)
+}
+
+func checkedText(text string) (value, string) {
+	if isBlank(text) {
+		return value{}, isEmpty
+	}
+	return textValue(text), ""
+}
+
+// keep returns a form less the ignored names and those inside them.
+func keep[M ~map[string]V, V any](form M, ignore []string, same matching) M {
+	if len(ignore) == 0 {
+		return form
+	}
+	paths := make([]string, len(ignore))
+	for i, path := range ignore {
+		paths[i] = formPath(path)
+	}
+	kept := make(M, len(form))
+	for name, v := range form {
+		if name := formPath(name); slices.ContainsFunc(paths, func(path string) bool { return within(name, path, same) }) {
+			continue
+		}
+		kept[name] = v
+	}
+	return kept
+}
+
+// fileText stands for an upload, whose content must not reach the journal.
+func fileText(content io.Reader) (string, error) {
+	h := sha256.New()
+	if n, err := io.Copy(h, content); n == 0 || err != nil {
+		return "", err
+	}
+	return "sha256:" + hex.EncodeToString(h.Sum(nil)), nil
+}
+
+// parsedContent reads a body that outer middleware has turned into a form.
+func parsedContent(r *http.Request) (content, error) {
+	multi := r.MultipartForm
+	if multi == nil {
+		return formContent(r.PostForm), nil
+	}
+	fields := formFields(multi.Value)
+	for name, files := range multi.File {
+		for _, file := range files {
+			text, err := uploadText(file)
+			if err != nil {
+				return content{}, fmt.Errorf("read the file uploaded as %.64q: %w", name, err)
+			}
+			fields = append(fields, formField{path: formPath(name), text: text})
+		}
+	}
+	return content{form: fields, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
+		return fingerprint.Form(rawQuery, keep(r.PostForm, ignore, same),
+			&multipart.Form{Value: keep(multi.Value, ignore, same), File: keep(multi.File, ignore, same)})
+	}}, nil
+}
+
+func uploadText(file *multipart.FileHeader) (string, error) {
+	f, err := file.Open()
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	return fileText(f)
+}
+
+// maxParts is the fingerprint's limit, and ten times that of ParseMultipartForm.
+const maxParts = 10_000
+
+func multipartContent(contentType string, body []byte) (content, error) {
+	fields, digests, err := readParts(contentType, body)
+	if err != nil {
+		return content{}, fmt.Errorf("the multipart body %w", err)
+	}
+	return content{form: fields, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
+		return fingerprint.Form(rawQuery, nil, &multipart.Form{Value: keep(digests, ignore, same)})
+	}}, nil
+}
+
+// readParts returns a form's fields and, by name, the digests of its parts. Its
+// errors leave out the reader's own, which quote the body.
+func readParts(contentType string, body []byte) (fields []formField, digests map[string][]string, err error) {
+	_, params, err := mime.ParseMediaType(contentType)
+	if err != nil || params["boundary"] == "" {
+		return nil, nil, errors.New("has no boundary in its Content-Type")
+	}
+	// The reader takes a body that is cut off inside a part's header for a whole
+	// one, and skips what follows the last boundary, which not every server does.
+	_, epilogue, closed := bytes.Cut(body, []byte("--"+params["boundary"]+"--"))
+	if !closed || len(bytes.TrimSpace(epilogue)) > 0 {
+		return nil, nil, errors.New("does not end with its closing boundary")
+	}
+	reader, digests := multipart.NewReader(bytes.NewReader(body), params["boundary"]), map[string][]string{}
+	var data bytes.Buffer
+	for len(fields) <= maxParts {
+		part, err := reader.NextRawPart()
+		if err == io.EOF { // not errors.Is: a wrapped EOF means that the body is cut off
+			return fields, digests, nil
+		}
+		if data.Reset(); err == nil {
+			_, err = data.ReadFrom(part)
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("does not parse at part %d", len(fields)+1)
+		}
+		name := part.FormName()
+		if name == "" || len(part.Header["Content-Disposition"]) > 1 {
+			return nil, nil, fmt.Errorf("has no clear name for part %d", len(fields)+1)
+		}
+		fields = append(fields, partField(part, data.Bytes()))
+		digests[name] = append(digests[name], partDigest(part, data.Bytes()))
+	}
+	return nil, nil, fmt.Errorf("has more than %d parts", maxParts)
+}
+
+func partField(part *multipart.Part, data []byte) formField {
+	field := formField{path: formPath(part.FormName())}
+	if part.FileName() == "" {
+		field.text = string(data)
+	} else {
+		field.text, _ = fileText(bytes.NewReader(data)) // memory cannot fail
+	}
+	for _, encoding := range part.Header["Content-Transfer-Encoding"] {
+		if !slices.Contains([]string{"7bit", "8bit", "binary"}, strings.ToLower(encoding)) {
+			field.problem = "has a Content-Transfer-Encoding, which some servers undo and others do not"
+		}
+	}
+	return field
+}
+
+func partDigest(part *multipart.Part, data []byte) string {
+	var head []byte
+	for _, name := range slices.Sorted(maps.Keys(part.Header)) {
+		for _, text := range part.Header[name] {
+			head = appendText(appendText(head, name), text)
+		}
+	}
+	h := sha256.New()
+	h.Write(append(head, ';'))
+	h.Write(data)
+	return string(h.Sum(nil))
+}
