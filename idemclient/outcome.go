@@ -35,7 +35,7 @@ func (e *Error) Error() string { return fmt.Sprintf("%v: %v", e.outcome(), e.Err
 
 // Is reports whether target is the one of [ErrFailed] and [ErrMayHaveHappened]
 // that holds.
-func (e *Error) Is(target error) bool { return target == e.outcome() } //nolint:errorlint // this is the comparison that errors.Is calls
+func (e *Error) Is(target error) bool { return target == e.outcome() }
 
 // Unwrap returns e.Err, unless that holds the outcome of another write, such as
 // one by which the base transport fetched a token. It could contradict e's own.
