@@ -46,13 +46,13 @@ func readContent(header http.Header, body []byte, maxInflated int64) (_ content,
 	contentType := header.Get("Content-Type")
 	label, _, _ := strings.Cut(contentType, ";")
 	label = strings.ToLower(strings.TrimSpace(label))
-	if label == "multipart/form-data" {
-		return multipartContent(contentType, body)
-	}
 
 	// Many handlers decode JSON whatever its label, and curl -d calls it a form.
 	text := bytes.TrimPrefix(body, bom)
 	start := bytes.TrimLeft(text, " \t\r\n")
+	if label == "multipart/form-data" && !holdsObject(start) {
+		return multipartContent(contentType, body)
+	}
 	mustBeJSON := label == "application/json" || strings.HasSuffix(label, "+json") || holdsObject(start)
 	if mustBeJSON || bytes.HasPrefix(start, []byte("[")) {
 		doc, err := jsontree.Parse(text)

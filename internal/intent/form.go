@@ -153,7 +153,7 @@ func readParts(contentType string, body []byte) (fields []formField, digests map
 	var data bytes.Buffer
 	for len(fields) <= maxParts {
 		part, err := reader.NextRawPart()
-		if err == io.EOF { // not errors.Is: a wrapped EOF means that the body is cut off
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF means that the body is cut off
 			return fields, digests, nil
 		}
 		if data.Reset(); err == nil {
