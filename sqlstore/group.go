@@ -1,0 +1,96 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/batch"
+)
+
+const (
+	maxBatch = 128
+	// A larger item has a commit to itself, which bounds a batch at 8 MiB.
+	maxSharedBytes = 64 << 10
+
+	firstPause, longestPause = 200 * time.Microsecond, 20 * time.Millisecond
+)
+
+// An item has one of these errors if nothing was written for it, and it is to be
+// sent again.
+var (
+	errLocked = errors.New("another connection holds a lock")
+	errAlone  = errors.New("it cannot share a batch")
+)
+
+// A ticket is the part of an item that tells its caller how it fared.
+type ticket struct{ err error }
+
+func (t *ticket) outcome() *error { return &t.err }
+
+type item interface{ outcome() *error }
+
+// A group lets concurrent calls share a commit. No batch waits for a lock: the
+// callers that need it come back later, each for as long as its context allows.
+type group[T item] struct{ shared, alone *batch.Queue[T] }
+
+// newGroup returns a group that gives its batches to commit, which leaves an
+// outcome in each item or returns an error for them all. undone says whether an
+// error may be the fault of one item, and has surely left nothing written.
+func newGroup[T item](cfg batch.Config, commit func(context.Context, []T) error, undone func(error) bool) group[T] {
+	flush := func(ctx context.Context, items []T) {
+		err := commit(ctx, items)
+		if err == nil {
+			return
+		}
+		if len(items) > 1 && undone(err) {
+			err = errAlone
+		}
+		for _, it := range items {
+			*it.outcome() = err
+		}
+	}
+	single := cfg
+	cfg.MaxBatch, single.MaxBatch = maxBatch, 1
+	return group[T]{shared: batch.New(cfg, flush), alone: batch.New(single, flush)}
+}
+
+// do returns the item's outcome. After an error the item may still be in use.
+func (g group[T]) do(ctx context.Context, it T, size int) error {
+	queue := g.shared
+	if size > maxSharedBytes {
+		queue = g.alone
+	}
+	return whileLocked(ctx, func() error {
+		for {
+			*it.outcome() = nil
+			if err := queue.Do(ctx, it); err != nil {
+				return err
+			}
+			if err := *it.outcome(); !errors.Is(err, errAlone) {
+				return err
+			}
+			queue = g.alone
+		}
+	})
+}
+
+// whileLocked calls try until its error is not errLocked, or ctx ends.
+func whileLocked(ctx context.Context, try func() error) error {
+	err := try()
+	for pause := firstPause; errors.Is(err, errLocked); pause = min(2*pause, longestPause) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(rand.N(pause)):
+		}
+		if err = ctx.Err(); err == nil {
+			err = try()
+		}
+		if cause := ctx.Err(); cause != nil && errors.Is(err, cause) {
+			return fmt.Errorf("%s: %w", errLocked.Error(), err)
+		}
+	}
+	return err
+}

@@ -1,0 +1,212 @@
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/idempotency/idempotency"
+)
+
+const (
+	maxEntryBytes = 1 << 20
+	maxPageRows   = 1000
+	maxPageBytes  = 4 << 20
+)
+
+// A search walks one index in the order of seq and leaves every other condition
+// to [idempotency.Query.Match]. Given those too, a planner without statistics
+// would sort all that remains for each page.
+const (
+	journalEnd = `SELECT 1, coalesce(max(seq), 0) FROM "idempotency_journal"`
+	// The sums stop a planner from walking the primary key until a time matches.
+	journalSpan = `SELECT coalesce(min(seq + 0), 1), coalesce(max(seq + 0), 0) FROM "idempotency_journal" WHERE time_us >= $1 AND time_us <= $2`
+
+	journalPage     = `SELECT seq, entry FROM "idempotency_journal" WHERE seq >= $1 ORDER BY seq LIMIT $2`
+	journalByRecord = `SELECT seq, entry FROM "idempotency_journal" WHERE record_id = $1 AND seq >= $2 ORDER BY seq LIMIT $3`
+	journalByField  = `
+SELECT f.seq, (SELECT entry FROM "idempotency_journal" j WHERE j.seq = f.seq)
+FROM (SELECT seq FROM "idempotency_journal_fields" WHERE field = $1 AND seq >= $2 ORDER BY seq LIMIT $3) f ORDER BY f.seq`
+	journalCount = `SELECT count(*) FROM (SELECT seq FROM "idempotency_journal_fields" WHERE field = $1 AND seq >= $2 ORDER BY seq LIMIT 10000) f`
+)
+
+// journal implements [idempotency.Journal]. Entries are in the order in which
+// they were appended, which no clock can disturb.
+type journal struct {
+	database
+	table   table
+	entries group[*entry]
+}
+
+func newJournal(db database, t table, entries group[*entry]) *journal {
+	return &journal{database: db, table: t, entries: entries}
+}
+
+// An entry is an [idempotency.Entry] on its way through a batch.
+type entry struct {
+	ticket
+	micros int64
+	id     idempotency.ID
+	json   []byte
+	fields [][]byte
+}
+
+func (j *journal) Append(ctx context.Context, e idempotency.Entry) error {
+	e.Time = e.Time.UTC()
+	text, err := json.Marshal(e)
+	if err != nil {
+		return fmt.Errorf("sqlstore: encoding a journal entry: %w", err)
+	}
+	if len(text) > maxEntryBytes {
+		return fmt.Errorf("sqlstore: the journal entry takes %d bytes, and the limit is %d", len(text), maxEntryBytes)
+	}
+	it := &entry{micros: e.Time.UnixMicro(), id: e.ID, json: text, fields: hashFields(e.Fields)}
+	if err := j.entries.do(ctx, it, len(text)+fieldHashBytes*len(it.fields)); err != nil {
+		return j.explain(err)
+	}
+	return nil
+}
+
+const fieldHashBytes = 16
+
+// hashFields is part of the stored format. Hashes fit an index whatever the text.
+func hashFields(fields map[string]string) [][]byte {
+	hashes := make([][]byte, 0, len(fields))
+	for name, value := range fields {
+		// As in JSON, each byte that is not UTF-8 becomes U+FFFD.
+		name, value = string([]rune(name)), string([]rune(value))
+		sum := sha256.Sum256(append(binary.AppendUvarint(nil, uint64(len(name))), name+value...))
+		hashes = append(hashes, sum[:fieldHashBytes])
+	}
+	slices.SortFunc(hashes, bytes.Compare)
+	return slices.CompactFunc(hashes, bytes.Equal)
+}
+
+func (j *journal) Search(ctx context.Context, q idempotency.Query) iter.Seq2[idempotency.Entry, error] {
+	return func(yield func(idempotency.Entry, error) bool) {
+		if err := j.search(ctx, q, func(e idempotency.Entry) bool { return yield(e, nil) }); err != nil {
+			yield(idempotency.Entry{}, j.explain(err))
+		}
+	}
+}
+
+func (j *journal) search(ctx context.Context, q idempotency.Query, yield func(idempotency.Entry) bool) error {
+	var c cursor
+	if err := j.read(ctx, func(conn *sql.Conn) error { return c.open(ctx, conn, j.table, q) }); err != nil {
+		return err
+	}
+	for c.next <= c.last {
+		var page []storedEntry
+		if err := j.read(ctx, func(conn *sql.Conn) (err error) { page, err = c.page(ctx, conn); return err }); err != nil {
+			return err
+		}
+		for _, stored := range page {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if stored.json == nil { // it was pruned, and its fields not yet
+				continue
+			}
+			var e idempotency.Entry
+			if err := json.Unmarshal(stored.json, &e); err != nil {
+				return fmt.Errorf("the journal entry with seq %d is damaged: %w", stored.seq, err)
+			}
+			if q.Match(e) && !yield(e) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+// A cursor is a search's place. Its end is fixed at the start, so that a search
+// ends however fast entries come.
+type cursor struct {
+	query      string
+	key        []any // the query's arguments before the seq and the limit
+	next, last int64
+	limit      int
+}
+
+type storedEntry struct {
+	seq  int64
+	json []byte
+}
+
+func (c *cursor) open(ctx context.Context, conn *sql.Conn, t table, q idempotency.Query) error {
+	*c = cursor{query: t.sql(journalPage), limit: maxPageRows}
+	span, times := journalEnd, []any(nil)
+	if q.ID.IsZero() && (!q.Since.IsZero() || !q.Until.IsZero()) {
+		span, times = journalSpan, []any{micros(q.Since, math.MinInt64), micros(q.Until, math.MaxInt64)}
+	}
+	if err := conn.QueryRowContext(ctx, t.sql(span), times...).Scan(&c.next, &c.last); err != nil {
+		return err
+	}
+	if !q.ID.IsZero() {
+		c.query, c.key = t.sql(journalByRecord), []any{q.ID[:]}
+		return nil
+	}
+	fewest := math.MaxInt
+	for _, field := range hashFields(q.Fields) {
+		var n int
+		if len(q.Fields) > 1 {
+			if err := conn.QueryRowContext(ctx, t.sql(journalCount), field, c.next).Scan(&n); err != nil {
+				return err
+			}
+		}
+		if n < fewest {
+			fewest, c.query, c.key = n, t.sql(journalByField), []any{field}
+		}
+	}
+	return nil
+}
+
+// micros returns a bound of a search. An entry's year is from 0 to 9999.
+func micros(t time.Time, unset int64) int64 {
+	switch {
+	case t.IsZero():
+		return unset
+	case t.Year() < -1:
+		return math.MinInt64
+	case t.Year() > 10000:
+		return math.MaxInt64
+	}
+	return t.UnixMicro()
+}
+
+// page returns the next entries, and moves past them.
+func (c *cursor) page(ctx context.Context, conn *sql.Conn) (page []storedEntry, err error) {
+	size := 0
+	err = each(ctx, conn, c.query, append(slices.Clip(c.key), c.next, c.limit), func(rows *sql.Rows) error {
+		var e storedEntry
+		if err := rows.Scan(&e.seq, &e.json); err != nil {
+			return err
+		}
+		if e.seq > c.last {
+			return errEnough
+		}
+		page = append(page, e)
+		if size += len(e.json); size >= maxPageBytes {
+			return errEnough
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case len(page) < c.limit && size < maxPageBytes:
+		c.next = c.last + 1
+	default:
+		// A driver reads the rows that we leave, so large entries get short pages.
+		c.next, c.limit = page[len(page)-1].seq+1, min(2*len(page), maxPageRows)
+	}
+	return page, nil
+}

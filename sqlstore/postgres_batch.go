@@ -1,0 +1,204 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"strconv"
+
+	"github.com/idempotency/idempotency"
+)
+
+// postgresDurable makes a commit wait for the disk, and leaves alone a setting
+// that waits for more.
+const postgresDurable = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END`
+
+// postgresBatch applies a batch of ops in one statement, so that no lock waits
+// on this process. $1 has each op's id, owner, expected owner and data, end to
+// end, and the arrays have the rest.
+//
+// Each op is judged on the statement's snapshot. One that need not write takes
+// no lock, and comes back with its number and the row that it saw. Of the others
+// the first for each id is tried, and its id comes back if it was written. It is
+// not if the row is locked or has changed since the snapshot.
+//
+// Only an insert can wait, for a row that is newer than the snapshot. Inserts go
+// first and in id order, so batches cannot deadlock.
+//
+// Rows are sent before the commit, and a client that does not read them would
+// hold it up. So a batch that writes returns no more data than a socket buffers.
+//
+// The subselects hide the arrays' length from the planner, which then keeps one
+// plan for every batch. LIMIT 1 keeps each look-up an index probe.
+const postgresBatch = `
+WITH env AS MATERIALIZED (
+	SELECT clock_timestamp() AS now, set_config('lock_timeout', '100ms', true), ` + postgresDurable + `
+), op AS MATERIALIZED (
+	SELECT o.*, r.version, r.owner AS held_by, r.done, r.claimed_at, r.lease_until,
+		CASE WHEN o.kind <= 1 THEN r.data ELSE '' END AS held_data,
+		coalesce(r.expires_at > o.now, false) AS live,
+		CASE
+			WHEN o.kind = 0 THEN 'none'
+			WHEN o.kind IN (1, 3) AND r.owner IS NULL THEN 'insert'
+			WHEN o.kind IN (1, 3) AND r.expires_at <= o.now THEN 'update'
+			WHEN o.kind = 1 OR r.owner IS DISTINCT FROM o.expected OR r.done <> (o.kind = 6) THEN 'none'
+			WHEN o.kind IN (5, 6) THEN 'delete'
+			WHEN r.expires_at <= o.now THEN 'none'
+			WHEN o.kind = 4 AND (r.lease_until > o.now OR r.owner = o.owner) THEN 'none'
+			ELSE 'update'
+		END AS action
+	FROM (
+		SELECT a.*, env.now, substring($1::bytea, a.at, 16) AS id,
+			substring($1::bytea, a.at + 16, 16) AS owner, substring($1::bytea, a.at + 32, 16) AS expected
+		FROM env, unnest((SELECT $2::int[]), (SELECT $3::int[]), (SELECT $4::int[]), (SELECT $5::bigint[]), (SELECT $6::bigint[]))
+			WITH ORDINALITY AS a(kind, at, size, lease, ttl, n)
+		OFFSET 0
+	) o LEFT JOIN LATERAL (SELECT xmin AS version, * FROM "idempotency" WHERE id = o.id LIMIT 1) r ON true
+), change AS MATERIALIZED (
+	SELECT DISTINCT ON (id) id, action, version, owner, kind = 3 AS done,
+		substring($1::bytea, at + 48, size) AS data,
+		CASE WHEN kind = 2 THEN claimed_at ELSE now END AS claimed_at,
+		now + lease * interval '1 millisecond' AS lease_until,
+		now + ttl * interval '1 millisecond' AS expires_at
+	FROM op WHERE action <> 'none' ORDER BY id, n
+), inserted AS (
+	INSERT INTO "idempotency" (id, owner, data, done, claimed_at, lease_until, expires_at)
+	SELECT id, owner, data, done, claimed_at, lease_until, expires_at FROM change WHERE action = 'insert' ORDER BY id
+	ON CONFLICT (id) DO NOTHING RETURNING id
+), locked AS MATERIALIZED (
+	SELECT c.*, r.place FROM change c, LATERAL (
+		SELECT ctid AS place FROM "idempotency" WHERE id = c.id AND xmin = c.version LIMIT 1 FOR UPDATE SKIP LOCKED
+	) r WHERE c.action <> 'insert' AND (SELECT count(*) FROM inserted) >= 0
+), updated AS (
+	UPDATE "idempotency" r SET owner = c.owner, data = c.data, done = c.done,
+		claimed_at = c.claimed_at, lease_until = c.lease_until, expires_at = c.expires_at
+	FROM locked c WHERE c.action = 'update' AND r.ctid = c.place RETURNING r.id
+), deleted AS (
+	DELETE FROM "idempotency" r USING locked c WHERE c.action = 'delete' AND r.ctid = c.place RETURNING r.id
+)
+SELECT n, live, fits, id, held_by, CASE WHEN fits AND live THEN held_data END, coalesce(done, false),
+	coalesce(extract(epoch FROM lease_until - now) * 1000000, 0)::bigint,
+	coalesce(extract(epoch FROM now - claimed_at) * 1000000, 0)::bigint
+FROM (
+	SELECT *, NOT live OR kind > 1 OR cardinality($2::int[]) = 1 OR sum(length(held_data)) OVER (ROWS UNBOUNDED PRECEDING)
+		<= CASE WHEN EXISTS (SELECT FROM change) THEN 65536 ELSE 8388608 END AS fits
+	FROM op WHERE action = 'none'
+) unchanged
+UNION ALL
+SELECT 0, false, false, id, NULL, NULL, false, 0, 0 FROM (TABLE inserted UNION ALL TABLE updated UNION ALL TABLE deleted) written`
+
+const postgresList = `
+SELECT id, owner, data, done,
+	(extract(epoch FROM lease_until - clock_timestamp()) * 1000000)::bigint,
+	(extract(epoch FROM clock_timestamp() - claimed_at) * 1000000)::bigint
+FROM "idempotency" WHERE NOT done AND id >= $1 AND expires_at > clock_timestamp() ORDER BY id LIMIT $2`
+
+var postgresSweep = `
+DELETE FROM "idempotency" WHERE ctid = ANY (ARRAY(
+	SELECT ctid FROM "idempotency" WHERE expires_at <= statement_timestamp()
+	ORDER BY expires_at LIMIT ` + strconv.Itoa(sweepRows) + ` FOR UPDATE SKIP LOCKED))`
+
+// postgresAppend writes a batch of journal entries. $1 has each one's record id,
+// JSON and field hashes, end to end.
+const postgresAppend = `
+WITH env AS MATERIALIZED (
+	SELECT pg_get_serial_sequence('"idempotency_journal"', 'seq')::regclass AS counter, ` + postgresDurable + `
+), e AS MATERIALIZED (
+	SELECT nextval(env.counter) AS seq, a.*
+	FROM env, unnest((SELECT $2::int[]), (SELECT $3::int[]), (SELECT $4::int[]), (SELECT $5::bigint[])) AS a(at, size, fields, time_us)
+), entries AS (
+	INSERT INTO "idempotency_journal" (seq, time_us, record_id, entry)
+	SELECT seq, time_us, substring($1::bytea, at, 16), substring($1::bytea, at + 16, size) FROM e
+)
+INSERT INTO "idempotency_journal_fields" (seq, field)
+SELECT seq, substring($1::bytea, at + size + 16 * i, 16) FROM e, generate_series(1, fields) i`
+
+func postgresBatchArgs(ops []*op) []any {
+	size := 0
+	for _, o := range ops {
+		size += len(o.ID) + 2*len(o.Owner) + len(o.Data)
+	}
+	blob := make([]byte, 0, size)
+	var kinds, starts, sizes, leases, ttls array
+	for _, o := range ops {
+		kinds.add(int64(o.kind))
+		starts.add(int64(len(blob) + 1))
+		sizes.add(int64(len(o.Data)))
+		leases.add(millis(o.Lease))
+		ttls.add(millis(o.TTL))
+		blob = append(append(append(append(blob, o.ID[:]...), o.Owner[:]...), o.from[:]...), o.Data...)
+	}
+	return []any{blob, kinds.String(), starts.String(), sizes.String(), leases.String(), ttls.String()}
+}
+
+func (p *Postgres) apply(ctx context.Context, ops []*op) error {
+	args := postgresBatchArgs(ops)
+	written := make(map[idempotency.ID]bool, len(ops))
+	err := p.pool.with(ctx, func(conn *sql.Conn) error {
+		clear(written)
+		for _, o := range ops {
+			o.err = errLocked
+		}
+		var (
+			n          int
+			live, fits bool
+			found      row
+		)
+		columns := append([]any{&n, &live, &fits}, found.columns()...)
+		return each(ctx, conn, p.batchSQL, args, func(rows *sql.Rows) error {
+			switch err := rows.Scan(columns...); {
+			case err != nil:
+				return err
+			case n == 0:
+				written[idempotency.ID(found.id)] = true
+			case !live:
+				ops[n-1].leave(nil)
+			case !fits:
+				ops[n-1].err = errAlone
+			default:
+				ops[n-1].leave(&found)
+			}
+			return nil
+		})
+	})
+	if err != nil {
+		return postgresLocked(err)
+	}
+	if len(written) > 0 {
+		p.sweepSoon()
+	}
+	for _, o := range ops {
+		if o.err == errLocked && written[o.ID] { //nolint:errorlint // it was set above
+			o.wrote, o.err = true, nil
+			delete(written, o.ID)
+		}
+	}
+	return nil
+}
+
+func (p *Postgres) append(ctx context.Context, entries []*entry) error {
+	var (
+		blob                         []byte
+		starts, sizes, counts, times array
+	)
+	for _, e := range entries {
+		starts.add(int64(len(blob) + 1))
+		sizes.add(int64(len(e.json)))
+		counts.add(int64(len(e.fields)))
+		times.add(e.micros)
+		blob = append(append(blob, e.id[:]...), e.json...)
+		for _, field := range e.fields {
+			blob = append(blob, field...)
+		}
+	}
+	return postgresLocked(p.pool.with(ctx, func(conn *sql.Conn) error {
+		_, err := conn.ExecContext(ctx, p.appendSQL, blob, starts.String(), sizes.String(), counts.String(), times.String())
+		return err
+	}))
+}
+
+// An array is the text of a PostgreSQL array of integers, which every driver can send.
+type array struct{ text []byte }
+
+func (a *array) add(n int64) { a.text = strconv.AppendInt(append(a.text, ','), n, 10) }
+
+func (a *array) String() string { return "{" + string(a.text[1:]) + "}" }

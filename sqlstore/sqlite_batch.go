@@ -1,0 +1,207 @@
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"strings"
+
+	"github.com/idempotency/idempotency"
+)
+
+const (
+	// sqliteNow is in Unix milliseconds, and the same throughout one step of a statement.
+	sqliteNow = `CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)`
+
+	// sqliteRead lacks its list of ids.
+	sqliteRead = `SELECT id, owner, data, done, claimed_at, lease_until, expires_at FROM "idempotency" WHERE id IN `
+
+	sqlitePut = `
+INSERT INTO "idempotency" (id, owner, data, done, claimed_at, lease_until, expires_at) VALUES (?, ?, coalesce(?, x''), ?, ?, ?, ?)
+ON CONFLICT (id) DO UPDATE SET owner = excluded.owner, data = excluded.data, done = excluded.done,
+	claimed_at = excluded.claimed_at, lease_until = excluded.lease_until, expires_at = excluded.expires_at`
+
+	sqliteDelete = `DELETE FROM "idempotency" WHERE id = ?`
+
+	sqliteSweep = `DELETE FROM "idempotency" WHERE rowid IN (SELECT rowid FROM "idempotency" WHERE expires_at <= ? ORDER BY expires_at LIMIT ?)`
+
+	sqliteList = `
+SELECT id, owner, data, done, (lease_until - ` + sqliteNow + `) * 1000, (` + sqliteNow + ` - claimed_at) * 1000
+FROM "idempotency" WHERE NOT done AND id >= $1 AND expires_at > ` + sqliteNow + ` ORDER BY id LIMIT $2`
+
+	sqliteEntry = `INSERT INTO "idempotency_journal" (time_us, record_id, entry) VALUES (?, ?, ?)`
+	sqliteField = `INSERT INTO "idempotency_journal_fields" (seq, field) VALUES (?, ?)`
+
+	// sweepPerWrite is how many expired rows a commit may delete for each row that
+	// it writes. It is more than one, so that a backlog shrinks.
+	sweepPerWrite = 4
+)
+
+// A sqliteRow is a record as it is stored.
+type sqliteRow struct {
+	row
+	claimedAt, leaseUntil, expiresAt int64
+}
+
+// apply reads a batch's rows, judges the ops in turn, and writes what changed.
+func (s *SQLite) apply(ctx context.Context, ops []*op) error {
+	var (
+		now     int64
+		stored  map[idempotency.ID]*sqliteRow
+		changed map[idempotency.ID]*sqliteRow // nil for a row to delete
+	)
+	err := s.transact(ctx, func(ctx context.Context, conn *sql.Conn) (err error) {
+		if stored, now, err = s.load(ctx, conn, ops); err != nil {
+			return err
+		}
+		changed = make(map[idempotency.ID]*sqliteRow, len(ops))
+		for _, o := range ops {
+			old, ok := changed[o.ID]
+			if !ok {
+				old = stored[o.ID]
+			}
+			if next, writes := judge(o, old, now); writes {
+				changed[o.ID] = next
+			}
+		}
+		return s.save(ctx, conn, changed, now)
+	})
+	if err != errLocked || changed == nil { //nolint:errorlint // transact does not wrap it
+		return err
+	}
+	// Replays need not wait for another process's write.
+	for _, o := range ops {
+		if _, writes := judge(o, stored[o.ID], now); writes {
+			o.wrote, o.err = false, errLocked
+		}
+	}
+	return nil
+}
+
+// load returns the rows that have not expired, and the time.
+func (s *SQLite) load(ctx context.Context, conn *sql.Conn, ops []*op) (stored map[idempotency.ID]*sqliteRow, now int64, err error) {
+	ids := make([]any, len(ops))
+	for i, o := range ops {
+		ids[i] = o.ID[:]
+	}
+	stored = make(map[idempotency.ID]*sqliteRow, len(ops))
+	err = each(ctx, conn, s.readSQL+"(?"+strings.Repeat(",?", len(ops)-1)+")", ids, func(rows *sql.Rows) error {
+		r := new(sqliteRow)
+		if err := rows.Scan(&r.id, &r.owner, &r.data, &r.done, &r.claimedAt, &r.leaseUntil, &r.expiresAt); err != nil {
+			return err
+		}
+		stored[idempotency.ID(r.id)] = r
+		return nil
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	// The clock is read last, so that no row is from its future.
+	if err := conn.QueryRowContext(ctx, `SELECT `+sqliteNow).Scan(&now); err != nil {
+		return nil, 0, err
+	}
+	for id, r := range stored {
+		if r.expiresAt <= now {
+			delete(stored, id)
+		}
+	}
+	return stored, now, nil
+}
+
+// judge gives o its outcome, and returns the row that is to replace old.
+func judge(o *op, old *sqliteRow, now int64) (next *sqliteRow, writes bool) {
+	switch expected := old != nil && old.isOwnedBy(o.from) && old.done == (o.kind == kindForget); o.kind {
+	case kindGet:
+	case kindClaim:
+		writes = old == nil
+	case kindFinish:
+		writes = old == nil || expected
+	case kindTakeOver:
+		writes = expected && old.leaseUntil <= now && o.from != o.Owner
+	case kindRenew, kindRelease, kindForget:
+		writes = expected
+	}
+
+	if !writes {
+		if old == nil {
+			o.leave(nil)
+			return nil, false
+		}
+		found := row{id: old.id, owner: old.owner, done: old.done, lease: (old.leaseUntil - now) * 1000, age: (now - old.claimedAt) * 1000}
+		if o.wantsData() {
+			found.data = bytes.Clone(old.data)
+		}
+		o.leave(&found)
+		return nil, false
+	}
+	o.wrote, o.err = true, nil
+	if o.kind == kindRelease || o.kind == kindForget {
+		return nil, true
+	}
+	next = &sqliteRow{
+		row:       row{id: o.ID[:], owner: o.Owner[:], data: o.Data, done: o.kind == kindFinish},
+		claimedAt: now, leaseUntil: now + millis(o.Lease), expiresAt: now + millis(o.TTL),
+	}
+	if o.kind == kindRenew {
+		next.claimedAt = old.claimedAt
+	}
+	return next, true
+}
+
+func (s *SQLite) save(ctx context.Context, conn *sql.Conn, changed map[idempotency.ID]*sqliteRow, now int64) error {
+	if len(changed) == 0 {
+		return nil
+	}
+	// Sweeping first lets the new rows have the room, also on a full disk.
+	if _, err := conn.ExecContext(ctx, s.sweepSQL, now, sweepPerWrite*len(changed)); err != nil {
+		return err
+	}
+	put, err := conn.PrepareContext(ctx, s.putSQL)
+	if err != nil {
+		return err
+	}
+	defer put.Close()
+	for id, r := range changed {
+		if r == nil {
+			_, err = conn.ExecContext(ctx, s.deleteSQL, id[:])
+		} else {
+			_, err = put.ExecContext(ctx, r.id, r.owner, r.data, r.done, r.claimedAt, r.leaseUntil, r.expiresAt)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *SQLite) append(ctx context.Context, entries []*entry) error {
+	return s.transact(ctx, func(ctx context.Context, conn *sql.Conn) error {
+		putEntry, err := conn.PrepareContext(ctx, s.entrySQL)
+		if err != nil {
+			return err
+		}
+		defer putEntry.Close()
+		putField, err := conn.PrepareContext(ctx, s.fieldSQL)
+		if err != nil {
+			return err
+		}
+		defer putField.Close()
+
+		for _, e := range entries {
+			res, err := putEntry.ExecContext(ctx, e.micros, e.id[:], e.json)
+			if err != nil {
+				return err
+			}
+			seq, err := res.LastInsertId()
+			if err != nil {
+				return err
+			}
+			for _, field := range e.fields {
+				if _, err := putField.ExecContext(ctx, seq, field); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}

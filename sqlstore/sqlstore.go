@@ -1,0 +1,47 @@
+// Package sqlstore keeps an [idempotency.Guard]'s records, and its journal, in
+// PostgreSQL or SQLite. On PostgreSQL a handler can also commit its own writes
+// together with its result: see [Tx].
+//
+// The package imports no driver, and is tested with pgx's and with
+// modernc.org/sqlite. A store has nothing to close: the [database/sql.DB] stays
+// the caller's. docs/sql.md is the manual.
+package sqlstore
+
+import (
+	"errors"
+	"log/slog"
+)
+
+// Config holds a store's settings. The zero value is ready to use.
+type Config struct {
+	// Table names the table of records, and starts the names of the store's
+	// other tables and indexes: "idempotency" if empty. It has up to 40
+	// lower-case letters, digits and underscores. On PostgreSQL the name of an
+	// existing schema and a dot may come first.
+	Table string
+
+	// NoMigrate stops the store from creating its tables, for teams that apply
+	// [PostgresSchema] or [SQLiteSchema] with a tool of their own.
+	NoMigrate bool
+
+	// Logger is told of a PostgreSQL server that runs without fsync, and of
+	// failures to delete expired rows: [slog.Default] if nil.
+	Logger *slog.Logger
+}
+
+func (c Config) logger() *slog.Logger {
+	if c.Logger == nil {
+		return slog.Default()
+	}
+	return c.Logger
+}
+
+var errNilDB = errors.New("sqlstore: the database handle is nil")
+
+// Errors that [NewPostgres] and [NewSQLite] wrap.
+var (
+	// ErrNoSchema means that the tables are missing, and [Config.NoMigrate] is set.
+	ErrNoSchema = errors.New("sqlstore: the store's tables do not exist")
+	// ErrNewerSchema means that a later release has changed the tables.
+	ErrNewerSchema = errors.New("sqlstore: the schema is newer than this program")
+)
