@@ -1,0 +1,191 @@
+package config
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idempotency/idempotency"
+)
+
+const maxRoutes = 1000
+
+// A Route says how to guard the requests that match a pattern. Zero values stand
+// for the defaults of [idempotency.Route].
+type Route struct {
+	Line    int
+	Match   string // a pattern of [http.ServeMux]
+	Pattern Pattern
+	Methods []string // never empty
+
+	Scope          Scope // its own, or else the file's
+	Header         string
+	Required       bool
+	Intent         *idempotency.Intent
+	Labels         []string
+	RawFingerprint bool
+
+	Effects         Effects
+	Reconcile       *Reconcile
+	ReadBeforeWrite bool
+
+	TTL, Wait, Timeout                time.Duration
+	MaxRequestBytes, MaxResponseBytes int64
+}
+
+// DefaultRoute returns the route of the requests that match no other.
+func (c *Config) DefaultRoute() Route {
+	return Route{Methods: []string{http.MethodPost, http.MethodPatch}, Scope: c.Scope}
+}
+
+func (d *decoder) routes(n node, scope Scope) (routes []Route) {
+	mux := http.NewServeMux()
+	d.items(n, "", maxRoutes, func(item node) {
+		r, match := d.route(item, scope)
+		if r.Match == "" {
+			return
+		}
+		if register(mux, r.Match) == nil {
+			routes = append(routes, r)
+			return
+		}
+		for _, other := range routes {
+			if register(http.NewServeMux(), other.Match, r.Match) != nil {
+				d.failf(match, "%q conflicts with %q on line %d: some requests match both, and neither is more specific",
+					r.Match, other.Match, other.Line)
+				return
+			}
+		}
+	})
+	return routes
+}
+
+// register turns the panic with which a ServeMux refuses a pattern into an error.
+func register(mux *http.ServeMux, patterns ...string) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%v", p)
+		}
+	}()
+	for _, pattern := range patterns {
+		mux.Handle(pattern, http.NotFoundHandler())
+	}
+	return nil
+}
+
+// route leaves Match empty if it is missing or wrong.
+func (d *decoder) route(n node, scope Scope) (r Route, match node) {
+	r = (&Config{Scope: scope}).DefaultRoute()
+	given := d.mapping(n, settings{
+		"match":              func(n node) { r.Match, r.Pattern = d.pattern(n) },
+		"methods":            into(&r.Methods, d.methods),
+		"scope":              into(&r.Scope, d.scope),
+		"header":             into(&r.Header, d.headerName),
+		"required":           into(&r.Required, d.boolean),
+		"intent":             into(&r.Intent, d.intent),
+		"labels":             into(&r.Labels, d.labels),
+		"fingerprint":        into(&r.RawFingerprint, d.fingerprint),
+		"effect":             into(&r.Effects, d.effects),
+		"reconcile":          later,
+		"read_before_write":  into(&r.ReadBeforeWrite, d.boolean),
+		"ttl":                into(&r.TTL, d.duration),
+		"wait":               into(&r.Wait, d.wait),
+		"timeout":            into(&r.Timeout, d.duration),
+		"max_request_bytes":  into(&r.MaxRequestBytes, d.size(1024)),
+		"max_response_bytes": into(&r.MaxResponseBytes, d.size(128)),
+	})
+	match = given["match"]
+	if r.Line = match.line; given != nil && !match.given() {
+		d.failf(n, `a route needs a match, such as "match: POST /v1/payments"`)
+	}
+	if method := r.Pattern.Method; method != "" {
+		if methods := given["methods"]; methods.given() {
+			d.failf(methods, "match already names the method %s", method)
+		}
+		r.Methods = []string{method}
+		if method == http.MethodGet {
+			r.Methods = append(r.Methods, http.MethodHead) // as in a ServeMux
+		}
+	}
+	d.needScope(given["intent"], r.Scope)
+	for _, name := range []string{"header", "required", "fingerprint"} {
+		if n := given[name]; n.given() && r.Intent != nil && (name != "required" || !r.Required) {
+			d.failf(n, "cannot go with intent, which derives the key of every request and says what may differ")
+		}
+	}
+	if n := given["reconcile"]; n.given() {
+		r.Reconcile = d.reconcile(n, &r)
+	} else if r.ReadBeforeWrite {
+		d.failf(given["read_before_write"], "needs reconcile")
+	}
+	return r, match
+}
+
+func isMethod(s string) bool { return token.MatchString(s) && s == strings.ToUpper(s) }
+
+func (d *decoder) methods(n node) []string {
+	before := d.failures
+	methods := d.texts(n)
+	if len(methods) == 0 && d.failures == before {
+		d.failf(n, "is empty, so the route would guard nothing")
+	}
+	for _, m := range methods {
+		if !isMethod(m) {
+			d.failf(n, "has %.64q: want a method in upper case, such as POST", m)
+		}
+	}
+	return methods
+}
+
+func (d *decoder) fingerprint(n node) (raw bool) {
+	if n.Value != "raw" && n.Value != "meaning" {
+		d.want(n, "meaning or raw")
+	}
+	return n.Value == "raw"
+}
+
+// Effects say what the upstream's statuses mean. A key is a status, or the first
+// digit of a class.
+type Effects map[int]idempotency.Effect
+
+// Of returns what a status means, or zero for the guard's default.
+func (e Effects) Of(status int) idempotency.Effect {
+	if effect, ok := e[status]; ok {
+		return effect
+	}
+	// A class does not reach these: "5xx: none" must not re-run a gateway's timeout.
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests:
+		return idempotency.EffectNone
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		return idempotency.EffectUnknown
+	}
+	return e[status/100]
+}
+
+var statusClass = regexp.MustCompile(`^[2-5]xx$`)
+
+func (d *decoder) effects(n node) Effects {
+	effects := Effects{}
+	d.entries(n, maxEntries, func(key string, value node) {
+		status := statusOf(key)
+		if statusClass.MatchString(key) {
+			status = int(key[0] - '0')
+		}
+		i := slices.Index([]string{"done", "none", "unknown"}, value.Value)
+		switch {
+		case status == 0:
+			d.failf(value, "want a status from 200 to 599, or a class such as 5xx")
+		case i < 0:
+			d.want(value, "done, none or unknown")
+		case value.Value == "none" && key[0] == '2':
+			d.failf(value, "a success cannot mean none: every retry would run again")
+		default:
+			effects[status] = []idempotency.Effect{idempotency.EffectDone, idempotency.EffectNone, idempotency.EffectUnknown}[i]
+		}
+	})
+	return effects
+}

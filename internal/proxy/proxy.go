@@ -1,0 +1,2 @@
+// Package proxy puts a guard in front of an HTTP backend that has no keys.
+package proxy
