@@ -1,0 +1,149 @@
+// Package backend opens the store and the journal that idem's flags name. No
+// error that it returns holds a password.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idempotency/idempotency"
+)
+
+// DefaultJournalFile is the journal of a store that cannot hold one.
+const DefaultJournalFile = "idem-journal.jsonl"
+
+const openTimeout = 30 * time.Second
+
+// Access says what a backend is opened for. Only Serve creates anything: to an
+// operator, a mistyped path must not look like a store with nothing wrong in it.
+type Access int
+
+// The kinds of access.
+const (
+	Serve       Access = iota
+	Resolve            // change records, and append to the journal
+	Read               // read both
+	ReadStore          // Journal is nil
+	ReadJournal        // Store is nil, unless it holds the journal
+)
+
+// Options name a store and a journal.
+type Options struct {
+	Store, Journal string
+	AllowEviction  bool
+	Access         Access
+	Logger         *slog.Logger
+}
+
+// A Backend is an open store and its journal.
+type Backend struct {
+	Store   idempotency.Store
+	Journal idempotency.Journal // nil if it is off
+
+	// StoreName and JournalName say where they are, without any password.
+	StoreName, JournalName string
+
+	opts    Options
+	closers []func() error
+}
+
+// Open opens what opts name, and checks that it answers.
+func Open(ctx context.Context, opts Options) (*Backend, error) {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	b := &Backend{opts: opts, StoreName: Redact(opts.Store), JournalName: "off"}
+	if err := b.open(ctx); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func (b *Backend) open(ctx context.Context) error {
+	store, journal := b.opts.Store, b.opts.Journal
+	if journal == "" && !isSQL(store) {
+		journal = "file:" + DefaultJournalFile
+	}
+	shared := journal == "" || journal == store
+	if journal != "" && journal != "off" && !strings.HasPrefix(journal, "file:") && !isSQL(journal) {
+		return fmt.Errorf("--journal %s: want file:PATH, sqlite:PATH, postgres://… or off", Redact(journal))
+	}
+
+	if b.opts.Access != ReadJournal || shared {
+		if err := b.openStore(ctx); err != nil {
+			return fmt.Errorf("store %s: %w", b.StoreName, err)
+		}
+	}
+	switch {
+	case journal == "off" && b.opts.Access == ReadJournal:
+		return errors.New("this command reads the journal, but --journal is off")
+	case journal == "off" || b.opts.Access == ReadStore:
+		b.Journal = nil
+	case shared:
+		b.JournalName = b.StoreName
+	default:
+		b.JournalName = Redact(journal)
+		if err := b.openJournal(ctx, journal); err != nil {
+			return fmt.Errorf("journal %s: %w", b.JournalName, err)
+		}
+	}
+	return nil
+}
+
+func (b *Backend) openStore(ctx context.Context) (err error) {
+	switch spec := b.opts.Store; {
+	case spec == "memory" && b.opts.Access != Serve:
+		return errors.New("only the process that serves can see it")
+	case spec == "memory":
+		b.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+	case isSQL(spec):
+		b.Store, b.Journal, err = b.openSQL(ctx, spec)
+	case strings.HasPrefix(spec, "redis"):
+		b.Store, err = b.openRedis(ctx, spec)
+	default:
+		err = errors.New("want sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://… or memory")
+	}
+	return err
+}
+
+func (b *Backend) openJournal(ctx context.Context, spec string) (err error) {
+	path, isFile := strings.CutPrefix(spec, "file:")
+	if !isFile {
+		_, b.Journal, err = b.openSQL(ctx, spec)
+		return err
+	}
+	if b.opts.Access == Resolve {
+		if err := mustExist(path, "--journal"); err != nil {
+			return err
+		}
+	}
+	file, err := idempotency.OpenFileJournal(path, idempotency.FileJournalConfig{
+		ReadOnly: b.opts.Access > Resolve, Logger: b.opts.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	b.Journal, b.closers = file, append(b.closers, file.Close)
+	return nil
+}
+
+// Ready reports whether the store answers.
+func (b *Backend) Ready(ctx context.Context) error {
+	if _, err := b.Store.Get(ctx, idempotency.ID{}); !errors.Is(err, idempotency.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+// Close closes all that Open opened.
+func (b *Backend) Close() (err error) {
+	for _, c := range slices.Backward(b.closers) {
+		err = errors.Join(err, c())
+	}
+	b.closers = nil
+	return err
+}
