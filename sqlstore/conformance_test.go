@@ -8,9 +8,15 @@ import (
 	"github.com/idempotency/idempotency/storetest"
 )
 
-func TestPostgres(t *testing.T) { t.Parallel(); runShared(t, postgres(t)) }
+func TestPostgres(t *testing.T) {
+	t.Parallel()
+	runShared(t, postgres(t))
+}
 
-func TestSQLite(t *testing.T) { t.Parallel(); runShared(t, sqlite) }
+func TestSQLite(t *testing.T) {
+	t.Parallel()
+	runShared(t, sqlite)
+}
 
 // runShared checks what both dialects must do.
 func runShared(t *testing.T, d dialect) {
@@ -20,6 +26,22 @@ func runShared(t *testing.T, d dialect) {
 	}{
 		{"store contract", storeContract},
 		{"journal contract", journalContract},
+		{"instances create the schema at once", concurrentCreation},
+		{"the plain SQL serves NoMigrate", plainSchema},
+		{"a newer schema is refused", newerSchema},
+		{"another's table is left alone", foreignTable},
+		{"tables of different names share nothing", tableNames},
+		{"one connection is enough", oneConnection},
+		{"instances with overlapping batches agree", overlappingBatches},
+		{"a bad row fails only its caller", badRow},
+		{"a caller that leaves fails nobody else", cancelledCallers},
+		{"large records cross among small ones", largeRecords},
+		{"a damaged row is an error and stays", damagedRow},
+		{"deleting keeps up with inserts", sweeping},
+		{"queries use their indexes", plans},
+		{"the journal takes any bytes", journalBytes},
+		{"a search crosses pages", journalPages},
+		{"the journal outlives records and can be pruned", journalPruning},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, d) })
 	}

@@ -124,3 +124,13 @@ func within(t testing.TB, d time.Duration) context.Context {
 	t.Cleanup(cancel)
 	return ctx
 }
+
+// fill inserts done records, far faster than a store would.
+func fill(t testing.TB, d dialect, db *sql.DB, rows int, ttl time.Duration) {
+	exec(t, db, `WITH RECURSIVE series(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < $1)
+		INSERT INTO idempotency (id, owner, data, done, claimed_at, lease_until, expires_at) `+d.pick(
+		`SELECT decode(md5(random()::text), 'hex'), decode(md5(''), 'hex'), repeat('x', 350)::bytea, true,
+			now(), now(), now() + $2::bigint * interval '1 millisecond' FROM series`,
+		`SELECT randomblob(16), zeroblob(16), zeroblob(350), true, 0, 0, unixepoch() * 1000 + $2 FROM series`),
+		rows, ttl.Milliseconds())
+}

@@ -1,0 +1,166 @@
+package sqlstore_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/journaltest"
+)
+
+func benchDialects(b *testing.B, f func(*testing.B, dialect)) {
+	b.Run("sqlite", func(b *testing.B) { f(b, sqlite) })
+	b.Run("postgres", func(b *testing.B) { f(b, postgres(b)) })
+}
+
+// spread makes n calls from so many goroutines.
+func spread(t testing.TB, goroutines, n int, call func(i int) error) {
+	var (
+		wg   sync.WaitGroup
+		next atomic.Int64
+	)
+	for range goroutines {
+		wg.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				if err := call(i); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func rate(b *testing.B, goroutines int, call func(i int) error) {
+	b.ResetTimer()
+	spread(b, goroutines, b.N, call)
+	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "ops/s")
+}
+
+var claimData, resultData = make([]byte, 100), make([]byte, 350)
+
+func firstRun(ctx context.Context, s store, w idempotency.Write) error {
+	w.Data = claimData
+	if _, claimed, err := s.Claim(ctx, w); !claimed {
+		return errors.Join(errors.New("not claimed"), err)
+	}
+	w.Data = resultData
+	return s.Finish(ctx, w)
+}
+
+// BenchmarkFirstRun times a claim and a save. The floor is a prepared INSERT and
+// UPDATE on the same table, each with its own commit.
+func BenchmarkFirstRun(b *testing.B) {
+	benchDialects(b, func(b *testing.B, d dialect) {
+		for _, goroutines := range []int{1, 64} {
+			b.Run(fmt.Sprintf("goroutines=%d/store", goroutines), func(b *testing.B) {
+				s, _ := d.open(b)
+				rate(b, goroutines, func(i int) error { return firstRun(b.Context(), s, write(i)) })
+			})
+			b.Run(fmt.Sprintf("goroutines=%d/floor", goroutines), func(b *testing.B) {
+				_, db := d.open(b)
+				db.SetMaxIdleConns(goroutines)
+				if d.isSQLite() {
+					db.SetMaxOpenConns(1) // its fastest way with many writers
+					exec(b, db, `PRAGMA synchronous = FULL`)
+				}
+				now := d.pick(`now()`, `unixepoch()`)
+				insert := prepare(b, db, `INSERT INTO idempotency (id, owner, data, done, claimed_at, lease_until, expires_at)
+					VALUES ($1, $2, $3, false, `+now+`, `+now+`, `+now+`) ON CONFLICT DO NOTHING`)
+				update := prepare(b, db, `UPDATE idempotency SET done = true, data = $3, expires_at = `+now+` WHERE id = $1 AND owner = $2`)
+				rate(b, goroutines, func(i int) error {
+					w := write(i)
+					if _, err := insert.Exec(w.ID[:], w.Owner[:], claimData); err != nil {
+						return err
+					}
+					_, err := update.Exec(w.ID[:], w.Owner[:], resultData)
+					return err
+				})
+			})
+		}
+	})
+}
+
+func prepare(b *testing.B, db *sql.DB, statement string) *sql.Stmt {
+	stmt, err := db.PrepareContext(b.Context(), statement)
+	require.NoError(b, err)
+	return stmt
+}
+
+func BenchmarkReplay(b *testing.B) {
+	benchDialects(b, func(b *testing.B, d dialect) {
+		const keys = 1000
+		s, _ := d.open(b)
+		spread(b, 64, keys, func(i int) error { return firstRun(b.Context(), s, write(i)) })
+		for _, goroutines := range []int{1, 64} {
+			b.Run(fmt.Sprint("goroutines=", goroutines), func(b *testing.B) {
+				rate(b, goroutines, func(i int) error {
+					_, _, err := s.Claim(b.Context(), write(i%keys))
+					return err
+				})
+			})
+		}
+	})
+}
+
+func BenchmarkClaimAmongRows(b *testing.B) {
+	benchDialects(b, func(b *testing.B, d dialect) {
+		for _, rows := range []int{50_000, 500_000} {
+			s, db := d.open(b)
+			fill(b, d, db, rows, time.Hour)
+			n := 0
+			b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+				for ; b.Loop(); n++ {
+					if _, claimed, err := s.Claim(b.Context(), write(n)); !claimed {
+						b.Fatal("not claimed: ", err)
+					}
+				}
+			})
+		}
+	})
+}
+
+func BenchmarkSearchAMillion(b *testing.B) {
+	benchDialects(b, func(b *testing.B, d dialect) {
+		const entries = 1_000_000
+		s, _ := d.open(b)
+		spread(b, 256, entries, func(i int) error {
+			e := journaltest.Entry(i)
+			e.Fields["tenant"] = "acme"
+			return s.Journal().Append(b.Context(), e)
+		})
+		late := journaltest.Entry(entries - 100)
+		for _, c := range []struct {
+			name  string
+			query idempotency.Query
+			want  int
+		}{
+			{"all", idempotency.Query{}, entries},
+			{"common field", idempotency.Query{Fields: map[string]string{"tenant": "acme"}}, entries},
+			{"rare field", idempotency.Query{Fields: late.Fields}, 1},
+			{"id", idempotency.Query{ID: late.ID}, 1},
+			{"time", idempotency.Query{Since: late.Time}, 100},
+		} {
+			b.Run(c.name, func(b *testing.B) {
+				for b.Loop() {
+					found := 0
+					for _, err := range s.Journal().Search(b.Context(), c.query) {
+						if found++; err != nil {
+							b.Fatal(err)
+						}
+					}
+					require.Equal(b, c.want, found)
+				}
+			})
+		}
+	})
+}

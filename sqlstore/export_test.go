@@ -1,0 +1,21 @@
+package sqlstore
+
+import "github.com/idempotency/idempotency"
+
+// The statements whose plans are checked.
+var (
+	PostgresBatch, PostgresList, PostgresSweep, PostgresCommit = postgresBatch, postgresList, postgresSweep, postgresCommit
+	SQLiteRead, SQLiteList, SQLiteSweep, SQLiteDelete          = sqliteRead, sqliteList, sqliteSweep, sqliteDelete
+	JournalSpan, JournalPage, JournalByRecord, JournalByField  = journalSpan, journalPage, journalByRecord, journalByField
+)
+
+// FinishArgs returns the arguments of PostgresBatch for saving w.
+func FinishArgs(w idempotency.Write) []any {
+	return postgresBatchArgs([]*op{{kind: kindFinish, Write: w, from: w.Owner}})
+}
+
+// HashField returns the key of a field in the journal's index.
+func HashField(name, value string) []byte { return hashFields(map[string]string{name: value})[0] }
+
+// Handle returns what [Tx] gives to the handler of tx.
+func Handle(tx idempotency.Tx) Querier { return querier{tx.(*transaction)} }
