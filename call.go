@@ -48,6 +48,8 @@ type Call struct {
 	// method goes before Operation. Kept apart, the two cost no allocation until
 	// someone needs the text.
 	method string
+
+	derived bool // the key comes from an intent, so the caller cannot pick another
 }
 
 const maxFrontBytes = 32

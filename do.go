@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/doubt"
 )
 
 // A Task is one call of a function through [Do]. P is the type of its parameters
@@ -72,9 +74,9 @@ func (e *ReplayedError) Unwrap() []error { return e.matches }
 // result. It is the guard for what is not HTTP: a tool, a queue consumer, a job.
 //
 // An error from fn is saved like a 500, unless fn calls [Declare], and later calls
-// get it as a [*ReplayedError]. A context error or a timeout says nothing of the
-// effect, so it comes back wrapped in an [ErrOutcomeUnknown]. The guard's own
-// errors are of type [*Error].
+// get it as a [*ReplayedError]. A context error, a timeout or a broken connection
+// says nothing of the effect, so it comes back wrapped in an [ErrOutcomeUnknown].
+// The guard's own errors are of type [*Error].
 func Do[P, R any](ctx context.Context, g *Guard, task Task[P, R], fn func(context.Context, P) (R, error)) (R, Outcome, error) {
 	var value, zero R
 	call, err := task.call()
@@ -124,10 +126,13 @@ func (t *Task[P, R]) call() (Call, error) {
 	case intent != nil:
 		named := *intent
 		named.Name = cmp.Or(named.Name, t.Name)
-		intent, call.Operation = &named, named.Name
+		intent, call.Operation, call.derived = &named, named.Name, true
 	}
 
-	params, err := json.Marshal(t.Params)
+	params, err := json.Marshal(&t.Params) // by pointer, or a big.Int would be {}
+	if err == nil && strings.Contains(strings.ReplaceAll(string(params), `\\`, ""), `\ufffd`) {
+		err = errors.New("a string is not UTF-8, so JSON would make different values equal; use []byte")
+	}
 	if err != nil {
 		return call, fmt.Errorf("idempotency: Task.Params: %w", err)
 	}
@@ -191,7 +196,7 @@ func checkEncodable(what string, t reflect.Type) error {
 }
 
 func (t *Task[P, R]) succeeded(value R) Result {
-	body, err := json.Marshal(value)
+	body, err := json.Marshal(&value)
 	return Result{Status: http.StatusOK, Body: body, NotKept: err != nil || int64(len(body)) > t.limit()}
 }
 
@@ -204,18 +209,14 @@ func (t *Task[P, R]) failed(err error) Result {
 		}
 	}
 	switch {
-	case errors.Is(err, ErrOutcomeUnknown):
+	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, doubt.ErrMayHaveHappened):
 		res.Effect = EffectUnknown
-	case isCutShort(err) && t.Transactional:
+	case doubt.CutShort(err) && t.Transactional:
 		res.Effect = EffectNone
-	case isCutShort(err):
+	case doubt.CutShort(err):
 		res.Effect = EffectUnknown
 	}
 	return res
-}
-
-func isCutShort(err error) bool {
-	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 func (t *Task[P, R]) limit() int64 { return cmp.Or(t.MaxResultBytes, defaultMaxResponseBytes) }

@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
+	"math/big"
+	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/idemclient"
 )
 
 type payment struct {
@@ -127,7 +133,9 @@ func TestDoRunsAgainAfterNoEffectWasDeclared(t *testing.T) {
 }
 
 func TestDoTakesATimeoutForUnknownUntilItIsSettled(t *testing.T) {
-	for _, cause := range []error{context.Canceled, context.DeadlineExceeded, os.ErrDeadlineExceeded} {
+	for _, cause := range []error{context.Canceled, context.DeadlineExceeded, os.ErrDeadlineExceeded,
+		syscall.ETIMEDOUT, idemclient.ErrMayHaveHappened, &net.OpError{Op: "read", Err: syscall.ECONNRESET}, &url.Error{Op: "Post", Err: io.EOF},
+	} {
 		for name, settle := range map[string]func(*testing.T, *idempotency.Guard, *payTask){
 			"by Reconcile": func(_ *testing.T, _ *idempotency.Guard, task *payTask) {
 				task.Reconcile = func(_ context.Context, p payment) (receipt, error) { return receipt{p.Amount}, nil }
@@ -196,4 +204,51 @@ func TestDoInsideAHandler(t *testing.T) {
 		require.NoError(t, f.ga.Shutdown(t.Context()))
 		assert.EqualValues(t, 1, b.paid, "the request's own key must neither block the call nor leave it unguarded")
 	})
+}
+
+func TestDoTellsApartValuesThatJSONCouldMerge(t *testing.T) {
+	type transfer struct {
+		Wei  big.Int
+		Memo string
+	}
+	g := newGuard(t, memory(), idempotency.Config{})
+	do := func(wei int64, memo string) (big.Int, error) {
+		task := idempotency.Task[transfer, big.Int]{Name: "send", Key: "k", Params: transfer{*big.NewInt(wei), memo}}
+		sent, _, err := idempotency.Do(t.Context(), g, task, func(_ context.Context, p transfer) (big.Int, error) { return p.Wei, nil })
+		return sent, err
+	}
+	const memo = `\ufffd` + "\ufffd"
+	for range 2 {
+		sent, err := do(500, memo)
+		require.NoError(t, err)
+		assert.EqualValues(t, 500, sent.Int64())
+	}
+	_, err := do(600, memo)
+	assert.ErrorIs(t, err, idempotency.ErrRequestMismatch)
+	_, err = do(500, "M\xfcller")
+	assert.ErrorContains(t, err, "not UTF-8")
+}
+
+func TestDoFindsTheRecordThatItLeftInsideARequest(t *testing.T) {
+	g, b := newGuard(t, memory(), idempotency.Config{}), &bank{}
+	task := payTask{Name: "pay", Key: "k"}
+	serve(g.Middleware(idempotency.Route{})(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _, err := idempotency.Do(r.Context(), g, task, b.pay)
+		assert.NoError(t, err)
+		idempotency.Declare(r.Context(), idempotency.EffectNone)
+	})), pay())
+
+	_, out, err := idempotency.Do(t.Context(), g, task, b.pay)
+	require.NoError(t, err)
+	assert.Equal(t, idempotency.VerdictReplayed, out.Verdict)
+	assert.EqualValues(t, 1, b.paid)
+	assert.Empty(t, listed(t, g))
+}
+
+func TestPanicOfAReconcileHookIsJournaled(t *testing.T) {
+	var journal notebook
+	g := newGuard(t, memory(), idempotency.Config{Journal: &journal})
+	task := payTask{Name: "pay", Key: "k", ReadBeforeWrite: true, Reconcile: func(context.Context, payment) (receipt, error) { panic("hook") }}
+	assert.Panics(t, func() { idempotency.Do(t.Context(), g, task, nil) })
+	assert.Equal(t, "reconcile_failed", journal.verdicts())
 }

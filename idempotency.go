@@ -88,6 +88,7 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 	}
 	defer g.inFlight.leave()
 	defer v.withdraw()
+	defer v.reportPanic(ctx)
 
 	out, refusal := v.decide(ctx, fn)
 	return v.report(ctx, out, refusal)
@@ -114,6 +115,8 @@ func (v *visit) tryClaim(ctx context.Context, fn func(context.Context) Result) (
 	switch {
 	case err != nil:
 		return Outcome{}, v.claimFailed(err)
+	case claimed && v.call.Front == frontDo:
+		return v.executeUnlessNested(ctx, fn)
 	case claimed:
 		return v.execute(ctx, fn, v.call.ReadBeforeWrite)
 	case v.isInside(ctx, held.Owner):
@@ -125,6 +128,28 @@ func (v *visit) tryClaim(ctx context.Context, fn func(context.Context) Result) (
 		v.doubtful = true
 	}
 	return v.meet(ctx, held, fn)
+}
+
+// executeUnlessNested looks for the record that this call would have left if it
+// had been made before from inside a request with the same key. That request's own
+// record may be gone while the effect stands.
+func (v *visit) executeUnlessNested(ctx context.Context, fn func(context.Context) Result) (Outcome, *Error) {
+	held, err := v.g.store.get(ctx, nestedID(v.id))
+	var rec record
+	if err == nil {
+		rec, err = decodeRecord(held)
+	}
+	if errors.Is(err, ErrNotFound) || err == nil && rec.endpoint != v.self.endpoint {
+		return v.execute(ctx, fn, v.call.ReadBeforeWrite)
+	}
+	a := v.startAttempt(ctx)
+	a.end()
+	a.release(ctx)
+	if err != nil {
+		return Outcome{}, v.storeFailed(err)
+	}
+	v.moveTo(held.ID)
+	return Outcome{}, lookAgain
 }
 
 // lookAgain tells decide that the record has changed. No caller sees it.
@@ -260,6 +285,9 @@ func (v *visit) execute(ctx context.Context, fn func(context.Context) Result, re
 			concluded = true
 			a.end()
 			return v.adopt(ctx, v.owner, found)
+		case errors.Is(err, ErrRequestMismatch):
+			return Outcome{}, refusef(ErrRequestMismatch, v.id,
+				"This action was done before with different parameters, so this request did not run.")
 		case !errors.Is(err, ErrDidNotHappen):
 			return Outcome{}, refusef(ErrReconcileFailed, v.id,
 				"The check for an earlier effect failed, so nothing ran. Send the request again.").because(err)

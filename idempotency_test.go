@@ -359,7 +359,8 @@ func TestWhatFollowsTheTimeout(t *testing.T) {
 		then         http.HandlerFunc
 		first, retry int
 	}{
-		"a failure is unknown": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(499) }, 499, 500},
+		"a failure is unknown": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(502) }, 502, 500},
+		"a 4xx is not sent":    {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(400) }, 500, 500},
 		"silence is unknown":   {func(http.ResponseWriter, *http.Request) {}, 500, 500},
 		"a success is saved":   {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(201) }, 201, 201},
 		"a declaration stands": {func(w http.ResponseWriter, r *http.Request) {

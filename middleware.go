@@ -89,7 +89,9 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		if err := replay(w, r, out.Result); err != nil {
 			h.refuse(w, r, unreadable(out.ID, err))
 		}
-	case x.silent && out.Verdict != VerdictRan:
+	case x.silent && out.Verdict != VerdictRan,
+		// A client would take this status for "not executed", and a new key.
+		out.Verdict == VerdictUnknown && isRejection(out.Result.Status) && !x.recorder.live:
 		x.recorder.discard()
 		h.refuse(w, r, cutShort(out))
 	default:
@@ -123,7 +125,7 @@ func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *E
 	if h.route.Scope == nil || h.route.BindCredentials {
 		call.Caller = callerDigest(r)
 	}
-	call.Key, call.Endpoint = key, endpointDigest(r)
+	call.Key, call.Endpoint, call.derived = key, endpointDigest(r), h.route.Intent != nil
 
 	err := readBody(r, body, h.route.MaxRequestBytes)
 	if err != nil {
@@ -193,19 +195,16 @@ func (h *guarded) lookUp(ctx context.Context, r *http.Request, body []byte) (Res
 }
 
 func (h *guarded) refuse(w http.ResponseWriter, r *http.Request, e *Error) {
-	if h.route.Intent != nil && e.Is(ErrRequestMismatch) {
-		e.Detail += " Here the key is derived from the request, so another key in a header changes nothing."
-	}
 	setErrorHeaders(w.Header(), e)
 	h.route.WriteError(w, r, e)
 }
 
-// cutShort stands in for a handler that returned, with nothing written, because
-// its context had ended. Its implicit 200 would claim a success.
+// cutShort stands in for a response that would mislead, such as the implicit 200
+// of a handler that returned because its context had ended.
 func cutShort(out Outcome) *Error {
 	if out.Verdict == VerdictNoEffect {
 		return refusef(ErrRequestCanceled, out.ID, "The request was cut short and had no effect. Send it again.")
 	}
-	return refusef(ErrOutcomeUnknown, out.ID, "The request was cut short and may have taken effect. "+
+	return refusef(ErrOutcomeUnknown, out.ID, "The request ended without a result and may have taken effect. "+
 		"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.")
 }

@@ -197,6 +197,8 @@ func TestReadBeforeWrite(t *testing.T) {
 		refused(t, serve(h, pay()), 503, "reconcile_failed")
 		reconcile = func(*http.Request) (*idempotency.Response, error) { panic("in the hook") }
 		assert.Panics(t, func() { serve(h, pay()) })
+		reconcile = func(*http.Request) (*idempotency.Response, error) { return nil, idempotency.ErrRequestMismatch }
+		refused(t, serve(h, pay()), 422, "request_mismatch")
 		assert.Zero(t, b.count())
 
 		reconcile = didNotHappen

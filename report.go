@@ -21,7 +21,7 @@ func (g *Guard) Refuse(ctx context.Context, call Call, why *Error) {
 
 // report tells everyone how a visit ended, and returns what Run returns.
 func (v *visit) report(ctx context.Context, out Outcome, refusal *Error) (Outcome, error) {
-	out.ID = v.id
+	out.ID, v.reported = v.id, true
 	status := out.Result.Status
 	if refusal != nil {
 		out.Verdict, status = Verdict(refusal.Code), refusal.Status
@@ -48,6 +48,13 @@ func (v *visit) report(ctx context.Context, out Outcome, refusal *Error) (Outcom
 		v.log(ctx, "idempotency: a request was refused", out.Verdict, refusal.Err)
 	}
 	return out, refusal
+}
+
+// reportPanic keeps a visit that a hook's panic has ended from going unrecorded.
+func (v *visit) reportPanic(ctx context.Context) {
+	if !v.reported {
+		_, _ = v.report(ctx, Outcome{}, NewError(ErrReconcileFailed, v.id, "A panic came before the work could start."))
+	}
 }
 
 func (v *visit) log(ctx context.Context, msg string, verdict Verdict, err error) {

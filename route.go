@@ -58,6 +58,8 @@ type Route struct {
 
 	// ReadBeforeWrite asks Reconcile before every run, under the claim. That
 	// catches a repeat after the record has expired, or one made by other means.
+	// If the hook finds the action done with other parameters, it returns
+	// [ErrRequestMismatch].
 	ReadBeforeWrite bool
 
 	// Transactional runs the handler in a transaction of the store, which must

@@ -21,7 +21,8 @@ type visit struct {
 	ttl, unknownTTL, wait, timeout time.Duration
 
 	arrived   time.Time
-	claimSent time.Time       // before the store saw the claim, so times counted from it run out first
+	claimSent time.Time // before the store saw the claim, so times counted from it run out first
+	reported  bool
 	doubtful  bool            // a claim that no attempt uses may be in the store, or on its way
 	buf       *bufpool.Buffer // holds the data of the write in hand
 }
@@ -106,16 +107,20 @@ func (v *visit) replay(rec *record) (Outcome, *Error) {
 // mismatch refuses a call that is not a retry of the one that made rec. The
 // caller is compared first, so that a stranger learns nothing of the request.
 func (v *visit) mismatch(rec *record) *Error {
+	advice := "A different request needs a key of its own."
+	if v.call.derived {
+		advice = "The key is derived from the request, so another key in a header changes nothing."
+	}
 	switch {
 	case rec.caller != v.self.caller:
 		return refusef(ErrCallerMismatch, v.id, "This key was first used with other credentials, and that "+
 			"request may have run. If it was yours, send the first credentials or check its outcome; do not take a new key.")
 	case rec.front != v.call.Front || rec.endpoint != v.self.endpoint:
 		return refusef(ErrRequestMismatch, v.id, "This key was first used for a different endpoint, "+
-			"so this request did not run. A different request needs a key of its own.")
+			"so this request did not run. %s", advice)
 	case rec.params != v.self.params:
 		return refusef(ErrRequestMismatch, v.id, "This key was first used with a different body or parameters, "+
-			"so this request did not run. Repeat the first request exactly; a different one needs a key of its own.")
+			"so this request did not run. To get the first result, repeat the first request exactly. %s", advice)
 	}
 	return nil
 }

@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+
+	"github.com/idempotency/idempotency/internal/doubt"
 )
 
 // An [*Error] matches exactly one of these under [errors.Is].
 var (
 	// ErrFailed means that each attempt was either not sent or turned down. It
 	// says nothing of earlier calls under the same key.
-	ErrFailed = errors.New("idemclient: the write failed")
+	ErrFailed = doubt.ErrFailed
 
 	// ErrMayHaveHappened means that an attempt may have taken effect. Send the
 	// write again only under the same key.
-	ErrMayHaveHappened = errors.New("idemclient: the write may have happened")
+	ErrMayHaveHappened = doubt.ErrMayHaveHappened
 )
 
 // An Error tells of a write that is not known to have succeeded.
