@@ -298,6 +298,7 @@ func (v *visit) execute(ctx context.Context, fn func(context.Context) Result, re
 	}
 
 	started = true
+	a.declared.Store(0) // the look-up shares the context, but does not speak for the work
 	res := fn(a)
 	concluded = true
 	return v.conclude(ctx, a, res)

@@ -1,0 +1,206 @@
+package idemmcp
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/keyheader"
+)
+
+const (
+	front     = "mcp"
+	keyMember = "idempotencyKey"
+	keyHeader = "Idempotency-Key"
+)
+
+// An upstream is a front's way to the server.
+type upstream interface {
+	// send delivers a request, once, and returns its response. Any error but the
+	// three below means that the server may have acted on it.
+	send(context.Context, request) (jsontree.Value, error)
+}
+
+var (
+	errNotSent  = errors.New("the server could not be reached")
+	errRejected = errors.New("the server rejected the request before it reached a tool")
+	errTooLarge = errors.New("the server's response is too large, or cannot be read")
+)
+
+// A request is a message to the server under a private id.
+type request struct {
+	id           string
+	body         []byte
+	method, tool string // set if the request is our own, and not the client's
+}
+
+// A caller is who sent a message.
+type caller struct {
+	scope        string
+	scopeMissing bool
+	credentials  idempotency.Digest
+	header       http.Header // nil on stdio
+}
+
+// wants reports whether a message is one for handle.
+func (g *Guard) wants(m *message) bool {
+	return m.method == methodCall || m.method == methodList && m.isRequest() && !g.cfg.NoRepeat
+}
+
+// handle returns the reply to a client's request, or nil if the front is to pass
+// the request on as it is.
+func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *message) []byte {
+	if m.method == methodList {
+		return g.listTools(ctx, up, m)
+	}
+	name := m.params.Get("name").Text()
+	c := &toolCall{g: g, up: up, who: who, m: m, name: name, tool: g.cfg.Tools[name], args: m.params.Get("arguments")}
+	if !g.guards(name, func() bool { return c.definition(ctx).isReadOnly() }) {
+		return nil
+	}
+	return c.run(ctx)
+}
+
+func (g *Guard) guards(name string, markedReadOnly func() bool) bool {
+	if mode := g.cfg.Tools[name].Mode; mode != ModeAuto {
+		return mode == ModeGuarded
+	}
+	return g.cfg.DistrustHints || !markedReadOnly()
+}
+
+// A toolCall is one guarded tools/call.
+type toolCall struct {
+	g    *Guard
+	up   upstream
+	who  caller
+	m    *message
+	name string
+	tool Tool
+	args jsontree.Value
+
+	repeatOf jsontree.Value // the argument, if it is ours
+	listed   *definition
+
+	response jsontree.Value // the server's, if this attempt ran
+	sendErr  error
+}
+
+func (c *toolCall) run(ctx context.Context) []byte {
+	call, refusal := c.identify(ctx)
+	if refusal != nil {
+		c.g.guard.Refuse(ctx, call, refusal)
+		return c.refusalReply(refusal)
+	}
+	out, err := c.g.guard.Run(ctx, call, c.send)
+	if err != nil {
+		if refusal, ok := errors.AsType[*idempotency.Error](err); ok {
+			return c.refusalReply(refusal)
+		}
+		return errorReply(c.m.id.Raw(), codeInternalError, err.Error())
+	}
+	if out.Verdict == idempotency.VerdictReplayed || out.Verdict == idempotency.VerdictReconciled {
+		return c.replayReply(ctx, out)
+	}
+	return c.firstReply(out)
+}
+
+// identify works out the call's key. How it does so is a stored format.
+func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency.Error) {
+	call := idempotency.Call{
+		Front: front, Scope: c.who.scope, Caller: c.who.credentials,
+		Endpoint: sha256.Sum256([]byte(c.name)), Operation: c.name,
+		TTL: c.tool.TTL, Wait: c.tool.Wait, Timeout: c.tool.Timeout,
+	}
+	refuse := func(why error, detail string) (idempotency.Call, *idempotency.Error) {
+		return call, idempotency.NewError(why, idempotency.ID{}, detail)
+	}
+	if c.who.scopeMissing {
+		return refuse(idempotency.ErrScopeMissing, "The server could not tell who the caller is.")
+	}
+	args, err := c.takeRepeatOf(ctx)
+	if err != nil {
+		return refuse(idempotency.ErrIntentInvalid, sentence(err))
+	}
+	id, err := c.tool.spec(c.name).JSON(args, c.who.header)
+	if call.Fields, call.Params = id.Fields, id.Params; err != nil {
+		return refuse(idempotency.ErrIntentInvalid, sentence(err))
+	}
+
+	key := "i:" + id.Key
+	if c.tool.Intent == nil {
+		switch explicit, err := c.explicitKey(); {
+		case err != nil:
+			return refuse(idempotency.ErrKeyInvalid, fmt.Sprintf("Its idempotency key is not valid: %v.", err))
+		case explicit != "":
+			key = "k:" + explicit
+		default:
+			key = "w:" + id.Key
+			call.TTL, call.UnknownTTL = cmp.Or(call.TTL, c.g.cfg.Window), unknownWindow
+		}
+	}
+	// A header's key is printable, so it cannot be made to equal one of these.
+	key = "mcp\x00" + strconv.Itoa(len(c.g.cfg.Name)) + ":" + c.g.cfg.Name + ":" + key
+
+	turn := 0
+	if c.repeatable() {
+		var refusal *idempotency.Error
+		if turn, refusal = c.pickTurn(ctx, key); refusal != nil {
+			return call, refusal
+		}
+	}
+	call.Key = turnKey(key, turn)
+	// A look-up cannot tell a deliberate repeat from the action that it repeats.
+	if c.tool.Reconcile != nil && turn == 0 {
+		call.Reconcile, call.ReadBeforeWrite = c.lookUp, c.tool.ReadBeforeWrite && !c.asksForRepeat()
+	}
+	return call, nil
+}
+
+func (c *toolCall) explicitKey() (string, error) {
+	for _, v := range [...]jsontree.Value{c.m.params.Get(keyMember), c.m.params.Get("_meta").Get(keyMember)} {
+		switch v.Kind() {
+		case jsontree.Missing, jsontree.Null:
+		case jsontree.String:
+			return v.Text(), keyheader.Valid(v.Text())
+		default:
+			return "", errors.New("it is not a string")
+		}
+	}
+	if values := c.who.header[keyHeader]; len(values) > 0 {
+		return keyheader.Parse(values)
+	}
+	return "", nil
+}
+
+// send passes the call to the server, and says what came of it.
+func (c *toolCall) send(ctx context.Context) idempotency.Result {
+	req := request{id: newPrivateID()}
+	req.body = edit(c.m.root, func(e *jsontree.Edits) {
+		e.Replace(c.m.id, []byte(req.id))
+		e.Remove(c.repeatOf)
+	})
+	c.response, c.sendErr = c.up.send(ctx, req)
+
+	var res idempotency.Result
+	switch {
+	case c.sendErr == nil:
+		res = c.judge(c.response)
+	case errors.Is(c.sendErr, errTooLarge):
+		res = idempotency.Result{Status: http.StatusOK, NotKept: true}
+	case errors.Is(c.sendErr, errNotSent):
+		res = idempotency.Result{Status: http.StatusBadGateway, Effect: idempotency.EffectNone}
+	case errors.Is(c.sendErr, errRejected):
+		res = idempotency.Result{Status: http.StatusBadRequest, Effect: idempotency.EffectNone}
+	default:
+		res = idempotency.Result{Status: http.StatusBadGateway, Effect: idempotency.EffectUnknown}
+	}
+	return res
+}
+
+func sentence(err error) string { return fmt.Sprintf("It is not clear which action this is: %v.", err) }

@@ -1,0 +1,214 @@
+package idemmcp
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/fingerprint"
+)
+
+const (
+	sessionHeader = "Mcp-Session-Id"
+
+	// clientWriteTimeout keeps a client that does not read from holding up a tool.
+	clientWriteTimeout = 30 * time.Second
+
+	// closeTimeout bounds the closing of a session that was put off.
+	closeTimeout = 30 * time.Second
+)
+
+// Middleware guards a Streamable HTTP endpoint. Mount it inside authentication
+// and CORS, and on that endpoint alone: it refuses any POST that is not JSON-RPC.
+//
+// The endpoint sees guarded calls under ids of the guard's own, and gets a
+// tools/list before each call of a tool whose mode the config leaves open.
+func (g *Guard) Middleware(next http.Handler) http.Handler {
+	return &httpFront{g: g, next: next, sessions: map[string]*session{}}
+}
+
+type httpFront struct {
+	g    *Guard
+	next http.Handler
+
+	mu       sync.Mutex
+	sessions map[string]*session // those with calls under way
+}
+
+type session struct {
+	calls int
+	idle  chan struct{}
+}
+
+func (f *httpFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch r.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions:
+		f.next.ServeHTTP(w, withBody(r.Context(), r, nil))
+	case http.MethodDelete:
+		f.closeSession(w, withBody(r.Context(), r, nil))
+	default:
+		f.post(w, r)
+	}
+}
+
+func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
+	limit := f.g.cfg.MaxMessageBytes
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		writeJSON(w, http.StatusRequestEntityTooLarge, tooLargeReply(sniffID(body, nil), tooLarge.Limit))
+		return
+	} else if err != nil {
+		writeJSON(w, http.StatusBadRequest, errorReply("", codeParseError, "The message was cut off, and not passed on."))
+		return
+	}
+	m, refusal := screen(body)
+	if refusal != nil {
+		writeJSON(w, http.StatusBadRequest, refusal)
+		return
+	}
+	if !f.g.wants(&m) || !f.answer(w, r, &m) {
+		f.next.ServeHTTP(w, withBody(r.Context(), r, body))
+	}
+}
+
+// answer reports whether the guard has answered the request.
+func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) bool {
+	who := caller{header: r.Header}
+	if f.g.cfg.Scope != nil {
+		who.scope = f.g.cfg.Scope(r)
+		who.scopeMissing = who.scope == ""
+	}
+	if f.g.cfg.Scope == nil || f.g.cfg.BindCredentials {
+		who.credentials = fingerprint.Caller(r)
+	}
+
+	defer f.holdSession(r.Header.Get(sessionHeader))()
+	up := &httpUpstream{front: f, r: r, client: &httpClient{w: w, gone: r.Context().Done()}}
+	reply := f.g.handle(r.Context(), up, who, m)
+	switch {
+	case reply == nil:
+		return false
+	case up.rejection != nil:
+		up.rejection.relay(w, m.id.Raw())
+	default:
+		up.client.finish(reply)
+	}
+	return true
+}
+
+func (f *httpFront) holdSession(id string) (release func()) {
+	if id == "" {
+		return func() {}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s := f.sessions[id]
+	if s == nil {
+		s = &session{idle: make(chan struct{})}
+		f.sessions[id] = s
+	}
+	s.calls++
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if s.calls--; s.calls == 0 {
+			delete(f.sessions, id)
+			close(s.idle)
+		}
+	}
+}
+
+// closeSession puts a DELETE off while the session has guarded calls, which the
+// server would abandon. The client need not wait for that.
+func (f *httpFront) closeSession(w http.ResponseWriter, r *http.Request) {
+	f.mu.Lock()
+	s := f.sessions[r.Header.Get(sessionHeader)]
+	f.mu.Unlock()
+	if s == nil {
+		f.next.ServeHTTP(w, r)
+		return
+	}
+	w.Header().Set("Connection", "close")
+	w.WriteHeader(http.StatusNoContent)
+	_ = http.NewResponseController(w).Flush()
+
+	<-s.idle
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), closeTimeout)
+	defer cancel()
+	f.fetch(r.WithContext(ctx), &capture{})
+}
+
+// withBody returns a copy of r with a body that has been screened, or none.
+func withBody(ctx context.Context, r *http.Request, body []byte) *http.Request {
+	r = r.WithContext(ctx)
+	r.Body, r.GetBody, r.ContentLength, r.TransferEncoding = http.NoBody, nil, int64(len(body)), nil
+	if len(body) > 0 {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	return r
+}
+
+func writeJSON(w http.ResponseWriter, status int, body []byte) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
+}
+
+// An httpClient is the response to a client. It becomes a stream only if there is
+// something to send before the result. Its events have no ids, so the client will
+// not resume it behind our back: it calls again, and gets the result from us.
+type httpClient struct {
+	w         http.ResponseWriter
+	gone      <-chan struct{}
+	streaming bool
+}
+
+func (c *httpClient) isGone() bool {
+	select {
+	case <-c.gone:
+		return true
+	default:
+		return false
+	}
+}
+
+// adopt takes over those of the server's headers that are not about its body.
+func (c *httpClient) adopt(h http.Header) {
+	if !c.streaming {
+		h = h.Clone()
+		for _, name := range [...]string{"Content-Type", "Content-Length", "Content-Encoding", "Trailer", "Connection", "Etag"} {
+			delete(h, name)
+		}
+		maps.Copy(c.w.Header(), h)
+	}
+}
+
+func (c *httpClient) event(data []byte) { c.stream("event: message\ndata: %s\n\n", oneLine(data)) }
+func (c *httpClient) keepAlive()        { c.stream(":%s\n\n", nil) }
+
+func (c *httpClient) stream(format string, data []byte) {
+	if !c.streaming {
+		c.streaming = true
+		c.w.Header().Set("Content-Type", "text/event-stream")
+		c.w.Header().Set("Cache-Control", "no-cache, no-transform")
+	}
+	rc := http.NewResponseController(c.w)
+	_ = rc.SetWriteDeadline(time.Now().Add(clientWriteTimeout))
+	_, _ = fmt.Fprintf(c.w, format, data)
+	_ = rc.Flush()
+	_ = rc.SetWriteDeadline(time.Time{})
+}
+
+func (c *httpClient) finish(reply []byte) {
+	if c.streaming {
+		c.event(reply)
+	} else {
+		writeJSON(c.w, http.StatusOK, reply)
+	}
+}

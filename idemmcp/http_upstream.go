@@ -1,0 +1,253 @@
+package idemmcp
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/jsontree"
+)
+
+const (
+	// lingerAfterResult lets a stream end by itself, so that its connection can be used again.
+	lingerAfterResult = 100 * time.Millisecond
+
+	maxResumeFailures = 5
+	minResumePause    = 100 * time.Millisecond
+	maxResumePause    = 30 * time.Second
+)
+
+// An httpUpstream sends requests to the endpoint in the name of one client request.
+type httpUpstream struct {
+	front     *httpFront
+	r         *http.Request
+	client    *httpClient
+	rejection *rejection // of the client's own request
+}
+
+// An awaited is a request whose response has yet to come.
+type awaited struct {
+	request
+	response jsontree.Value
+	err      error
+	arrived  bool
+}
+
+func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, error) {
+	if err := ctx.Err(); err != nil {
+		return jsontree.Value{}, errors.Join(errNotSent, err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a := &awaited{request: req}
+	events := newSSEParser(u.front.g.cfg.MaxMessageBytes)
+	events.onComment = func() {
+		if req.method == "" {
+			u.client.keepAlive()
+		}
+	}
+	events.onMessage = func(data *bounded) {
+		if u.receive(ctx, a, data); a.arrived {
+			time.AfterFunc(lingerAfterResult, cancel)
+		}
+	}
+
+	resp := &capture{events: events, body: bounded{limit: events.data.limit}}
+	if req.method == "" {
+		resp.onOK = u.client.adopt
+	}
+	u.front.fetch(u.newRequest(ctx, http.MethodPost, req), resp)
+	switch {
+	case resp.isStream:
+		u.resume(ctx, a, events)
+	case resp.header.Get("Idempotency-Error") == "upstream_unreachable":
+		return a.response, errNotSent
+	case isRejection(resp.status):
+		if req.method == "" {
+			u.rejection = &rejection{resp, req.id}
+		}
+		return a.response, fmt.Errorf("%w: status %d", errRejected, resp.status)
+	case !resp.aborted && strings.Contains(resp.header.Get("Content-Type"), "json"):
+		if resp.body.over && resp.status == http.StatusOK {
+			return a.response, errTooLarge
+		}
+		u.receive(ctx, a, &resp.body)
+	}
+	if !a.arrived {
+		return a.response, fmt.Errorf("the server's answer, of status %d, ended without a response", resp.status)
+	}
+	return a.response, a.err
+}
+
+// isRejection reports whether an HTTP status means that no tool was started.
+func isRejection(status int) bool {
+	return status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect ||
+		status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusConflict && status != 499
+}
+
+// receive deals with one message from the server.
+func (u *httpUpstream) receive(ctx context.Context, a *awaited, data *bounded) {
+	if a.arrived {
+		return
+	}
+	v, err := readServerMessage(data.data)
+	switch {
+	case (data.over || err != nil) && data.id() == a.id && !data.looksLikeRequest() && data.isWhole():
+		a.arrived, a.err = true, errTooLarge
+	case data.over || err != nil:
+		u.front.g.logUnreadable(ctx, data)
+	case isResponse(v):
+		// A server that could not read the id answers with none.
+		if id := v.Get("id"); id.Raw() == a.id || id.Kind() == jsontree.Null && v.Get("error").Kind() == jsontree.Object {
+			a.arrived, a.response = true, v
+		}
+	case a.method == "" && !u.client.isGone():
+		u.client.event(data.data)
+	default:
+		if reply := clientGoneReply(v); reply != nil {
+			// The server may be holding a lock while it writes to us.
+			r := u.newRequest(ctx, http.MethodPost, request{body: reply, method: "none"})
+			go u.front.fetchQuietly(r)
+		}
+	}
+}
+
+// resume follows a stream that ended early, for as long as the server lets us.
+func (u *httpUpstream) resume(ctx context.Context, a *awaited, events *sseParser) {
+	for failures := 0; !a.arrived && events.lastID != "" && failures < maxResumeFailures; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(max(events.retry, minResumePause<<failures), maxResumePause)):
+		}
+		events.restart()
+		r := u.newRequest(ctx, http.MethodGet, request{})
+		r.Header.Set("Last-Event-ID", events.lastID)
+		r.Header.Del("Content-Type")
+		resp := &capture{events: events}
+		if u.front.fetch(r, resp); resp.isStream {
+			failures = 0
+		} else {
+			failures++
+		}
+	}
+}
+
+func (u *httpUpstream) newRequest(ctx context.Context, method string, req request) *http.Request {
+	r := withBody(ctx, u.r, req.body)
+	r.Method, r.Header = method, u.r.Header.Clone()
+	r.Header.Set("Content-Length", strconv.Itoa(len(req.body)))
+	r.Header.Del("Accept-Encoding") // we must be able to read the answer
+	r.Header.Del(keyHeader)         // the body differs in each attempt, by its id
+	if req.method == "" || r.Header.Get("Mcp-Method") == "" {
+		return r
+	}
+	maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return name == "Mcp-Name" || strings.HasPrefix(name, "Mcp-Param-") })
+	r.Header.Set("Mcp-Method", req.method)
+	if req.tool != "" {
+		r.Header.Set("Mcp-Name", req.tool)
+	}
+	return r
+}
+
+// fetch calls the endpoint. A reverse proxy there panics if its stream breaks.
+func (f *httpFront) fetch(r *http.Request, resp *capture) {
+	resp.header = http.Header{}
+	defer func() {
+		resp.close()
+		if p := recover(); p == http.ErrAbortHandler { //nolint:errorlint // net/http compares it by identity
+			resp.aborted = true
+		} else if p != nil {
+			panic(p)
+		}
+	}()
+	f.next.ServeHTTP(resp, r)
+}
+
+// fetchQuietly is fetch for a goroutine with no server above it to recover.
+func (f *httpFront) fetchQuietly(r *http.Request) {
+	defer func() {
+		if p := recover(); p != nil {
+			f.g.cfg.Logger.LogAttrs(r.Context(), slog.LevelError, "idemmcp: the endpoint panicked", slog.Any("panic", p))
+		}
+	}()
+	f.fetch(r, &capture{})
+}
+
+// A capture is the endpoint's ResponseWriter. SDKs write to it from other goroutines.
+type capture struct {
+	events *sseParser // gets the body, if that is a stream
+	onOK   func(http.Header)
+
+	mu       sync.Mutex
+	header   http.Header
+	status   int
+	isStream bool
+	body     bounded
+	closed   bool
+	aborted  bool
+}
+
+func (c *capture) Header() http.Header { return c.header }
+func (c *capture) Flush()              { _, _ = c.Write(nil) }
+
+func (c *capture) WriteHeader(status int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.start(status)
+}
+
+func (c *capture) start(status int) {
+	if c.status != 0 || status < http.StatusOK || c.closed {
+		return
+	}
+	c.status = status
+	if status == http.StatusOK {
+		c.isStream = c.events != nil && strings.HasPrefix(strings.ToLower(c.header.Get("Content-Type")), "text/event-stream")
+		if c.onOK != nil {
+			c.onOK(c.header)
+		}
+	}
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.start(http.StatusOK)
+	switch {
+	case c.closed:
+		return 0, io.ErrClosedPipe
+	case c.isStream:
+		return c.events.Write(p)
+	}
+	return c.body.Write(p)
+}
+
+func (c *capture) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+}
+
+// A rejection is an HTTP error that the client must see as it is: a challenge to
+// authenticate, a session that has ended, a redirect.
+type rejection struct {
+	*capture
+	privateID string
+}
+
+func (r *rejection) relay(w http.ResponseWriter, clientID string) {
+	maps.Copy(w.Header(), r.header)
+	w.Header().Del("Content-Length")
+	w.WriteHeader(r.status)
+	_, _ = w.Write(bytes.ReplaceAll(r.body.data, []byte(r.privateID), []byte(clientID)))
+}

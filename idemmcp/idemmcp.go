@@ -1,0 +1,195 @@
+// Package idemmcp makes a repeated MCP tool call run once.
+//
+// A model that times out calls the tool again under a new request id. A [Guard]
+// recognises that call on the wire, so it works for a server in any language:
+// [Guard.Middleware] wraps a Streamable HTTP endpoint, and [Guard.Relay] stands
+// between a client and a stdio server.
+//
+// Every tool is guarded unless the server marks it readOnlyHint or the [Config]
+// exempts it. A call's key comes from the tool's intent; else from
+// params.idempotencyKey, params._meta.idempotencyKey or the Idempotency-Key
+// header; else from the tool's name and all its arguments.
+package idemmcp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/intent"
+)
+
+// Config sets up a [Guard] for one server.
+type Config struct {
+	// Name keeps this server's keys apart from others' in the same store. It is
+	// required, and changing it changes every key.
+	Name string
+
+	// Scope and BindCredentials say who an HTTP caller is, as in
+	// [idempotency.Route]. Without Scope, a second caller who makes the same call
+	// is refused, and never given the first one's result. A stdio server has one
+	// caller.
+	Scope           func(*http.Request) string
+	BindCredentials bool
+
+	// Tools has the settings of single tools, by name.
+	Tools map[string]Tool
+
+	// DistrustHints guards tools that the server marks readOnlyHint too.
+	DistrustHints bool
+
+	// NoRepeat turns off the repeat_of argument, by which a model can repeat an
+	// action on purpose.
+	NoRepeat bool
+
+	// Window is how long a call with no intent and no explicit key counts as a
+	// retry of an equal one. The default is 10 minutes. An unknown outcome blocks
+	// such a call for a day, or for the window if that is longer.
+	Window time.Duration
+
+	// MaxMessageBytes bounds each message that the guard must read. The default
+	// is 16 MiB, and the most is 128 MiB.
+	MaxMessageBytes int64
+
+	// Logger is told of messages that cannot be passed on. The default is
+	// [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Mode says whether a tool is guarded.
+type Mode uint8
+
+const (
+	// ModeAuto guards a tool unless the server marks it readOnlyHint. A tool with
+	// an Intent or a Reconcile is guarded whatever the server says.
+	ModeAuto Mode = iota
+	// ModeGuarded guards a tool whatever the server says.
+	ModeGuarded
+	// ModeExempt lets every call of a tool through.
+	ModeExempt
+)
+
+// A Tool has the settings of one tool.
+type Tool struct {
+	Mode Mode
+
+	// Intent derives the key from the arguments, and turns repeat_of off. Its
+	// name defaults to the tool's. Its Headers can be met only over HTTP.
+	Intent *idempotency.Intent
+
+	// Labels are more arguments for the journal, to search by.
+	Labels []string
+
+	// ErrorsHaveNoEffect says that an isError result of this tool means that
+	// nothing happened, so that a retry may run. By default it is saved.
+	ErrorsHaveNoEffect bool
+
+	// Reconcile settles an unknown outcome by calling a read-only tool, and
+	// ReadBeforeWrite calls it before every run too.
+	Reconcile       *Lookup
+	ReadBeforeWrite bool
+
+	// These override the guard's settings, and TTL the window, unless they are zero.
+	TTL, Wait, Timeout time.Duration
+}
+
+// A Guard guards the tool calls of one MCP server. It is safe for concurrent use.
+type Guard struct {
+	guard *idempotency.Guard
+	cfg   Config
+}
+
+const (
+	defaultWindow   = 10 * time.Minute
+	unknownWindow   = 24 * time.Hour
+	defaultMaxBytes = 16 << 20
+	maxMaxBytes     = 128 << 20
+)
+
+// New returns a Guard that keeps its records through guard. It reports every
+// mistake in cfg at once.
+func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
+	err := cfg.validate()
+	if guard == nil {
+		err = errors.Join(errors.New("idemmcp: the guard is nil"), err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	cfg.Window = cmp.Or(cfg.Window, defaultWindow)
+	cfg.MaxMessageBytes = cmp.Or(cfg.MaxMessageBytes, defaultMaxBytes)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	cfg.Tools = maps.Clone(cfg.Tools)
+	for name, t := range cfg.Tools {
+		cfg.Tools[name] = t.private()
+	}
+	return &Guard{guard: guard, cfg: cfg}, nil
+}
+
+func (c *Config) validate() error {
+	var errs []error
+	if c.Name == "" {
+		errs = append(errs, errors.New("idemmcp: Config.Name is empty"))
+	}
+	if c.Window < 0 || (idempotency.Route{TTL: c.Window}).Validate() != nil {
+		errs = append(errs, fmt.Errorf("idemmcp: Config.Window is %v: want 1ms to 50 years, or zero for the default", c.Window))
+	}
+	if c.MaxMessageBytes < 0 || c.MaxMessageBytes > maxMaxBytes {
+		errs = append(errs, fmt.Errorf("idemmcp: Config.MaxMessageBytes is %d: want 0 to 128 MiB", c.MaxMessageBytes))
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Tools)) {
+		if err := c.Tools[name].validate(name); err != nil {
+			errs = append(errs, fmt.Errorf("idemmcp: tool %q: %w", name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (t Tool) validate(name string) error {
+	errs := []error{
+		t.spec(name).Validate(""),
+		idempotency.Route{TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout}.Validate(),
+		t.Reconcile.validate(name),
+	}
+	switch {
+	case t.Mode > ModeExempt:
+		errs = append(errs, fmt.Errorf("there is no Mode %d", t.Mode))
+	case t.Mode == ModeExempt && (t.Intent != nil || t.Reconcile != nil):
+		errs = append(errs, errors.New("an exempt tool cannot have an Intent or a Reconcile"))
+	}
+	if t.ReadBeforeWrite && t.Reconcile == nil {
+		errs = append(errs, errors.New("ReadBeforeWrite needs Reconcile"))
+	}
+	return errors.Join(errs...)
+}
+
+// private returns a copy that shares nothing with the caller's, and has its mode settled.
+func (t Tool) private() Tool {
+	t.Labels = slices.Clone(t.Labels)
+	if in := t.Intent; in != nil {
+		t.Mode, t.Intent = ModeGuarded, &idempotency.Intent{
+			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore),
+		}
+	}
+	if t.Reconcile != nil {
+		lookup := *t.Reconcile
+		lookup.Arguments = maps.Clone(lookup.Arguments)
+		t.Mode, t.Reconcile = ModeGuarded, &lookup
+	}
+	return t
+}
+
+// spec is the tool's intent or, without one, that of all its arguments.
+func (t Tool) spec(name string) intent.Spec {
+	s := intent.Spec{Name: name, Labels: t.Labels}
+	if in := t.Intent; in != nil {
+		s.Name, s.Fields, s.Headers, s.Ignore = cmp.Or(in.Name, name), in.Fields, in.Headers, in.Ignore
+	}
+	return s
+}

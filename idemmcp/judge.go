@@ -1,0 +1,60 @@
+package idemmcp
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/jsontree"
+)
+
+// metaRPCError marks a saved body as a JSON-RPC error object. Any other body is a
+// tool result, or whatever an operator gave in its place.
+const metaRPCError = "error"
+
+// judge says what a server's response to a tool call means.
+func (c *toolCall) judge(response jsontree.Value) idempotency.Result {
+	result, failure := response.Get("result"), response.Get("error")
+	switch {
+	case failure.Kind() == jsontree.Object:
+		res := idempotency.Result{
+			Status: http.StatusInternalServerError, Body: []byte(failure.Raw()), Meta: []byte(metaRPCError),
+			Effect: errorEffect(failure),
+		}
+		if res.Effect == idempotency.EffectNone {
+			res.Status = http.StatusBadRequest
+		}
+		return res
+	case result.Kind() != jsontree.Object:
+		return idempotency.Result{Status: http.StatusBadGateway, Effect: idempotency.EffectUnknown}
+	case result.Get("resultType").Text() == "input_required":
+		// The client comes back with the same arguments and the input, and that round must run.
+		return idempotency.Result{Status: http.StatusAccepted, Effect: idempotency.EffectNone}
+	case !isTrue(result.Get("isError")):
+		return idempotency.Result{Status: http.StatusOK, Body: []byte(result.Raw())}
+	case c.tool.ErrorsHaveNoEffect:
+		return idempotency.Result{Status: http.StatusInternalServerError, Effect: idempotency.EffectNone}
+	}
+	return idempotency.Result{Status: http.StatusInternalServerError, Body: []byte(result.Raw())}
+}
+
+func errorEffect(failure jsontree.Value) idempotency.Effect {
+	switch failure.Get("code").Raw() {
+	case "-32602": // an unknown tool, or invalid parameters
+		// Some servers use this code also for a tool that ran and gave a result unlike its schema.
+		text := strings.ToLower(failure.Get("message").Text())
+		if strings.Contains(text, "structured content") || strings.Contains(text, "output validation") {
+			return idempotency.EffectDone
+		}
+		return idempotency.EffectNone
+	case "-32700", "-32600", "-32601", // no such request
+		"-32020", "-32021", "-32022", // wrong headers, capabilities or protocol version
+		"-32042": // the user must visit a URL first
+		return idempotency.EffectNone
+	case "-32000", "-32001", "-32800": // behind a gateway: connection closed, timed out, canceled
+		return idempotency.EffectUnknown
+	}
+	return idempotency.EffectDone
+}
+
+func isTrue(v jsontree.Value) bool { return v.Raw() == "true" }

@@ -1,0 +1,156 @@
+package idemmcp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/jsontree"
+)
+
+// This file words what the model reads. All of it is in tool results: clients
+// take an HTTP error for a broken session, and check structuredContent against
+// the tool's own schema.
+
+// metaKey is the member of a result's _meta that has the verdict.
+const metaKey = "idempotency"
+
+type verdictMeta struct {
+	Verdict idempotency.Verdict `json:"verdict"`
+	ID      idempotency.ID      `json:"id,omitzero"`
+	DoneAt  time.Time           `json:"doneAt,omitzero"`
+}
+
+// firstReply answers the attempt that went to the server.
+func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
+	refuse := func(why error, detail string) []byte {
+		return c.refusalReply(idempotency.NewError(why, out.ID, detail))
+	}
+	result := c.response.Get("result")
+	switch {
+	case out.Verdict == idempotency.VerdictUnknown:
+		return refuse(idempotency.ErrOutcomeUnknown, "")
+	case errors.Is(c.sendErr, errTooLarge):
+		return refuse(idempotency.ErrResponseNotKept, "")
+	case c.sendErr != nil:
+		return refuse(idempotency.ErrUpstreamUnreachable, "The server could not be reached.")
+	}
+	return edit(c.response, func(e *jsontree.Edits) {
+		e.Set(c.response, "id", []byte(c.m.id.Raw()))
+		if result.Kind() == jsontree.Object && out.Result.Effect == idempotency.EffectDone {
+			setVerdict(e, result, verdictMeta{Verdict: out.Verdict, ID: out.ID})
+		}
+	})
+}
+
+// replayReply gives the first result as it was, and one more line.
+func (c *toolCall) replayReply(ctx context.Context, out idempotency.Outcome) []byte {
+	at := out.DoneAt.UTC().Truncate(time.Second)
+	line := "This call was already made, and ended at " + at.Format(time.RFC3339) + ". It was not repeated: this is the first result."
+	if out.Verdict == idempotency.VerdictReconciled {
+		line = "A check at " + at.Format(time.RFC3339) + " found that this was already done. It was not repeated."
+	}
+	if c.repeatable() {
+		line += fmt.Sprintf(` Only if it is meant to happen once more, call again with the same arguments and "%s": "%s".`, repeatArgument, out.ID)
+	}
+
+	result, err := jsontree.Parse(out.Result.Body)
+	if err == nil && string(out.Result.Meta) == metaRPCError && result.Kind() == jsontree.Object {
+		failure := edit(result, func(e *jsontree.Edits) {
+			e.Set(result, "message", quote(result.Get("message").Text()+"\n"+line))
+		})
+		return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, c.m.id.Raw(), failure)
+	}
+	if !isToolResult(result) {
+		result = textResult(string(out.Result.Body))
+	}
+	// Clients refuse a success without the structured content that the tool promises,
+	// which one from a look-up or an operator may lack. The model must see the line.
+	isError := out.Result.Status >= 400 ||
+		result.Get("structuredContent").Kind() == jsontree.Missing && c.definition(ctx).hasOutputSchema()
+	return c.resultReply(result, line, isError, verdictMeta{out.Verdict, out.ID, at})
+}
+
+func isToolResult(v jsontree.Value) bool {
+	for _, name := range [...]string{"structuredContent", "resultType", "task", "isError"} {
+		if v.Get(name).Kind() != jsontree.Missing {
+			return true
+		}
+	}
+	return v.Get("content").Kind() == jsontree.Array
+}
+
+func (c *toolCall) refusalReply(e *idempotency.Error) []byte {
+	return c.resultReply(textResult(""), c.advice(e), true, verdictMeta{Verdict: idempotency.Verdict(e.Code), ID: e.ID})
+}
+
+func (c *toolCall) advice(e *idempotency.Error) string {
+	person := "give a person this id: " + e.ID.String() + "."
+	switch {
+	case e.Is(idempotency.ErrInProgress):
+		return "An earlier call with these arguments is still running, or may still take effect. It has not failed. " +
+			fmt.Sprintf("Wait %v, then call again with the same arguments to get its result. Do not change them.", e.RetryAfter.Round(time.Second))
+	case e.Is(idempotency.ErrOutcomeUnknown), e.Is(idempotency.ErrRecordUnreadable):
+		return "The outcome of this action is unknown: it may have happened. Do not retry it, and do not reword it. " +
+			"Check whether it happened, or " + person
+	case e.Is(idempotency.ErrResponseNotKept):
+		return fmt.Sprintf("This call ran, but its result is larger than %d bytes or cannot be read. Do not repeat it. "+
+			"Check what it did, or %s", c.g.cfg.MaxMessageBytes, person)
+	case e.Is(idempotency.ErrCallerMismatch):
+		return "Not run: the same call was made before with other credentials, and may have taken effect. " +
+			"Do not reword it. Check whether it happened, or " + person
+	case e.Is(idempotency.ErrRequestMismatch) && c.tool.Intent != nil:
+		return "Not run: this same action was asked for before with different arguments, and may have taken effect. " +
+			"Call with the first arguments to see its result. If it must be done differently, " + person
+	case e.Is(idempotency.ErrRequestMismatch):
+		return "Not run: this idempotency key was used before for a different tool or different arguments. " +
+			"A different call needs a key of its own."
+	case e.RetryAfter > 0:
+		return "Not run: a service that this call needs is unavailable (" + e.Code + "). Call again later with the same arguments."
+	}
+	return "Not run. " + e.Detail
+}
+
+// resultReply sends a tool result with a line of text added.
+func (c *toolCall) resultReply(result jsontree.Value, line string, isError bool, meta verdictMeta) []byte {
+	amended := edit(result, func(e *jsontree.Edits) {
+		if content := result.Get("content"); content.Kind() == jsontree.Array {
+			e.Append(content, textContent(line))
+		} else {
+			e.Set(result, "content", fmt.Appendf(nil, "[%s]", textContent(line)))
+		}
+		if isError {
+			e.Set(result, "isError", []byte("true"))
+		}
+		if c.m.isModern() && result.Get("resultType").Kind() == jsontree.Missing {
+			e.Set(result, "resultType", []byte(`"complete"`))
+		}
+		setVerdict(e, result, meta)
+	})
+	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"result":%s}`, c.m.id.Raw(), amended)
+}
+
+func setVerdict(e *jsontree.Edits, result jsontree.Value, v verdictMeta) {
+	text, _ := json.Marshal(v) // none of its fields can fail
+	if meta := result.Get("_meta"); meta.Kind() == jsontree.Object {
+		e.Set(meta, metaKey, text)
+	} else {
+		e.Set(result, "_meta", fmt.Appendf(nil, `{"%s":%s}`, metaKey, text))
+	}
+}
+
+func textContent(text string) []byte {
+	return fmt.Appendf(nil, `{"type":"text","text":%s}`, quote(text))
+}
+
+func textResult(text string) jsontree.Value {
+	var content []byte
+	if text != "" {
+		content = textContent(text)
+	}
+	v, _ := jsontree.Parse(fmt.Appendf(nil, `{"content":[%s]}`, content)) // it is well formed
+	return v
+}

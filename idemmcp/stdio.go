@@ -1,0 +1,274 @@
+package idemmcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/jsontree"
+)
+
+// maxOpenCalls bounds the requests that one relay is working on.
+const maxOpenCalls = 1024
+
+var errServerEnded = errors.New("idemmcp: the server ended its output")
+
+// Relay passes newline-delimited messages between a client and a stdio server,
+// and guards the tool calls among them. Closing server must close only its input.
+//
+// When the client's input or ctx ends, Relay lets guarded calls finish, closes
+// server, and returns nil once the server's output has ended. If that ends first,
+// running calls are answered as unknown and Relay returns an error. A read from
+// client may still be pending then; what it reads is dropped.
+func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadWriteCloser) error {
+	r := &relay{
+		g: g, ctx: context.WithoutCancel(ctx), client: client,
+		outbox: make(chan letter), serverEnded: make(chan struct{}),
+		pending: map[string]chan<- delivery{}, open: map[string]*openCall{},
+	}
+	var clientErr, serverErr error
+	clientEnded := make(chan struct{})
+	go r.writeToServer(server)
+	go func() {
+		defer close(clientEnded)
+		clientErr = eachLine(client, g.cfg.MaxMessageBytes, r.fromClient)
+		r.change(func() { r.clientGone = true })
+	}()
+	go func() {
+		defer close(r.serverEnded)
+		serverErr = eachLine(server, g.cfg.MaxMessageBytes, r.fromServer)
+	}()
+
+	var err error
+	select {
+	case <-ctx.Done():
+	case <-clientEnded:
+		err = clientErr
+	case <-r.serverEnded:
+		err = errServerEnded
+	}
+	r.change(func() { r.draining = true })
+	r.calls.Wait()
+	_ = server.Close() // it fails if the server has gone, which its output tells
+	<-r.serverEnded
+
+	r.clientMu.Lock()
+	defer r.clientMu.Unlock()
+	r.client = io.Discard
+	return errors.Join(err, serverErr)
+}
+
+type relay struct {
+	g           *Guard
+	ctx         context.Context
+	outbox      chan letter
+	serverEnded chan struct{}
+	calls       sync.WaitGroup
+
+	clientMu sync.Mutex
+	client   io.Writer
+
+	mu         sync.Mutex
+	pending    map[string]chan<- delivery // by private id
+	open       map[string]*openCall       // by the client's id
+	openCount  int
+	draining   bool
+	clientGone bool
+}
+
+// A letter is a line for the server. written is told whether any of it went out.
+type letter struct {
+	line    []byte
+	written chan<- bool
+}
+
+type delivery struct {
+	response jsontree.Value
+	err      error
+}
+
+type openCall struct{ cancel context.CancelFunc }
+
+func (r *relay) change(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f()
+}
+
+func (r *relay) toClient(data []byte) {
+	r.clientMu.Lock()
+	defer r.clientMu.Unlock()
+	_, _ = r.client.Write(append(oneLine(data), '\n')) // calls go on without a client
+}
+
+// writeToServer has a goroutine of its own, so that a server that does not read
+// cannot hold a sender past its context.
+func (r *relay) writeToServer(server io.Writer) {
+	for {
+		select {
+		case l := <-r.outbox:
+			n, _ := server.Write(l.line)
+			l.written <- n > 0
+		case <-r.serverEnded:
+			return
+		}
+	}
+}
+
+// toServer returns errNotSent only if no byte of data went out.
+func (r *relay) toServer(ctx context.Context, data []byte) error {
+	written := make(chan bool, 1)
+	select {
+	case <-r.serverEnded:
+		return errNotSent
+	default:
+	}
+	select {
+	case r.outbox <- letter{append(oneLine(data), '\n'), written}:
+	case <-r.serverEnded:
+		return errNotSent
+	case <-ctx.Done():
+		return errNotSent
+	}
+	select {
+	case ok := <-written:
+		if !ok {
+			return errNotSent
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *relay) fromClient(line *bounded) {
+	if line.over {
+		r.refuseTooLarge(line, r.toClient, func(reply []byte) { _ = r.toServer(r.ctx, reply) })
+		return
+	}
+	m, refusal := screen(line.data)
+	switch {
+	case refusal != nil:
+		r.toClient(refusal)
+	case r.g.wants(&m):
+		r.start(&m)
+	default:
+		if m.method == methodCancelled {
+			r.change(func() {
+				if c := r.open[m.params.Get("requestId").Raw()]; c != nil {
+					c.cancel()
+				}
+			})
+		}
+		_ = r.toServer(r.ctx, line.data)
+	}
+}
+
+// refuseTooLarge sends an error to whoever is waiting: back for a request, onward
+// for a response.
+func (r *relay) refuseTooLarge(line *bounded, back, onward func([]byte)) {
+	reply := tooLargeReply(line.id(), r.g.cfg.MaxMessageBytes)
+	if line.looksLikeRequest() || line.id() == "" {
+		back(reply)
+	} else {
+		onward(reply)
+	}
+}
+
+// start handles a request on a goroutine of its own. Its context ends if the client
+// cancels it, which stops a wait but not a call that has begun.
+func (r *relay) start(m *message) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	id, call := m.id.Raw(), &openCall{cancel}
+	admitted := false
+	r.change(func() {
+		if admitted = !r.draining && r.openCount < maxOpenCalls; admitted {
+			r.open[id] = call
+			r.openCount++
+			r.calls.Add(1)
+		}
+	})
+	if !admitted {
+		cancel()
+		r.toClient(errorReply(id, codeInternalError, fmt.Sprintf(
+			"The request was not passed on: the server is shutting down, or %d are under way. Send it again.", maxOpenCalls)))
+		return
+	}
+
+	go func() {
+		defer r.calls.Done()
+		defer r.change(func() {
+			cancel()
+			if r.openCount--; r.open[id] == call {
+				delete(r.open, id)
+			}
+		})
+		switch reply := r.g.handle(ctx, r, caller{scope: idempotency.SingleCaller(nil)}, m); {
+		case ctx.Err() != nil:
+		case reply != nil:
+			r.toClient(reply)
+		case errors.Is(r.toServer(ctx, []byte(m.root.Raw())), errNotSent) && ctx.Err() == nil:
+			r.toClient(errorReply(id, codeInternalError, "The server has ended."))
+		}
+	}()
+}
+
+func (r *relay) send(ctx context.Context, req request) (jsontree.Value, error) {
+	delivered := make(chan delivery, 1)
+	r.change(func() { r.pending[req.id] = delivered })
+	defer r.change(func() { delete(r.pending, req.id) })
+	err := r.toServer(ctx, req.body)
+	if err == nil {
+		select {
+		case d := <-delivered:
+			return d.response, d.err
+		case <-r.serverEnded:
+			err = errServerEnded
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	select {
+	case d := <-delivered: // the server's last words
+		return d.response, d.err
+	default:
+		return jsontree.Value{}, err
+	}
+}
+
+func (r *relay) fromServer(line *bounded) {
+	v, err := readServerMessage(line.data)
+	var gone bool
+	r.change(func() { gone = r.clientGone })
+	// A reply must not wait for the server here, as the server may be waiting for us to read.
+	back := func(reply []byte) { go r.toServer(r.ctx, reply) } //nolint:errcheck // the server may have ended
+
+	switch {
+	case (line.over || err != nil) && line.id() != "" && line.isWhole():
+		if line.looksLikeRequest() || !r.deliver(line.id(), delivery{err: errTooLarge}) {
+			r.refuseTooLarge(line, back, r.toClient)
+		}
+	case line.over || err != nil || v.Kind() != jsontree.Array && v.Get("jsonrpc").Kind() == jsontree.Missing:
+		r.g.logUnreadable(r.ctx, line)
+	case isResponse(v) && r.deliver(v.Get("id").Raw(), delivery{response: v}):
+	case gone && clientGoneReply(v) != nil:
+		back(clientGoneReply(v))
+	default:
+		r.toClient(line.data)
+	}
+}
+
+// deliver reports whether id is one of ours, though its sender may have left.
+func (r *relay) deliver(id string, d delivery) bool {
+	r.change(func() {
+		if waiting := r.pending[id]; waiting != nil {
+			delete(r.pending, id)
+			waiting <- d
+		}
+	})
+	return strings.HasPrefix(id, `"`+privateIDPrefix)
+}
