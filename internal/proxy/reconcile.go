@@ -1,0 +1,145 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/intent"
+)
+
+const (
+	lookUpTimeout     = 30 * time.Second
+	minAnswerLimit    = 4 << 20
+	maxLookUpURLBytes = 8 << 10
+)
+
+// A question is a look-up for one request.
+type question struct {
+	target *url.URL
+	values map[string]string
+
+	// slashed says that a value has put %2F or the like into the path. Many servers
+	// decode that before they route, and then answer 404 for a record that they have.
+	slashed bool
+}
+
+func (rt *route) question(r *http.Request, body []byte) (question, error) {
+	names := rt.Reconcile.Fields()
+	q := question{values: intent.RequestLabels(names, r, body, rt.MaxRequestBytes)}
+	for _, name := range names {
+		switch value := q.values[name]; {
+		case value == "":
+			return q, fmt.Errorf("the request has no clear value for %q", name)
+		case (value[0] == '[' || value[0] == '{') && json.Valid([]byte(value)):
+			return q, fmt.Errorf("the request's %q is a list or an object, which cannot be looked up", name)
+		}
+	}
+	path, query := rt.Reconcile.Get.Expand(q.values)
+	if len(path)+len(query) > maxLookUpURLBytes {
+		return q, errors.New("the request's values make the look-up's URL longer than 8 KiB")
+	}
+	q.target = &url.URL{Path: unescape(path), RawPath: path, RawQuery: query}
+	if slices.ContainsFunc(looseSegments(q.target.Path), isDots) {
+		// No escape keeps every server from resolving these.
+		return q, errors.New(`a value would put "." or ".." into the look-up's path`)
+	}
+	fixed, _ := rt.Reconcile.Get.Expand(nil)
+	q.slashed = countSeparators(path) > countSeparators(fixed)
+	return q, nil
+}
+
+func countSeparators(escaped string) int {
+	return strings.Count(escaped, "%2F") + strings.Count(escaped, "%5C")
+}
+
+// lookUp is the reconcile hook of a route.
+func (p *Proxy) lookUp(rt *route, r *http.Request) (*idempotency.Response, error) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return nil, err
+	}
+	q, err := rt.question(r, body)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), lookUpTimeout)
+	defer cancel()
+	resp, err := p.transport.base.RoundTrip(p.lookUpRequest(rt, r, q).WithContext(ctx))
+	if err != nil {
+		return nil, fmt.Errorf("the look-up got no answer: %w", err)
+	}
+	defer resp.Body.Close()
+	limit := max(rt.MaxResponseBytes, minAnswerLimit)
+	answer, err := io.ReadAll(io.LimitReader(resp.Body, limit+1))
+
+	switch absent := slices.Contains(rt.Reconcile.Absent, resp.StatusCode); {
+	case absent && q.slashed:
+		return nil, fmt.Errorf("the look-up got %d, but a value has a slash, which the upstream may have taken for part of the path: "+
+			"put the value in the query", resp.StatusCode)
+	case absent:
+		return nil, idempotency.ErrDidNotHappen
+	case resp.StatusCode != http.StatusOK:
+		return nil, fmt.Errorf("the look-up got %d, which means neither found nor absent", resp.StatusCode)
+	case err != nil:
+		return nil, fmt.Errorf("the look-up's answer was cut off: %w", err)
+	case resp.ContentLength < 0 && isCutJSON(resp.Header, answer):
+		return nil, errors.New("the look-up's answer is JSON that is cut off or too long")
+	case int64(len(answer)) > limit:
+		return nil, fmt.Errorf("the look-up's answer is longer than %d bytes", limit)
+	}
+
+	found := &idempotency.Response{Status: cmp.Or(rt.Reconcile.Status, http.StatusOK), Header: http.Header{}, Body: answer}
+	if rt.Reconcile.List != "" {
+		if found.Body, err = findInList(rt.Reconcile, q.values, resp.Header, answer); err != nil {
+			return nil, err
+		}
+		found.Header.Set("Content-Type", "application/json")
+		return found, nil
+	}
+	for _, name := range []string{"Content-Type", "Content-Encoding"} {
+		if values := resp.Header[name]; len(values) > 0 {
+			found.Header[name] = values
+		}
+	}
+	return found, nil
+}
+
+// lookUpRequest keeps the caller's headers but for those that belong to the write,
+// since any other may be a credential or pick the account.
+func (p *Proxy) lookUpRequest(rt *route, r *http.Request, q question) *http.Request {
+	header := http.Header{"User-Agent": {""}}
+	for name, values := range r.Header {
+		if name == rt.Scope.Header || name != rt.Header && !belongsToWrite(name) {
+			header[name] = values
+		}
+	}
+	header.Set("Cache-Control", "no-cache")
+	header.Set("Accept-Encoding", "identity")
+	if rt.Reconcile.List != "" && !strings.Contains(header.Get("Accept"), "json") {
+		header.Set("Accept", "application/json")
+	}
+	in := &http.Request{URL: q.target, Header: r.Header, Host: r.Host, RemoteAddr: r.RemoteAddr}
+	out := &http.Request{Method: http.MethodGet, URL: new(*q.target), Header: header}
+	p.Upstream.Rewrite(&httputil.ProxyRequest{In: in, Out: out})
+	return out
+}
+
+func belongsToWrite(canonical string) bool {
+	switch canonical {
+	case "Range", "Expect", "Prefer", "Digest", "Repr-Digest", "X-Http-Method", "X-Http-Method-Override", "X-Method-Override",
+		"Connection", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Proxy-Connection", "Proxy-Authorization":
+		return true
+	}
+	return strings.HasPrefix(canonical, "Content-") || strings.HasPrefix(canonical, "If-") || strings.HasSuffix(canonical, "Idempotency-Key")
+}
