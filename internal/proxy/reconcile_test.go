@@ -1,0 +1,127 @@
+package proxy_test
+
+import (
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func lookUpFirst(reconcile string) string {
+	return `{scope: {header: X-Tenant}, routes: [{match: POST /pay, intent: {fields: [invoice]}, read_before_write: true, reconcile: {` + reconcile + `}}]}`
+}
+
+const (
+	tenant     = "X-Tenant: acme"
+	absent     = "absent"
+	cannotTell = "cannot tell"
+)
+
+// pay returns the body that the look-up found, or what else it concluded.
+func (r *rig) pay(invoice string) string {
+	a := r.do("POST /pay", `{"amount":5,"invoice":`+invoice+`}`, tenant)
+	switch {
+	case len(r.sent("POST")) > 0:
+		return absent
+	case a.code == "reconcile_failed":
+		return cannotTell
+	}
+	return a.body
+}
+
+func TestALookUpSaysAbsentOnlyWhenItIsSure(t *testing.T) {
+	const (
+		byStatus = `get: "/find/{invoice}", absent: 404`
+		byList   = `get: "/find?q={invoice}", list: data.items`
+		byItem   = `get: /find, list: ., where: {ref.no: invoice}`
+	)
+	for _, tc := range []struct {
+		reconcile  string
+		status     int
+		body, link string
+		want       string
+	}{
+		{byStatus, 200, `{"amount":9}`, "", `{"amount":9}`},
+		{byStatus, 404, "", "", absent},
+		{byStatus, 410, "", "", cannotTell},
+		{byStatus, 302, "", "", cannotTell},
+		{byStatus, 401, "", "", cannotTell},
+		{byStatus, 202, "", "", cannotTell},
+		{byStatus, 200, strings.Repeat("x", 4<<20+1), "", cannotTell},
+		{byList, 200, `{"data":{"items":[{"id":1},{"id":2}]}}`, "", `{"id":1}`},
+		{byList, 200, `{"data":{"items":[]},"has_more":false,"next":null,"total":0}`, "", absent},
+		{byList, 404, `{"data":{"items":[]}}`, "", cannotTell},
+		{byList, 200, `{"data":{}}`, "", cannotTell},
+		{byList, 200, `{"data":{"items":null}}`, "", cannotTell},
+		{byList, 200, `{"data":{"items":[{}],"items":[]}}`, "", cannotTell},
+		{byList, 200, `<html>`, "", cannotTell},
+		{byList, 200, `{"data":{"items":[]},"has_more":true}`, "", cannotTell},
+		{byList, 200, `{"data":{"items":[]},"meta":{"nextCursor":"c"}}`, "", cannotTell},
+		{byList, 200, `{"data":{"items":[],"total":3}}`, "", cannotTell},
+		{byList, 200, `{"data":{"items":[]},"errors":["timeout"]}`, "", cannotTell},
+		{byList + ", more: weiter", 200, `{"data":{"items":[]},"weiter":2}`, "", cannotTell},
+		{byList + ", more: weiter", 200, `{"data":{"items":[]}}`, "", cannotTell},
+		{byList + ", more: weiter", 200, `{"data":{"items":[]},"weiter":null}`, "", absent},
+		{byItem, 200, `[{"ref":{"no":1}},{"ref":{"no":7e1},"amount":9}]`, "", `{"ref":{"no":7e1},"amount":9}`},
+		{byItem, 200, `[{"ref":{"no":1}}]`, "", absent},
+		{byItem, 200, `[{"ref":{"no":1}}]`, `</find?page=2>; rel="next"`, cannotTell},
+		{byItem, 200, `[{"number":70}]`, "", cannotTell},
+		{byItem, 200, `[{"ref":{"no":"0070"}}]`, "", cannotTell},
+	} {
+		r := newRig(t, lookUpFirst(tc.reconcile), func(w http.ResponseWriter, req *http.Request) {
+			if req.Method == http.MethodGet {
+				w.Header().Set("Link", tc.link)
+				w.WriteHeader(tc.status)
+				io.WriteString(w, tc.body)
+			}
+		})
+		assert.Equal(t, tc.want, r.pay(`"70"`), "%s: %d %.80s", tc.reconcile, tc.status, tc.body)
+	}
+}
+
+func TestAValueCannotChangeTheLookUpsPath(t *testing.T) {
+	for _, tc := range []struct{ get, invoice, uri, want string }{
+		{"/find/{invoice}", `"a?b#c d%"`, "/find/a%3Fb%23c%20d%25", absent},
+		{"/find/{invoice}", `"{invoice}"`, "/find/%7Binvoice%7D", absent},
+		{"/find/{invoice}", `"2026/1"`, "/find/2026%2F1", cannotTell},
+		{"/find?n={invoice}", `"../a&b=c+"`, "/find?n=..%2Fa%26b%3Dc%2B", absent},
+		{"/find/{invoice}", `".."`, "", cannotTell},
+		{"/find/{invoice}", `"."`, "", cannotTell},
+		{"/find/{invoice}", `"a/../../b"`, "", cannotTell},
+		{"/find/{invoice}", `["a","b"]`, "", cannotTell},
+		{"/find/{invoice}", strconv.Quote(strings.Repeat("x", 9000)), "", cannotTell},
+	} {
+		r := newRig(t, lookUpFirst(`absent: 404, get: "`+tc.get+`"`), http.NotFound)
+		assert.Equal(t, tc.want, r.pay(tc.invoice), tc.invoice)
+		uri := ""
+		for _, req := range r.sent("GET") {
+			uri += req.RequestURI
+		}
+		assert.Equal(t, tc.uri, uri)
+	}
+}
+
+func TestALookUpHasTheCallersCredentialsAndNothingOfTheWrite(t *testing.T) {
+	r := newRig(t, lookUpFirst(`get: "/find/{invoice}", absent: 404, status: 201`), func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Set-Cookie", "a=b")
+		io.WriteString(w, "paid")
+	})
+	kept := []string{tenant, "Authorization: Bearer t", "Cookie: s=1", "X-Account: 7"}
+	dropped := []string{key, "X-Idempotency-Key: k", "If-None-Match: *", "Range: bytes=0-1", "Content-Type: application/json", "X-Http-Method-Override: POST"}
+	a := r.do("POST /pay", `{"invoice":"A-7"}`, append(dropped, kept...)...)
+	assert.Equal(t, []any{201, "paid", ""}, []any{a.StatusCode, a.body, a.Header.Get("Set-Cookie")})
+
+	require.Len(t, r.sent(""), 1)
+	var header strings.Builder
+	r.sent("GET")[0].Header.Write(&header)
+	for _, h := range kept {
+		assert.Contains(t, header.String(), h)
+	}
+	for _, h := range append(dropped, "Content-Length") {
+		assert.NotContains(t, header.String(), h)
+	}
+}
