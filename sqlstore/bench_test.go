@@ -14,6 +14,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/journaltest"
+	"github.com/idempotency/idempotency/sqlstore"
 )
 
 func benchDialects(b *testing.B, f func(*testing.B, dialect)) {
@@ -132,13 +133,15 @@ func BenchmarkClaimAmongRows(b *testing.B) {
 func BenchmarkSearchAMillion(b *testing.B) {
 	benchDialects(b, func(b *testing.B, d dialect) {
 		const entries = 1_000_000
-		s, _ := d.open(b)
-		spread(b, 256, entries, func(i int) error {
-			e := journaltest.Entry(i)
-			e.Fields["tenant"] = "acme"
-			return s.Journal().Append(b.Context(), e)
-		})
-		late := journaltest.Entry(entries - 100)
+		s, db := d.open(b)
+		early, late := journaltest.Entry(0), journaltest.Entry(1)
+		early.Fields["tenant"], late.Fields["tenant"] = "acme", "acme"
+		journaltest.Append(b, s.Journal(), early)
+		exec(b, db, `WITH RECURSIVE series(n) AS (SELECT 3 UNION ALL SELECT n + 1 FROM series WHERE n < $1)
+			INSERT INTO idempotency_journal (time_us, record_id, entry) SELECT time_us, record_id, entry FROM series, idempotency_journal`, entries)
+		exec(b, db, `INSERT INTO idempotency_journal_fields (seq, field) SELECT seq, $1 FROM idempotency_journal WHERE seq > 1`,
+			sqlstore.HashField("tenant", "acme"))
+		journaltest.Append(b, s.Journal(), late)
 		for _, c := range []struct {
 			name  string
 			query idempotency.Query
@@ -148,7 +151,7 @@ func BenchmarkSearchAMillion(b *testing.B) {
 			{"common field", idempotency.Query{Fields: map[string]string{"tenant": "acme"}}, entries},
 			{"rare field", idempotency.Query{Fields: late.Fields}, 1},
 			{"id", idempotency.Query{ID: late.ID}, 1},
-			{"time", idempotency.Query{Since: late.Time}, 100},
+			{"time", idempotency.Query{Since: late.Time}, 1},
 		} {
 			b.Run(c.name, func(b *testing.B) {
 				for b.Loop() {

@@ -6,6 +6,7 @@ import "github.com/idempotency/idempotency"
 var (
 	PostgresBatch, PostgresList, PostgresSweep, PostgresCommit = postgresBatch, postgresList, postgresSweep, postgresCommit
 	SQLiteRead, SQLiteList, SQLiteSweep, SQLiteDelete          = sqliteRead, sqliteList, sqliteSweep, sqliteDelete
+	SQLiteClock                                                = sqliteClock
 	JournalSpan, JournalPage, JournalByRecord, JournalByField  = journalSpan, journalPage, journalByRecord, journalByField
 )
 

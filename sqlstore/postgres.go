@@ -14,12 +14,6 @@ import (
 	"github.com/idempotency/idempotency/internal/batch"
 )
 
-const (
-	sweepRows    = 500
-	sweepEvery   = time.Second
-	sweepTimeout = time.Minute // for one statement
-)
-
 // Postgres is an [idempotency.TxStore] on PostgreSQL 12 or later. Calls made at
 // the same time share a statement and its commit. It keeps no state in a
 // session, so it can work through a pooler in transaction mode.
@@ -29,7 +23,9 @@ type Postgres struct {
 	pool    *pool
 	logger  *slog.Logger
 
-	batchSQL, appendSQL, sweepSQL, commitSQL string
+	table     table
+	appendSQL string
+	sized     atomic.Pointer[sizedSQL]
 
 	sweeping  atomic.Bool
 	lastSweep atomic.Pointer[time.Time]
@@ -47,11 +43,8 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 	if db == nil {
 		return nil, errNilDB
 	}
-	p := &Postgres{
-		pool: newPool(db), logger: cfg.logger(),
-		batchSQL: t.sql(postgresBatch), appendSQL: t.sql(postgresAppend),
-		sweepSQL: t.sql(postgresSweep), commitSQL: t.sql(postgresCommit),
-	}
+	p := &Postgres{pool: newPool(db), logger: cfg.logger(), table: t, appendSQL: t.sql(postgresAppend)}
+	p.resize(0)
 	if err := p.pool.with(ctx, func(conn *sql.Conn) error { return setUpPostgres(ctx, conn, t, cfg) }); err != nil {
 		return nil, explainPostgres(err)
 	}
@@ -91,42 +84,6 @@ func setUpPostgres(ctx context.Context, conn *sql.Conn, t table, cfg Config) err
 		return fmt.Errorf("creating the tables: %w", failure)
 	}
 	return err
-}
-
-// sweepSoon deletes the expired rows in the background, unless that was done a
-// moment ago. Since inserts call it and it goes on until none is left, it keeps
-// up with them.
-func (p *Postgres) sweepSoon() {
-	if last := p.lastSweep.Load(); last != nil && time.Since(*last) < sweepEvery || p.sweeping.Swap(true) {
-		return
-	}
-	p.lastSweep.Store(new(time.Now()))
-	go func() {
-		defer p.sweeping.Store(false)
-		for {
-			n, err := p.sweep()
-			// database/sql does not export the error for a handle that its owner has closed.
-			if err != nil && !strings.Contains(err.Error(), "database is closed") {
-				p.logger.Warn("sqlstore: expired rows could not be deleted", slog.Any("error", err))
-			}
-			if err != nil || n < sweepRows {
-				return
-			}
-		}
-	}()
-}
-
-func (p *Postgres) sweep() (deleted int64, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), sweepTimeout)
-	defer cancel()
-	err = p.pool.with(ctx, func(conn *sql.Conn) error {
-		res, err := conn.ExecContext(ctx, p.sweepSQL)
-		if err == nil {
-			deleted, err = res.RowsAffected()
-		}
-		return err
-	})
-	return deleted, err
 }
 
 // sqlState returns the code of an error that the server sent, else "".

@@ -92,11 +92,6 @@ SELECT id, owner, data, done,
 	(extract(epoch FROM clock_timestamp() - claimed_at) * 1000000)::bigint
 FROM "idempotency" WHERE NOT done AND id >= $1 AND expires_at > clock_timestamp() ORDER BY id LIMIT $2`
 
-var postgresSweep = `
-DELETE FROM "idempotency" WHERE ctid = ANY (ARRAY(
-	SELECT ctid FROM "idempotency" WHERE expires_at <= statement_timestamp()
-	ORDER BY expires_at LIMIT ` + strconv.Itoa(sweepRows) + ` FOR UPDATE SKIP LOCKED))`
-
 // postgresAppend writes a batch of journal entries. $1 has each one's record id,
 // JSON and field hashes, end to end.
 const postgresAppend = `
@@ -144,7 +139,7 @@ func (p *Postgres) apply(ctx context.Context, ops []*op) error {
 			found      row
 		)
 		columns := append([]any{&n, &live, &fits}, found.columns()...)
-		return each(ctx, conn, p.batchSQL, args, func(rows *sql.Rows) error {
+		return each(ctx, conn, p.sized.Load().batch, args, func(rows *sql.Rows) error {
 			switch err := rows.Scan(columns...); {
 			case err != nil:
 				return err

@@ -117,7 +117,7 @@ func (t *transaction) save(ctx context.Context, w idempotency.Write) error {
 		idle = min(idle, time.Until(deadline))
 	}
 	var ours, saved bool
-	err := t.tx.QueryRowContext(ctx, t.store.commitSQL,
+	err := t.tx.QueryRowContext(ctx, t.store.sized.Load().commit,
 		w.ID[:], w.Owner[:], w.Data, millis(w.TTL), strconv.FormatInt(max(millis(idle), 1), 10)).Scan(&ours, &saved)
 	switch {
 	case sqlState(err) == "25P02": // in_failed_sql_transaction
@@ -191,7 +191,7 @@ func (q querier) PrepareContext(ctx context.Context, query string) (*sql.Stmt, e
 	}
 	ctx, cancel := q.bind(ctx)
 	defer cancel()
-	return q.t.tx.PrepareContext(ctx, query)
+	return q.t.tx.PrepareContext(ctx, query) //nolint:sqlclosecheck // the caller closes it
 }
 
 func (q querier) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {

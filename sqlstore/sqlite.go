@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"runtime"
 	"strconv"
 	"strings"
 
@@ -22,7 +23,7 @@ type SQLite struct {
 	db      *sql.DB
 	turn    chan struct{} // held through each transaction, so that ours queue and do not poll
 
-	readSQL, putSQL, deleteSQL, sweepSQL, entrySQL, fieldSQL string
+	readSQL, clockSQL, putSQL, deleteSQL, sweepSQL, entrySQL, fieldSQL string
 }
 
 var _ idempotency.Store = (*SQLite)(nil)
@@ -43,7 +44,7 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 	}
 	s := &SQLite{
 		db: db, turn: make(chan struct{}, 1),
-		readSQL: t.sql(sqliteRead), putSQL: t.sql(sqlitePut), deleteSQL: t.sql(sqliteDelete),
+		readSQL: t.sql(sqliteRead), clockSQL: t.sql(sqliteClock), putSQL: t.sql(sqlitePut), deleteSQL: t.sql(sqliteDelete),
 		sweepSQL: t.sql(sqliteSweep), entrySQL: t.sql(sqliteEntry), fieldSQL: t.sql(sqliteField),
 	}
 	if err := whileLocked(ctx, func() error { return s.setUp(ctx, t, cfg) }); err != nil {
@@ -137,8 +138,11 @@ func (s *SQLite) transact(ctx context.Context, f func(context.Context, *sql.Conn
 				restore(ctx, conn, `ROLLBACK`)
 			}
 		}()
-		// Without fullfsync, macOS leaves a commit in the disk's cache.
-		if _, err := conn.ExecContext(ctx, `PRAGMA main.synchronous = FULL; PRAGMA fullfsync = ON; BEGIN`); err != nil {
+		begin := `PRAGMA main.synchronous = FULL; BEGIN`
+		if runtime.GOOS == "darwin" { // where a plain fsync leaves a commit in the disk's cache
+			begin = `PRAGMA fullfsync = ON; ` + begin
+		}
+		if _, err := conn.ExecContext(ctx, begin); err != nil {
 			return err
 		}
 		if err := f(ctx, conn); err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
+	"maps"
 	"strings"
 
 	"github.com/idempotency/idempotency"
@@ -12,6 +13,8 @@ import (
 const (
 	// sqliteNow is in Unix milliseconds, and the same throughout one step of a statement.
 	sqliteNow = `CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)`
+
+	sqliteClock = `SELECT ` + sqliteNow + `, coalesce((SELECT min(expires_at) FROM "idempotency"), 0)`
 
 	// sqliteRead lacks its list of ids.
 	sqliteRead = `SELECT id, owner, data, done, claimed_at, lease_until, expires_at FROM "idempotency" WHERE id IN `
@@ -46,14 +49,19 @@ type sqliteRow struct {
 // apply reads a batch's rows, judges the ops in turn, and writes what changed.
 func (s *SQLite) apply(ctx context.Context, ops []*op) error {
 	var (
-		now     int64
-		stored  map[idempotency.ID]*sqliteRow
-		changed map[idempotency.ID]*sqliteRow // nil for a row to delete
+		now, firstExpiry int64
+		stored           map[idempotency.ID]*sqliteRow
+		changed          map[idempotency.ID]*sqliteRow // nil for a row to delete
 	)
 	err := s.transact(ctx, func(ctx context.Context, conn *sql.Conn) (err error) {
-		if stored, now, err = s.load(ctx, conn, ops); err != nil {
+		if stored, err = s.load(ctx, conn, ops); err != nil {
 			return err
 		}
+		// The clock is read after the rows, so that none is from its future.
+		if err := conn.QueryRowContext(ctx, s.clockSQL).Scan(&now, &firstExpiry); err != nil {
+			return err
+		}
+		maps.DeleteFunc(stored, func(_ idempotency.ID, r *sqliteRow) bool { return r.expiresAt <= now })
 		changed = make(map[idempotency.ID]*sqliteRow, len(ops))
 		for _, o := range ops {
 			old, ok := changed[o.ID]
@@ -64,7 +72,16 @@ func (s *SQLite) apply(ctx context.Context, ops []*op) error {
 				changed[o.ID] = next
 			}
 		}
-		return s.save(ctx, conn, changed, now)
+		if len(changed) == 0 {
+			return nil
+		}
+		// Sweeping first lets the new rows have the room, also on a full disk.
+		if firstExpiry <= now {
+			if _, err := conn.ExecContext(ctx, s.sweepSQL, now, sweepPerWrite*len(changed)); err != nil {
+				return err
+			}
+		}
+		return s.save(ctx, conn, changed)
 	})
 	if err != errLocked || changed == nil { //nolint:errorlint // transact does not wrap it
 		return err
@@ -78,8 +95,7 @@ func (s *SQLite) apply(ctx context.Context, ops []*op) error {
 	return nil
 }
 
-// load returns the rows that have not expired, and the time.
-func (s *SQLite) load(ctx context.Context, conn *sql.Conn, ops []*op) (stored map[idempotency.ID]*sqliteRow, now int64, err error) {
+func (s *SQLite) load(ctx context.Context, conn *sql.Conn, ops []*op) (stored map[idempotency.ID]*sqliteRow, err error) {
 	ids := make([]any, len(ops))
 	for i, o := range ops {
 		ids[i] = o.ID[:]
@@ -93,19 +109,7 @@ func (s *SQLite) load(ctx context.Context, conn *sql.Conn, ops []*op) (stored ma
 		stored[idempotency.ID(r.id)] = r
 		return nil
 	})
-	if err != nil {
-		return nil, 0, err
-	}
-	// The clock is read last, so that no row is from its future.
-	if err := conn.QueryRowContext(ctx, `SELECT `+sqliteNow).Scan(&now); err != nil {
-		return nil, 0, err
-	}
-	for id, r := range stored {
-		if r.expiresAt <= now {
-			delete(stored, id)
-		}
-	}
-	return stored, now, nil
+	return stored, err
 }
 
 // judge gives o its outcome, and returns the row that is to replace old.
@@ -148,14 +152,7 @@ func judge(o *op, old *sqliteRow, now int64) (next *sqliteRow, writes bool) {
 	return next, true
 }
 
-func (s *SQLite) save(ctx context.Context, conn *sql.Conn, changed map[idempotency.ID]*sqliteRow, now int64) error {
-	if len(changed) == 0 {
-		return nil
-	}
-	// Sweeping first lets the new rows have the room, also on a full disk.
-	if _, err := conn.ExecContext(ctx, s.sweepSQL, now, sweepPerWrite*len(changed)); err != nil {
-		return err
-	}
+func (s *SQLite) save(ctx context.Context, conn *sql.Conn, changed map[idempotency.ID]*sqliteRow) error {
 	put, err := conn.PrepareContext(ctx, s.putSQL)
 	if err != nil {
 		return err

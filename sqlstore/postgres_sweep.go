@@ -1,0 +1,80 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"math/bits"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	sweepRows    = 500
+	sweepEvery   = time.Second
+	sweepTimeout = time.Minute // for one statement
+
+	// A table of 2^largeTable bytes gets the plans that serve any larger one.
+	largeTable = 23
+)
+
+var postgresSweep = `
+DELETE FROM "idempotency" WHERE ctid = ANY (ARRAY(
+	SELECT ctid FROM "idempotency" WHERE expires_at <= statement_timestamp()
+	ORDER BY expires_at LIMIT ` + strconv.Itoa(sweepRows) + ` FOR UPDATE SKIP LOCKED))`
+
+const postgresSize = `SELECT pg_relation_size('"idempotency"')`
+
+// sizedSQL has the statements for a table of about one size. A connection keeps a
+// statement's plan until the table is next analysed, and a plan made for a nearly
+// empty table reads all of it. A new text gets a new plan.
+type sizedSQL struct{ batch, commit, sweep string }
+
+func (p *Postgres) resize(bytes uint64) {
+	class := " -- size " + strconv.Itoa(min(bits.Len64(bytes), largeTable)/2)
+	p.sized.Store(&sizedSQL{
+		batch: p.table.sql(postgresBatch) + class, commit: p.table.sql(postgresCommit) + class, sweep: p.table.sql(postgresSweep) + class,
+	})
+}
+
+// sweepSoon deletes the expired rows in the background, unless that was done a
+// moment ago. Since inserts call it and it goes on until none is left, it keeps
+// up with them.
+func (p *Postgres) sweepSoon() {
+	if last := p.lastSweep.Load(); last != nil && time.Since(*last) < sweepEvery || p.sweeping.Swap(true) {
+		return
+	}
+	p.lastSweep.Store(new(time.Now()))
+	go func() {
+		defer p.sweeping.Store(false)
+		for {
+			n, err := p.sweep()
+			// database/sql does not export the error for a handle that its owner has closed.
+			if err != nil && !strings.Contains(err.Error(), "database is closed") {
+				p.logger.Warn("sqlstore: expired rows could not be deleted", slog.Any("error", err))
+			}
+			if err != nil || n < sweepRows {
+				return
+			}
+		}
+	}()
+}
+
+func (p *Postgres) sweep() (deleted int64, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), sweepTimeout)
+	defer cancel()
+	err = p.pool.with(ctx, func(conn *sql.Conn) error {
+		var size uint64
+		if err := conn.QueryRowContext(ctx, p.table.sql(postgresSize)).Scan(&size); err != nil {
+			return err
+		}
+		p.resize(size)
+		res, err := conn.ExecContext(ctx, p.sized.Load().sweep)
+		if err == nil {
+			deleted, err = res.RowsAffected()
+		}
+		return err
+	})
+	return deleted, err
+}
