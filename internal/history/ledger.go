@@ -1,0 +1,185 @@
+package history
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idempotency/idempotency"
+)
+
+// MaxRuns is how many runs a ledger holds.
+const MaxRuns = 20_000_000
+
+// The refusals that say something of a run.
+const (
+	verdictOutcomeUnknown   idempotency.Verdict = "outcome_unknown"
+	verdictNotKept          idempotency.Verdict = "response_not_kept"
+	verdictStoreUnavailable idempotency.Verdict = "store_unavailable"
+)
+
+// A Ledger follows runs through a journal. It keeps nothing of replays and
+// refusals, and no entry.
+type Ledger struct {
+	subject func(idempotency.Entry) (string, bool)
+
+	runs    []*Run
+	latest  map[idempotency.ID]*Run
+	started map[string]*Run // by attempt, until it ends; nil if it is not followed
+	names   map[string]string
+
+	resolutions []resolution
+	canceled    map[string]bool // by attempt
+}
+
+// NewLedger returns a ledger of the runs for whose first entry subject reports true.
+func NewLedger(subject func(idempotency.Entry) (string, bool)) *Ledger {
+	return &Ledger{
+		subject: subject, latest: map[idempotency.ID]*Run{},
+		started: map[string]*Run{}, canceled: map[string]bool{}, names: map[string]string{},
+	}
+}
+
+// Finish returns the runs, oldest first. It ends the use of the ledger.
+func (l *Ledger) Finish() []*Run {
+	for _, res := range l.resolutions {
+		if !l.canceled[res.Attempt] {
+			res.apply()
+		}
+	}
+	runs := slices.DeleteFunc(l.runs, func(r *Run) bool { return r.neverRan })
+	*l = Ledger{}
+	return runs
+}
+
+// Add takes the journal's next entry.
+func (l *Ledger) Add(e idempotency.Entry) error {
+	if len(l.runs) >= MaxRuns {
+		return fmt.Errorf("the journal has more than %d runs; move its oldest files or rows away", MaxRuns)
+	}
+	switch r, ok := l.started[e.Attempt]; {
+	case ok && e.Verdict != idempotency.VerdictStarted:
+		delete(l.started, e.Attempt)
+		r.end(e)
+	case ok || e.ID.IsZero():
+	case e.Verdict == idempotency.VerdictStarted:
+		l.started[strings.Clone(e.Attempt)] = l.begin(e)
+	case kindOf(e.Verdict) == Ran:
+		l.begin(e).end(e)
+	case kindOf(e.Verdict) == Resolved:
+		l.resolve(e)
+	default:
+		l.observe(e)
+	}
+	return nil
+}
+
+// begin returns nil for a run that is not followed.
+func (l *Ledger) begin(e idempotency.Entry) *Run {
+	if earlier := l.latest[e.ID]; earlier != nil {
+		earlier.Gone = true
+		delete(l.latest, e.ID)
+	}
+	subject, ok := l.subject(e)
+	if !ok {
+		return nil
+	}
+	r := &Run{
+		ID: e.ID, Began: arrival(e), Subject: strings.Clone(subject),
+		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional,
+	}
+	l.runs, l.latest[e.ID] = append(l.runs, r), r
+	return r
+}
+
+func (l *Ledger) intern(s string) string {
+	kept, ok := l.names[s]
+	if !ok {
+		kept = strings.Clone(s)
+		l.names[kept] = kept
+	}
+	return kept
+}
+
+// end takes a run's own verdict. It may come late, and outweighs what others
+// have said meanwhile unless it is "unknown".
+func (r *Run) end(e idempotency.Entry) {
+	if r == nil {
+		return
+	}
+	r.ended = true
+	switch {
+	case e.Verdict == idempotency.VerdictRan:
+		r.Effect, r.Status, r.Witness = effectOf(e.Status), e.Status, Itself
+	case e.Verdict == idempotency.VerdictNoEffect:
+		r.Effect, r.Status, r.Witness = None, e.Status, Itself
+	case e.Verdict == idempotency.VerdictUnknown:
+		r.gaveUp = true
+	case r.transactional && e.Verdict == verdictStoreUnavailable:
+		// This refusal may stand for a commit that got no answer.
+	default:
+		r.Effect, r.neverRan = None, true
+	}
+}
+
+// observe takes an attempt that did not run, for what it saw of an earlier one.
+func (l *Ledger) observe(e idempotency.Entry) {
+	var effect Effect
+	witness := Replay
+	switch e.Verdict {
+	case idempotency.VerdictReplayed:
+		effect = effectOf(e.Status)
+	case idempotency.VerdictReconciled:
+		if effect, witness = effectOf(e.Status), Hook; effect == Done {
+			effect = Found
+		}
+	case verdictOutcomeUnknown, verdictNotKept:
+	default:
+		return
+	}
+
+	r := l.latest[e.ID]
+	switch {
+	case r == nil || r.Effect == None && witness == Hook:
+		if r = l.begin(e); r == nil {
+			return
+		}
+		if r.Inferred = true; effect == Done {
+			effect = Found // the result may be one that a hook found
+		}
+	case r.Effect == Unknown:
+	case witness == Hook && (r.Witness == Replay || r.Effect == Failed):
+		// A replay of what the hook found can reach the journal before the hook's entry.
+	default:
+		return
+	}
+	if effect != Unknown {
+		r.Effect, r.Status, r.Witness = effect, e.Status, witness
+	}
+}
+
+// resolve only takes note, since a resolution may yet be canceled.
+func (l *Ledger) resolve(e idempotency.Entry) {
+	if e.Verdict == idempotency.VerdictResolveFailed {
+		l.canceled[e.Attempt] = true
+	} else if r := l.latest[e.ID]; r != nil {
+		l.resolutions = append(l.resolutions, resolution{r, e})
+	}
+}
+
+type resolution struct {
+	run *Run
+	idempotency.Entry
+}
+
+func (res resolution) apply() {
+	r := res.run
+	if r.Witness == Itself && r.Effect != Unknown && r.Effect != Failed {
+		return // the run's own verdict came after all
+	}
+	if res.Verdict == idempotency.VerdictResolvedHappened {
+		r.Effect, r.Status, r.Witness = Done, res.Status, Operator
+	} else if r.Effect != Found {
+		r.Effect, r.Status, r.Witness = None, 0, Operator
+	}
+}

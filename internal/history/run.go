@@ -1,0 +1,132 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idempotency/idempotency"
+)
+
+// An Effect is what is known of a run's effect.
+type Effect uint8
+
+// The effects.
+const (
+	Unknown Effect = iota
+	Running
+	Done   // it had its effect
+	Found  // an effect exists, which may be this run's, another's or one made by hand
+	Failed // a saved failure, which may or may not have had an effect
+	None
+)
+
+func (e Effect) String() string {
+	return [...]string{"unknown", "running", "done", "found", "failed", "none"}[e]
+}
+
+// A Witness is the source of what is known of an effect.
+type Witness uint8
+
+// The witnesses.
+const (
+	Itself Witness = iota
+	Replay
+	Hook
+	Operator
+	Store
+)
+
+func (w Witness) String() string {
+	return [...]string{"run", "replay", "reconcile", "operator", "store"}[w]
+}
+
+// A Run is one execution of the work.
+type Run struct {
+	ID               idempotency.ID
+	Began            time.Time
+	Subject          string // as the ledger's function gave it
+	Operation, Scope string
+	Status           int
+	Effect           Effect
+	Witness          Witness
+
+	Inferred bool // the journal has no entry of the run, only of what it left
+	Gone     bool // its record has expired, was freed, or is a later run's
+	Settling bool // the store says that it may still take effect
+
+	gaveUp, ended, transactional, neverRan bool
+}
+
+func effectOf(status int) Effect {
+	if status >= http.StatusBadRequest {
+		return Failed
+	}
+	return Done
+}
+
+// WasUnknown reports whether the run left an unknown outcome, settled since or not.
+func (r *Run) WasUnknown() bool {
+	saved := r.Witness == Replay || r.Witness == Store
+	return !r.Inferred && (r.gaveUp || !r.ended && !r.transactional && !saved)
+}
+
+// Open reports whether the run's outcome is unknown and, as far as is known,
+// still has a record to resolve.
+func (r *Run) Open() bool { return r.Effect == Unknown && !r.Gone }
+
+// A Lookup is [idempotency.Guard.Lookup].
+type Lookup func(context.Context, idempotency.ID) (idempotency.RecordInfo, error)
+
+// ErrNoStore is what a Lookup returns if there is no store to ask.
+var ErrNoStore = errors.New("the store cannot be read")
+
+// Consult asks the store about each run that the journal leaves open.
+func Consult(ctx context.Context, runs []*Run, lookup Lookup) error {
+	for _, r := range runs {
+		if !r.Open() {
+			continue
+		}
+		switch info, err := lookup(ctx, r.ID); {
+		case errors.Is(err, ErrNoStore), errors.Is(err, idempotency.ErrRecordUnreadable):
+		case errors.Is(err, idempotency.ErrNotFound):
+			r.Gone = true
+		case err != nil:
+			return fmt.Errorf("look up record %s: %w", r.ID, err)
+		case info.State == idempotency.StateDone:
+			r.Effect, r.Status, r.Witness = effectOf(info.Response.Status), info.Response.Status, Store
+		case info.State == idempotency.StateRunning:
+			r.Effect, r.Witness = Running, Store
+		case info.State == idempotency.StateAbandoned:
+			r.Effect, r.Witness = None, Store
+		default:
+			r.Settling = info.SettlesIn > 0
+		}
+	}
+	return nil
+}
+
+// Bounds returns how many effects there are at least, and how many the runs
+// allow at most. The runs are oldest first.
+func Bounds(runs []*Run) (least, most int) {
+	found := 0 // a found effect may be that of any earlier run, so they do not add up
+	done := 0
+	for _, r := range runs {
+		switch {
+		case r.Effect == None:
+		case r.Effect == Found && r.Inferred:
+			found, most = max(found, 1), max(most, 1)
+		case r.Effect == Found:
+			found, most = max(found, 1), most+1
+		case r.Effect == Done && found > 0:
+			found, done, most = found+1, done+1, most+1
+		case r.Effect == Done:
+			done, most = done+1, most+1
+		default:
+			most++
+		}
+	}
+	return max(done, found), most
+}

@@ -1,0 +1,66 @@
+package history
+
+import (
+	"context"
+	"strings"
+
+	"github.com/idempotency/idempotency"
+)
+
+// Stats sum up the attempts that began in a period.
+type Stats struct {
+	Counts
+
+	// Verdicts counts attempts by their last verdict.
+	Verdicts map[idempotency.Verdict]int `json:"verdicts"`
+
+	// Unknown counts the runs that were lost or ended unknown, however often they
+	// were retried. Unresolved counts those of them that still block a key.
+	Unknown            int     `json:"unknown_outcomes"`
+	Unresolved         int     `json:"unresolved"`
+	UnknownPerThousand float64 `json:"unknown_per_thousand"`
+}
+
+// Summarize reads the journal from the start of p to its end, since what began
+// in p may have ended or been settled later.
+func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Lookup) (Stats, error) {
+	s := Stats{Verdicts: map[idempotency.Verdict]int{}}
+	count := func(a Attempt) {
+		if p.Has(a.Time) {
+			s.Add(a)
+			s.Verdicts[idempotency.Verdict(strings.Clone(string(a.Verdict)))]++
+		}
+	}
+	f := folder{}
+	l := NewLedger(func(e idempotency.Entry) (string, bool) { return "", p.Has(arrival(e)) })
+	for e, err := range j.Search(ctx, idempotency.Query{Since: p.Since}) {
+		if err == nil {
+			err = l.Add(e)
+		}
+		if err != nil {
+			return Stats{}, err
+		}
+		if a, ok := f.add(e); ok {
+			count(a)
+		}
+	}
+	for _, a := range f {
+		count(a)
+	}
+
+	runs := l.Finish()
+	if err := Consult(ctx, runs, lookup); err != nil {
+		return Stats{}, err
+	}
+	for _, r := range runs {
+		if r.WasUnknown() {
+			if s.Unknown++; r.Open() {
+				s.Unresolved++
+			}
+		}
+	}
+	if s.Runs > 0 {
+		s.UnknownPerThousand = 1000 * float64(s.Unknown) / float64(s.Runs)
+	}
+	return s, nil
+}
