@@ -24,7 +24,8 @@ import (
 	"github.com/idempotency/idempotency/internal/testenv"
 )
 
-// A bank counts its payments. After it has paid, it does what the header Fault says.
+// A bank counts its payments, and fails as the header Fault says: after it has
+// paid, unless that is "lose".
 type bank struct {
 	*httptest.Server
 	stalled, resume chan struct{}
@@ -61,6 +62,9 @@ func (b *bank) pay(w http.ResponseWriter, r *http.Request) {
 	var payment struct{ Invoice string }
 	body, _ := io.ReadAll(r.Body)
 	json.Unmarshal(body, &payment)
+	if r.Header.Get("Fault") == "lose" {
+		panic(http.ErrAbortHandler)
+	}
 	b.mu.Lock()
 	b.paid[payment.Invoice]++
 	n := b.paid[payment.Invoice]
@@ -119,6 +123,7 @@ func payKeyed(idem *testenv.Idem, invoice, fault string) string {
 }
 
 func TestProxyReplaysAfterAKillWithNoSetUp(t *testing.T) {
+	t.Parallel()
 	b, dir := newBank(t), t.TempDir()
 	idem := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL)
 	assert.Equal(t, "201 payment 1", payKeyed(idem, "done", ""))
@@ -141,6 +146,7 @@ func TestProxyReplaysAfterAKillWithNoSetUp(t *testing.T) {
 }
 
 func TestProxyCallsAStalledWriteUnknown(t *testing.T) {
+	t.Parallel()
 	b := newBank(t)
 	idem := testenv.StartIdem(t, t.TempDir(), "proxy", "--upstream", b.URL, "--store", "memory", "--journal", "off", "--timeout", "2s")
 	assert.Equal(t, "500 outcome_unknown", payKeyed(idem, "A-7", "stall"))
@@ -160,6 +166,7 @@ routes:
 `
 
 func TestProxyHasAKeylessCallerPayEachInvoiceOnce(t *testing.T) {
+	t.Parallel()
 	b, dir := newBank(t), t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte(paymentsConfig), 0o600))
 	idem := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL, "--config", "idem.yaml", "--wait", "1m")
@@ -187,7 +194,22 @@ func TestProxyHasAKeylessCallerPayEachInvoiceOnce(t *testing.T) {
 	}
 }
 
+func TestProxyRunsALostWriteOnceTheLookUpShowsThatItNeverLanded(t *testing.T) {
+	t.Parallel()
+	b, dir := newBank(t), t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte(paymentsConfig), 0o600))
+	idem := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL, "--config", "idem.yaml",
+		"--store", "memory", "--journal", "off", "--timeout", "2s", "--settle", "1ms")
+	send := func(fault string) string {
+		return callProxy("POST", idem.URL+"/v1/payments", `{"supplier":"S","invoice":"A-7"}`, "X-Tenant-Id: acme", "Fault: "+fault)
+	}
+	assert.Equal(t, "500 outcome_unknown", send("lose"))
+	assert.Eventually(t, func() bool { return send("") == "201 payment 1" }, time.Minute, 100*time.Millisecond)
+	assert.Equal(t, 1, b.count("A-7"))
+}
+
 func TestProxyDrainsWritesButNotStreamsOnSIGTERM(t *testing.T) {
+	t.Parallel()
 	b, dir := newBank(t), t.TempDir()
 	idem := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL, "--admin", "127.0.0.1:0", "--grace", "10ms")
 
@@ -224,6 +246,7 @@ func TestProxyDrainsWritesButNotStreamsOnSIGTERM(t *testing.T) {
 }
 
 func TestProxyCountsUnguardedWritesAndLogsNoPassword(t *testing.T) {
+	t.Parallel()
 	b := newBank(t)
 	idem := testenv.StartIdemWithEnv(t, t.TempDir(), []string{
 		"IDEM_UPSTREAM=" + strings.Replace(b.URL, "//", "//me:hunter2@", 1) + "?token=hunter2", "IDEM_STORE=memory", "IDEM_ADMIN=127.0.0.1:0",

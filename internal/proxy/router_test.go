@@ -55,3 +55,13 @@ func TestTheMostSpecificRouteWinsAsInAServeMux(t *testing.T) {
 		}
 	}
 }
+
+func TestARoutesSettingsReachItsGuard(t *testing.T) {
+	r := newRig(t, "routes: [{match: /a, methods: [PUT], header: x-id, required: true, fingerprint: raw, max_request_bytes: 8}]", created)
+	assert.Equal(t, "key_missing", r.do("PUT /a", "{}", key).code)
+	assert.Equal(t, "request_too_large", r.do("PUT /a", "123456789", "X-Id: 1").code)
+	assert.Equal(t, 201, r.do("PUT /a", "{}", "X-Id: 1").StatusCode)
+	assert.Equal(t, "request_mismatch", r.do("PUT /a", "{ }", "X-Id: 1").code)
+	r.do("POST /a", "{}", key)
+	assert.True(t, r.do("POST /a", "{ }", key).replayed, "another method gets the default guard")
+}
