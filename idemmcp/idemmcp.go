@@ -144,14 +144,15 @@ func (c *Config) validate() error {
 		errs = append(errs, fmt.Errorf("idemmcp: Config.MaxMessageBytes is %d: want 0 to 128 MiB", c.MaxMessageBytes))
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Tools)) {
-		if err := c.Tools[name].validate(name); err != nil {
+		if err := c.Tools[name].Validate(name); err != nil {
 			errs = append(errs, fmt.Errorf("idemmcp: tool %q: %w", name, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (t Tool) validate(name string) error {
+// Validate reports every mistake in the settings of the tool with this name.
+func (t Tool) Validate(name string) error {
 	errs := []error{
 		t.spec(name).Validate(""),
 		idempotency.Route{TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout}.Validate(),

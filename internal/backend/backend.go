@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -56,6 +57,13 @@ type Backend struct {
 func Open(ctx context.Context, opts Options) (*Backend, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
+	if opts.Store == MCPStore {
+		dir, err := StateDir(opts.Access == Serve)
+		if err != nil {
+			return nil, err
+		}
+		opts.Store = "sqlite:" + filepath.Join(dir, "mcp.db")
+	}
 	b := &Backend{opts: opts, StoreName: Redact(opts.Store), JournalName: "off"}
 	if err := b.open(ctx); err != nil {
 		return nil, errors.Join(err, b.Close())

@@ -35,6 +35,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.AddCommand(proxyCommands()...)
+	root.AddCommand(mcpCommand())
 	root.AddCommand(operatorCommands()...)
 	root.AddCommand(auditCommands()...)
 	root.SetArgs(args)

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/idemmcp"
 	"github.com/idempotency/idempotency/internal/intent"
 )
 
@@ -20,6 +21,7 @@ const maxFileBytes = 1 << 20
 type Config struct {
 	Scope  Scope
 	Routes []Route
+	MCP    idemmcp.Config // without a name or a scope
 }
 
 // Load reads a file. If it can be read but is wrong, the error is a [MistakesError].
@@ -43,7 +45,10 @@ func Load(path string) (*Config, error) {
 func Parse(file string, data []byte) (*Config, error) {
 	d, c := &decoder{file: file}, new(Config)
 	if root, ok := d.document(data); ok {
-		given := d.mapping(root, settings{"scope": into(&c.Scope, d.scope), "routes": later})
+		given := d.mapping(root, settings{
+			"scope": into(&c.Scope, d.scope), "routes": later,
+			"tools": into(&c.MCP.Tools, d.tools), "mcp": func(n node) { d.mcp(n, &c.MCP) },
+		})
 		if n := given["routes"]; n.given() {
 			c.Routes = d.routes(n, c.Scope)
 		}

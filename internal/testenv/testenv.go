@@ -21,14 +21,26 @@ const patience = time.Minute
 func Program(t testing.TB, name, installHint string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
-	if err == nil {
-		return path
+	if err != nil {
+		missing(t, name, installHint)
 	}
+	return path
+}
+
+// File is [Program] for a file or a directory that must have been installed.
+func File(t testing.TB, path, installHint string) {
+	t.Helper()
+	if _, err := os.Stat(path); err != nil {
+		missing(t, path, installHint)
+	}
+}
+
+func missing(t testing.TB, name, installHint string) {
+	t.Helper()
 	if os.Getenv("IDEMPOTENCY_NO_SKIP") == "1" {
 		t.Fatalf("%s is not installed, and IDEMPOTENCY_NO_SKIP=1: %s", name, installHint)
 	}
 	t.Skipf("%s is not installed: %s", name, installHint)
-	return ""
 }
 
 // FreePort returns a loopback TCP port that stays the test's own even while

@@ -1,0 +1,13 @@
+//go:build !unix
+
+package child
+
+import (
+	"os"
+	"os/exec"
+)
+
+func isolate(*exec.Cmd) {}
+
+func terminate(p *os.Process) { kill(p) }
+func kill(p *os.Process)      { _ = p.Kill() }

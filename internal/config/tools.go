@@ -1,0 +1,79 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/idempotency/idempotency/idemmcp"
+)
+
+const maxTools = 10_000
+
+// mcp reads the settings that hold for all of a server's tools.
+func (d *decoder) mcp(n node, c *idemmcp.Config) {
+	d.mapping(n, settings{
+		"distrust_hints":    into(&c.DistrustHints, d.boolean),
+		"repeat_of":         func(n node) { c.NoRepeat = !d.boolean(n) },
+		"window":            into(&c.Window, d.duration),
+		"max_message_bytes": into(&c.MaxMessageBytes, d.size(128)),
+	})
+}
+
+func (d *decoder) tools(n node) map[string]idemmcp.Tool {
+	tools := map[string]idemmcp.Tool{}
+	d.entries(n, maxTools, func(name string, n node) { tools[name] = d.tool(name, n) })
+	return tools
+}
+
+func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
+	before := d.failures
+	d.mapping(n, settings{
+		"guard":             func(n node) { t.Mode = idemmcp.Mode(d.oneOf(n, "auto", "always", "never")) },
+		"intent":            into(&t.Intent, d.intent),
+		"labels":            into(&t.Labels, d.labels),
+		"is_error":          func(n node) { t.ErrorsHaveNoEffect = d.oneOf(n, "done", "none") == 1 },
+		"reconcile":         into(&t.Reconcile, d.lookup),
+		"read_before_write": into(&t.ReadBeforeWrite, d.boolean),
+		"ttl":               into(&t.TTL, d.duration),
+		"wait":              into(&t.Wait, d.wait),
+		"timeout":           into(&t.Timeout, d.duration),
+	})
+	if d.failures > before {
+		return t
+	}
+	// What is left are the rules between settings, which the library knows.
+	if err := t.Validate(name); err != nil {
+		for message := range strings.SplitSeq(err.Error(), "\n") {
+			d.failf(n, "%s", settingNames.Replace(message))
+		}
+	}
+	return t
+}
+
+var settingNames = strings.NewReplacer(
+	"Reconcile", "reconcile", "ReadBeforeWrite", "read_before_write", "Intent", "intent", ".Tool", ".tool",
+	"Arguments", "arguments", "FoundText", "found_text", "AbsentText", "absent_text", "Found", "found",
+)
+
+func (d *decoder) lookup(n node) *idemmcp.Lookup {
+	l := &idemmcp.Lookup{Arguments: map[string]string{}}
+	d.mapping(n, settings{
+		"tool": into(&l.Tool, d.text),
+		"arguments": func(n node) {
+			d.entries(n, maxEntries, func(name string, path node) { l.Arguments[name] = d.text(path) })
+		},
+		"found":       into(&l.Found, d.text),
+		"found_text":  into(&l.FoundText, d.text),
+		"absent_text": into(&l.AbsentText, d.text),
+	})
+	return l
+}
+
+// oneOf returns the place of n's value among words.
+func (d *decoder) oneOf(n node, words ...string) int {
+	i := slices.Index(words, n.Value)
+	if i < 0 {
+		d.want(n, "one of "+strings.Join(words, ", "))
+	}
+	return max(i, 0)
+}
