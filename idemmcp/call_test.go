@@ -108,7 +108,7 @@ func TestWhichToolsAreGuarded(t *testing.T) {
 			eachFront(t, tc.cfg, func(t *testing.T, r *rig) {
 				var replayed, offered []string
 				for _, tool := range []string{"send", "count"} {
-					if r.call(tool, `{}`).texts[0] == r.call(tool, `{}`).texts[0] {
+					if first := r.call(tool, `{}`); first.texts[0] == r.call(tool, `{}`).texts[0] {
 						replayed = append(replayed, tool)
 					}
 				}

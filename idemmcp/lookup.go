@@ -43,7 +43,7 @@ func (l *Lookup) validate(guarded string) error {
 	}
 	byText := l.FoundText != "" && l.AbsentText != ""
 	if (l.Found != "") == byText || !byText && l.FoundText+l.AbsentText != "" {
-		errs = append(errs, errors.New("Reconcile needs either Found, or both FoundText and AbsentText"))
+		errs = append(errs, errors.New("a Reconcile needs either Found, or both FoundText and AbsentText"))
 	}
 	if byText && (strings.Contains(l.FoundText, l.AbsentText) || strings.Contains(l.AbsentText, l.FoundText)) {
 		errs = append(errs, errors.New("Reconcile.FoundText and AbsentText must not contain each other"))

@@ -14,7 +14,7 @@ import (
 const (
 	methodCall      = "tools/call"
 	methodList      = "tools/list"
-	methodCancelled = "notifications/cancelled" //nolint:misspell // the protocol's spelling
+	methodCancelled = "notifications/cancelled"
 )
 
 // JSON-RPC's error codes.

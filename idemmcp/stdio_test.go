@@ -28,7 +28,7 @@ func TestCanceledCallGoesOnAndIsNotAnswered(t *testing.T) {
 		c := startStdio(t, g, s)
 		c.write(callMessage(1, "send", toAlice))
 		synctest.Wait()
-		c.write(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`) //nolint:misspell // the protocol's spelling
+		c.write(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`)
 		time.Sleep(2 * time.Minute)
 		retry := readReply(t, c.roundTrip(callMessage(2, "send", toAlice)))
 		assert.Equal(t, []string{"2", "replayed"}, []string{retry.Get("id").Raw(), retry.verdict})
