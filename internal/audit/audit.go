@@ -27,7 +27,7 @@ const (
 // A Match pairs a field of the journal with a column of the export.
 type Match struct{ Field, Column string }
 
-// A Filter keeps the rows that have one of the values in a column, in any letter case.
+// A Filter keeps the rows that have one of the values in a column, compared loosely.
 type Filter struct {
 	Column string
 	Values []string
@@ -74,6 +74,7 @@ type audit struct {
 	scratch  []string
 
 	asides, cut int
+	leftOut     []string // some of the values for which Where left a row out
 }
 
 // Run reads the journal and then the export, and changes nothing.
@@ -184,8 +185,8 @@ func (a *audit) readExport(ctx context.Context, effects io.Reader, entries int) 
 	if a.cut > 0 {
 		a.notef("values were compared by their first %d bytes, as the journal has no more: %d", history.MaxValueBytes, a.cut)
 	}
-	if err == nil && a.report.Effects == 0 && a.report.Filtered > 0 {
-		a.notef("--where left out every row")
+	if len(a.leftOut) > 0 {
+		a.notef("--where left out rows with %.60q", a.leftOut)
 	}
 	return err
 }
@@ -232,9 +233,17 @@ func (a *audit) addRow(row export.Row) error {
 
 func (a *audit) keeps(values []string) bool {
 	for i, f := range a.Where {
-		if !slices.ContainsFunc(f.Values, func(want string) bool { return strings.EqualFold(want, values[i]) }) {
-			return false
+		if slices.Contains(f.Values, values[i]) {
+			continue
 		}
+		got := loosen(canonical(values[i]))
+		if slices.ContainsFunc(f.Values, func(want string) bool { return loosen(canonical(want)) == got }) {
+			continue
+		}
+		if len(a.leftOut) < maxNoted && !slices.Contains(a.leftOut, f.Column+"="+values[i]) {
+			a.leftOut = append(a.leftOut, f.Column+"="+values[i])
+		}
+		return false
 	}
 	return true
 }

@@ -81,6 +81,7 @@ func TestFindings(t *testing.T) {
 		change                 func(*audit.Options)
 	}{
 		{"agreement", "A paid,B declined,C failed", "A;PAID", "", nil},
+		{"a filter's value as typed", "A paid,B paid", "A;paid. B;ｐａｉｄ", "", nil},
 		{"two keys", "A paid,A paid", "A A", "twice A", nil},
 		{"repeated by the provider", "A paid", "A A", "twice A, unexplained A", nil},
 		{"no effect", "A paid,B paid", "A B;refunded", "missing B", nil},

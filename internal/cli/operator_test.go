@@ -261,6 +261,8 @@ func TestAnAuditsCommandsSettleWhatItFound(t *testing.T) {
 	d.text("resolve", deskID("3"), "--did-not-happen", "--reason", "asked the bank")
 	assert.Contains(t, d.text(args...), "The export and the journal agree.")
 
+	assert.Contains(t, d.text(args...), `--where left out rows with ["state=failed"]`)
+
 	d.pay("4", "A-1", 201)
 	d.stdin = `{"data":[{"m":{"invoice":"A-1"}},{"m":{"invoice":"A-1"}},{"m":{"invoice":"X"}}]}`
 	stdout, _ = d.idem(1, "audit", "--effects", "-", "--match", "invoice=m.invoice")
