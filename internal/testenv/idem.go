@@ -14,7 +14,7 @@ import (
 	"testing"
 )
 
-const idemPackage = "github.com/idempotency/idempotency/cmd/idem"
+const module = "github.com/idempotency/idempotency"
 
 // BuildIdem returns the path of the idem binary, which it builds once for each
 // test process.
@@ -30,10 +30,11 @@ func BuildIdem(t testing.TB) string {
 // startDir is taken before a test can leave the module with Chdir.
 var startDir, _ = os.Getwd()
 
-// The binary outlives every test, so no test can remove it. Each module has one
+// The binary outlives every test, so no test can remove it. Each checkout has one
 // place for it, which the next build replaces.
 var buildIdem = sync.OnceValues(func() (string, error) {
-	goMod, err := goCommand("env", "GOMOD")
+	// Built there, it has its own module's requirements, not those of the test's.
+	root, err := goCommand("list", "-m", "-f", "{{.Dir}}", module)
 	if err != nil {
 		return "", err
 	}
@@ -41,7 +42,7 @@ var buildIdem = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		cache = os.TempDir()
 	}
-	home := filepath.Join(cache, "idempotency-tests", fmt.Sprintf("%.8x", sha256.Sum256(goMod)))
+	home := filepath.Join(cache, "idempotency-tests", fmt.Sprintf("%.8x", sha256.Sum256(root)))
 	if err := os.MkdirAll(home, 0o700); err != nil {
 		return "", err
 	}
@@ -58,7 +59,7 @@ var buildIdem = sync.OnceValues(func() (string, error) {
 	// Other test processes may be running the old one, so it is replaced in one step.
 	path, fresh := filepath.Join(home, name), filepath.Join(scratch, name)
 	_ = os.Link(path, fresh) // if that one is up to date, go build does not link again
-	if _, err := goCommand("build", "-buildvcs=false", "-o", fresh, idemPackage); err != nil {
+	if _, err := goCommand("build", "-C", strings.TrimSpace(string(root)), "-buildvcs=false", "-o", fresh, "./cmd/idem"); err != nil {
 		return "", err
 	}
 	return path, os.Rename(fresh, path)
@@ -127,9 +128,6 @@ func (i *Idem) Log() string {
 	defer i.log.mu.Unlock()
 	return i.log.text.String()
 }
-
-// Signal sends a signal to the process.
-func (i *Idem) Signal(sig os.Signal) error { return i.cmd.Process.Signal(sig) }
 
 // ExitCode waits until the process has ended. It returns -1 if a signal ended it.
 func (i *Idem) ExitCode() int {

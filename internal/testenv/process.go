@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"os"
 	"os/exec"
 	"runtime"
 	"testing"
@@ -44,6 +45,9 @@ func startProcess(cmd *exec.Cmd) (*Process, error) {
 
 // Exited is closed once the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Signal sends a signal to the process.
+func (p *Process) Signal(sig os.Signal) error { return p.cmd.Process.Signal(sig) }
 
 // Kill ends the process without warning, and waits until it is gone.
 func (p *Process) Kill() {

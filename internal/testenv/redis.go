@@ -103,6 +103,13 @@ func (r *Redis) Kill() {
 	}
 }
 
+// Signal sends a signal to the server.
+func (r *Redis) Signal(sig os.Signal) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.process.Signal(sig)
+}
+
 // Restart kills the server if it is running, and starts it again on the same
 // port and directory.
 func (r *Redis) Restart() {
