@@ -25,6 +25,9 @@ type upstream interface {
 	// send delivers a request, once, and returns its response. Any error but the
 	// three below means that the server may have acted on it.
 	send(context.Context, request) (jsontree.Value, error)
+
+	// awaitEarlier returns when the client's earlier calls cannot be overtaken.
+	awaitEarlier(context.Context)
 }
 
 var (
@@ -32,6 +35,8 @@ var (
 	errRejected = errors.New("the server rejected the request before it reached a tool")
 	errTooLarge = errors.New("the server's response is too large, or cannot be read")
 )
+
+var errNotItsTurn = errors.New("the key is free, but not for this call")
 
 // A request is a message to the server under a private id.
 type request struct {
@@ -46,6 +51,7 @@ type caller struct {
 	scopeMissing bool
 	credentials  idempotency.Digest
 	header       http.Header // nil on stdio
+	memory       *toolMemory // nil on HTTP
 }
 
 // wants reports whether a message is one for handle.
@@ -57,11 +63,12 @@ func (g *Guard) wants(m *message) bool {
 // the request on as it is.
 func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *message) []byte {
 	if m.method == methodList {
-		return g.listTools(ctx, up, m)
+		return g.listTools(ctx, up, who, m)
 	}
 	name := m.params.Get("name").Text()
 	c := &toolCall{g: g, up: up, who: who, m: m, name: name, tool: g.cfg.Tools[name], args: m.params.Get("arguments")}
-	if !g.guards(name, func() bool { return c.definition(ctx).isReadOnly() }) {
+	guarded := g.guards(name, func() bool { return c.definition(ctx).readOnly })
+	if up.awaitEarlier(ctx); !guarded {
 		return nil
 	}
 	return c.run(ctx)
@@ -86,6 +93,8 @@ type toolCall struct {
 
 	repeatOf jsontree.Value // the argument, if it is ours
 	listed   *definition
+	explicit bool // the client gave the key, and repeats by giving another
+	onlyWait bool // the call is under a key at which it must not run
 
 	response jsontree.Value // the server's, if this attempt ran
 	sendErr  error
@@ -124,7 +133,9 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 		return refuse(idempotency.ErrScopeMissing, "The server could not tell who the caller is.")
 	}
 	args, err := c.takeRepeatOf(ctx)
-	if err != nil {
+	if errors.Is(err, errNotSent) {
+		return refuse(idempotency.ErrUpstreamUnreachable, "The server did not list its tools.")
+	} else if err != nil {
 		return refuse(idempotency.ErrIntentInvalid, sentence(err))
 	}
 	id, err := c.tool.spec(c.name).JSON(args, c.who.header)
@@ -138,7 +149,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 		case err != nil:
 			return refuse(idempotency.ErrKeyInvalid, fmt.Sprintf("Its idempotency key is not valid: %v.", err))
 		case explicit != "":
-			key = "k:" + explicit
+			key, c.explicit = "k:"+explicit, true
 		default:
 			key = "w:" + id.Key
 			call.TTL, call.UnknownTTL = cmp.Or(call.TTL, c.g.cfg.Window), unknownWindow
@@ -180,6 +191,10 @@ func (c *toolCall) explicitKey() (string, error) {
 
 // send passes the call to the server, and says what came of it.
 func (c *toolCall) send(ctx context.Context) idempotency.Result {
+	if c.onlyWait {
+		c.sendErr = errNotItsTurn
+		return idempotency.Result{Status: http.StatusServiceUnavailable, Effect: idempotency.EffectNone}
+	}
 	req := request{id: newPrivateID()}
 	req.body = edit(c.m.root, func(e *jsontree.Edits) {
 		e.Replace(c.m.id, []byte(req.id))

@@ -75,6 +75,8 @@ func TestExplicitKeyWinsOverTheArguments(t *testing.T) {
 			assert.True(t, got.isError)
 			assert.Contains(t, got.line(), "Not run")
 		}
+		first := r.call("send", toAlice, `"idempotencyKey":"a"`)
+		assert.Equal(t, "request_mismatch", r.call("send", `{"to":"bob","repeat_of":"`+first.id+`"}`, `"idempotencyKey":"a"`).verdict)
 		assert.Equal(t, 2, r.count())
 	})
 }
@@ -148,6 +150,7 @@ func TestWhatAnAnswerMeans(t *testing.T) {
 		"isError without effect": {tools("send", idemmcp.Tool{ErrorsHaveNoEffect: true}), isError, 2, `"text":"no"}]`},
 		"invalid parameters":     {last: failure(-32602, "unknown tool"), runs: 2, retry: `"unknown tool"`},
 		"invalid output":         {last: failure(-32602, "Invalid structured content"), runs: 1, retry: "not repeated"},
+		"an invalid result":      {last: failure(-32602, "Invalid tools/call result: no text"), runs: 1, retry: "not repeated"},
 		"an internal error":      {last: failure(-32603, "boom"), runs: 1, retry: `"code":-32603,"message":"boom\nThis call`},
 		"a gateway's timeout":    {last: failure(-32001, "timed out"), runs: 1, retry: "outcome_unknown"},
 		"no result":              {last: `"result":null`, runs: 1, retry: "outcome_unknown"},

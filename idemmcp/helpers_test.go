@@ -59,7 +59,8 @@ const defaultTools = `{"name":"send","inputSchema":{"type":"object","properties"
 // of the call, and returns the response's last member, or nothing for no response.
 type script struct {
 	mu       sync.Mutex
-	tools    string
+	tools    string // empty if it is too busy to list them
+	serial   bool   // on stdio, it takes one message at a time
 	answer   func(params jsontree.Value, n int) string
 	calls    []string // their params
 	received []string // everything else but lists
@@ -91,6 +92,9 @@ func (s *script) respond(message string) string {
 		if params.Get("cursor").Text() == "2" {
 			last = `"result":{"tools":[` + strings.ReplaceAll(s.tools, "\n", "") + `]}`
 		}
+		if s.tools == "" {
+			last = ""
+		}
 	case "tools/call":
 		s.calls = append(s.calls, params.Raw())
 		n, answer := len(s.calls), s.answer
@@ -99,6 +103,9 @@ func (s *script) respond(message string) string {
 		s.mu.Lock()
 	default:
 		s.received = append(s.received, message)
+		if m.Get("method").Kind() == jsontree.Missing {
+			last = ""
+		}
 	}
 	s.mu.Unlock()
 	if last == "" || m.Get("id").Kind() == jsontree.Missing {
@@ -156,6 +163,9 @@ func startStdio(t *testing.T, g *idemmcp.Guard, s *script) *stdio {
 					io.WriteString(fromServer, response+"\n")
 				}
 			})
+			if s.serial {
+				wg.Wait()
+			}
 		})
 		wg.Wait()
 	}()

@@ -3,11 +3,14 @@ package idemmcp
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -42,8 +45,10 @@ type httpFront struct {
 }
 
 type session struct {
-	calls int
-	idle  chan struct{}
+	calls   int
+	idle    chan struct{}
+	closing context.Context // ends when the client has asked to close the session
+	close   context.CancelFunc
 }
 
 func (f *httpFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -68,6 +73,9 @@ func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	m, refusal := screen(body)
+	if refusal == nil && !isPlainUTF8(r.Header) {
+		refusal = errorReply(m.id.Raw(), codeParseError, "The message was not passed on: it must be UTF-8, and not compressed.")
+	}
 	if refusal != nil {
 		writeJSON(w, http.StatusBadRequest, refusal)
 		return
@@ -75,6 +83,20 @@ func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
 	if !f.g.wants(&m) || !f.answer(w, r, &m) {
 		f.next.ServeHTTP(w, withBody(r.Context(), r, body))
 	}
+}
+
+// isPlainUTF8 reports whether the server will read the body's bytes as we do. In
+// UTF-7, say, "tools+AC8-call" is a tool call.
+func isPlainUTF8(h http.Header) bool {
+	for _, label := range h["Content-Type"] {
+		for _, rest := range strings.Split(strings.ToLower(label), "charset")[1:] {
+			value, _, _ := strings.Cut(rest, ";")
+			if value = strings.Trim(value, ` ="`); value != "utf-8" && value != "utf8" {
+				return false
+			}
+		}
+	}
+	return !slices.ContainsFunc(h["Content-Encoding"], func(coding string) bool { return !strings.EqualFold(coding, "identity") })
 }
 
 // answer reports whether the guard has answered the request.
@@ -85,11 +107,14 @@ func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) b
 		who.scopeMissing = who.scope == ""
 	}
 	if f.g.cfg.Scope == nil || f.g.cfg.BindCredentials {
-		who.credentials = fingerprint.Caller(r)
+		// Many servers tell their callers apart by the path, or by a key in the query.
+		credentials := fingerprint.Caller(r)
+		who.credentials = sha256.Sum256(append(credentials[:], fingerprint.Path(r)+"?"+r.URL.RawQuery...))
 	}
 
-	defer f.holdSession(r.Header.Get(sessionHeader))()
-	up := &httpUpstream{front: f, r: r, client: &httpClient{w: w, gone: r.Context().Done()}}
+	closing, release := f.holdSession(r.Header.Get(sessionHeader))
+	defer release()
+	up := &httpUpstream{front: f, r: r, closing: closing, client: &httpClient{w: w, gone: r.Context().Done()}}
 	reply := f.g.handle(r.Context(), up, who, m)
 	switch {
 	case reply == nil:
@@ -102,19 +127,20 @@ func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) b
 	return true
 }
 
-func (f *httpFront) holdSession(id string) (release func()) {
+func (f *httpFront) holdSession(id string) (closing <-chan struct{}, release func()) {
 	if id == "" {
-		return func() {}
+		return nil, func() {}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s := f.sessions[id]
 	if s == nil {
 		s = &session{idle: make(chan struct{})}
+		s.closing, s.close = context.WithCancel(context.Background())
 		f.sessions[id] = s
 	}
 	s.calls++
-	return func() {
+	return s.closing.Done(), func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if s.calls--; s.calls == 0 {
@@ -138,6 +164,7 @@ func (f *httpFront) closeSession(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNoContent)
 	_ = http.NewResponseController(w).Flush()
 
+	s.close()
 	<-s.idle
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), closeTimeout)
 	defer cancel()

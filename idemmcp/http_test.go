@@ -29,7 +29,7 @@ func sendOver(t *testing.T, h http.Handler, headers ...string) reply {
 }
 
 func TestCallsAreScopedByCallerAndServerButNotBySession(t *testing.T) {
-	s := &script{answer: numbered}
+	s := &script{tools: defaultTools, answer: numbered}
 	core, unscoped := newGuards(t, idemmcp.Config{})
 	h := unscoped.Middleware(s)
 	assert.Equal(t, "ran", sendOver(t, h, "Authorization", "alice", "Mcp-Session-Id", "1").verdict)
@@ -126,7 +126,7 @@ func TestStreamThatEndsEarlyIsResumedByTheGuard(t *testing.T) {
 
 func TestRunningCallHoldsUpRetriesRepeatsAndTheEndOfItsSession(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		s := &script{answer: func(params jsontree.Value, n int) string {
+		s := &script{tools: defaultTools, answer: func(params jsontree.Value, n int) string {
 			time.Sleep(time.Minute)
 			return numbered(params, n)
 		}}
@@ -164,4 +164,74 @@ func TestCallInTheBodyOfAGetIsNotPassedOn(t *testing.T) {
 	}))
 	h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", "/mcp", strings.NewReader(callMessage(1, "send", toAlice))))
 	assert.Empty(t, got)
+}
+
+func TestURLTellsCallersApartWithoutAScope(t *testing.T) {
+	_, g := newGuards(t, idemmcp.Config{})
+	h := g.Middleware(&script{tools: defaultTools, answer: numbered})
+	for i, target := range []string{"/mcp?key=alice", "/mcp?key=bob", "/bob/mcp?key=alice"} {
+		w := httptest.NewRecorder()
+		h.ServeHTTP(w, httptest.NewRequest("POST", target, strings.NewReader(callMessage(1, "send", toAlice))))
+		assert.Equal(t, i > 0, readReply(t, w.Body.String()).verdict == "caller_mismatch", target)
+	}
+}
+
+func TestOnlyUTF8IsPassedOn(t *testing.T) {
+	_, g := newGuards(t, idemmcp.Config{})
+	h := g.Middleware(&script{})
+	for label, status := range map[string]int{
+		`application/json; charset="UTF-8"`: 200, "application/json;charset=utf-7": 400, "a/b; charset=utf-8; Charset=utf-7": 400,
+	} {
+		assert.Equal(t, status, post(h, `{"id":1,"method":"tools+AC8-call"}`, "Content-Type", label).Code, label)
+	}
+}
+
+func TestCallRunsOnlyWhereItsRetryWillFindIt(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s := &script{tools: defaultTools, answer: func(params jsontree.Value, n int) string {
+			time.Sleep(time.Second)
+			if n%2 == 1 {
+				return `"error":{"code":-32602,"message":"not now"}`
+			}
+			return numbered(params, n)
+		}}
+		_, g := newGuards(t, sendGuarded)
+		h := g.Middleware(s)
+		whileRunning := func(running, waiting string) reply {
+			go post(h, callMessage(1, "send", running))
+			synctest.Wait()
+			return readReply(t, post(h, callMessage(2, "send", waiting)).Body.String())
+		}
+		_, twin := newGuards(t, sendGuarded)
+		id := sendOver(t, twin.Middleware(&script{answer: numbered})).id
+
+		// One that names the running attempt does not take its place.
+		assert.Equal(t, "request_canceled", whileRunning(toAlice, repeatOf(id)).verdict)
+		assert.Equal(t, "ran", sendOver(t, h).verdict)
+		// A plain retry does not take that of a repeat.
+		assert.Equal(t, "request_canceled", whileRunning(repeatOf(id), toAlice).verdict)
+		assert.Equal(t, "replayed", sendOver(t, h).verdict)
+		assert.Equal(t, 3, s.count())
+	})
+}
+
+func TestClosingASessionFailsItsOpenElicitation(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		answers := make(chan string)
+		_, g := newGuards(t, sendGuarded)
+		h := g.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			if strings.Contains(string(body), "tools/call") {
+				w.Header().Set("Content-Type", "text/event-stream")
+				io.WriteString(w, `data: {"jsonrpc":"2.0","id":1,"method":"elicitation/create"}`+"\n\n")
+				fmt.Fprintf(w, "data: {\"id\":%s,\"result\":{\"got\":%s}}\n\n", parse(string(body)).Get("id").Raw(), <-answers)
+			} else if len(body) > 0 {
+				answers <- string(body)
+			}
+		}))
+		r := httptest.NewRequest(http.MethodDelete, "/mcp", nil)
+		r.Header.Set("Mcp-Session-Id", "s")
+		time.AfterFunc(time.Second, func() { h.ServeHTTP(httptest.NewRecorder(), r) })
+		assert.Regexp(t, `no longer there.*"verdict":"ran"`, post(h, callMessage(1, "send", toAlice), "Mcp-Session-Id", "s").Body.String())
+	})
 }

@@ -31,7 +31,8 @@ type httpUpstream struct {
 	front     *httpFront
 	r         *http.Request
 	client    *httpClient
-	rejection *rejection // of the client's own request
+	closing   <-chan struct{} // nil without a session
+	rejection *rejection      // of the client's own request
 }
 
 // An awaited is a request whose response has yet to come.
@@ -112,14 +113,33 @@ func (u *httpUpstream) receive(ctx context.Context, a *awaited, data *bounded) {
 		}
 	case a.method == "" && !u.client.isGone():
 		u.client.event(data.data)
+		u.answerForClient(ctx, v, u.closing)
 	default:
-		if reply := clientGoneReply(v); reply != nil {
-			// The server may be holding a lock while it writes to us.
-			r := u.newRequest(ctx, http.MethodPost, request{body: reply, method: "none"})
-			go u.front.fetchQuietly(r)
-		}
+		now := make(chan struct{})
+		close(now)
+		u.answerForClient(ctx, v, now)
 	}
 }
+
+// answerForClient fails a server's request once no client can answer it, so that
+// the tool does not wait until its outcome is unknown.
+func (u *httpUpstream) answerForClient(ctx context.Context, v jsontree.Value, when <-chan struct{}) {
+	reply := clientGoneReply(v)
+	if reply == nil || when == nil {
+		return
+	}
+	r := u.newRequest(ctx, http.MethodPost, request{body: reply})
+	go func() { // the server may be holding a lock while it writes to us
+		select {
+		case <-when:
+			u.front.fetchQuietly(r)
+		case <-ctx.Done():
+		}
+	}()
+}
+
+// awaitEarlier has nothing to wait for: HTTP requests have no order.
+func (u *httpUpstream) awaitEarlier(context.Context) {}
 
 // resume follows a stream that ended early, for as long as the server lets us.
 func (u *httpUpstream) resume(ctx context.Context, a *awaited, events *sseParser) {

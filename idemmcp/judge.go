@@ -2,7 +2,7 @@ package idemmcp
 
 import (
 	"net/http"
-	"strings"
+	"regexp"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
@@ -38,12 +38,14 @@ func (c *toolCall) judge(response jsontree.Value) idempotency.Result {
 	return idempotency.Result{Status: http.StatusInternalServerError, Body: []byte(result.Raw())}
 }
 
+// Some servers say "invalid parameters" also of what a tool returned after it ran.
+// A complaint about an argument with such a name is saved too, which is the safe side.
+var aboutTheResult = regexp.MustCompile(`(?i)result|output|response|return|structured ?content`)
+
 func errorEffect(failure jsontree.Value) idempotency.Effect {
 	switch failure.Get("code").Raw() {
 	case "-32602": // an unknown tool, or invalid parameters
-		// Some servers use this code also for a tool that ran and gave a result unlike its schema.
-		text := strings.ToLower(failure.Get("message").Text())
-		if strings.Contains(text, "structured content") || strings.Contains(text, "output validation") {
+		if aboutTheResult.MatchString(failure.Get("message").Text()) {
 			return idempotency.EffectDone
 		}
 		return idempotency.EffectNone

@@ -61,7 +61,7 @@ func (l *Lookup) validate(guarded string) error {
 
 func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	l := c.tool.Reconcile
-	if c.g.guards(l.Tool, func() bool { return c.findTool(ctx, l.Tool).isReadOnly() }) {
+	if c.g.guards(l.Tool, func() bool { return c.findTool(ctx, l.Tool).readOnly }) {
 		return idempotency.Result{}, fmt.Errorf("the look-up tool %q is not known to be read-only", l.Tool)
 	}
 	var args []string

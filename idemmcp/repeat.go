@@ -3,6 +3,7 @@ package idemmcp
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -35,12 +36,14 @@ func (g *Guard) repeatable(tool string) bool {
 }
 
 func (c *toolCall) repeatable() bool {
-	return c.g.repeatable(c.name) && (c.listed == nil || !c.listed.hasArgument(repeatArgument))
+	return c.g.repeatable(c.name) && !c.explicit && (c.listed == nil || !c.listed.ownRepeat)
 }
 
-func (c *toolCall) asksForRepeat() bool {
-	_, err := idempotency.ParseID(strings.TrimSpace(c.repeatOf.Text()))
-	return err == nil && c.repeatable()
+func (c *toolCall) asksForRepeat() bool { return isID(c.repeatOf) && c.repeatable() }
+
+func isID(v jsontree.Value) bool {
+	_, err := idempotency.ParseID(strings.TrimSpace(v.Text()))
+	return err == nil
 }
 
 // takeRepeatOf returns the arguments without repeat_of, unless that is the tool's
@@ -50,11 +53,14 @@ func (c *toolCall) takeRepeatOf(ctx context.Context) ([]byte, error) {
 		return nil, nil
 	}
 	v, err := c.args.Only(repeatArgument)
-	if v.Kind() == jsontree.Missing && err == nil || c.definition(ctx).hasArgument(repeatArgument) {
+	if v.Kind() == jsontree.Missing && err == nil || c.definition(ctx).ownRepeat {
 		return []byte(c.args.Raw()), nil
 	}
 	if err != nil {
 		return nil, err
+	}
+	if c.listed.unanswered && !isID(v) && v.Text() != "" && v.Kind() != jsontree.Null {
+		return nil, errNotSent // it may be the tool's own, and the key depends on that
 	}
 	c.repeatOf = v
 	return edit(c.args, func(e *jsontree.Edits) { e.Remove(v) }), nil
@@ -76,33 +82,37 @@ func (c *toolCall) pickTurn(ctx context.Context, key string) (int, *idempotency.
 
 	next := func(turn int) int { return (turn + 1) % turns }
 	isDone := func(turn int) bool { return ring[turn].State == idempotency.StateDone }
-	asked, latest := -1, -1
+	asked := slices.IndexFunc(ring[:], func(info idempotency.RecordInfo) bool {
+		return info.ID.String() == strings.TrimSpace(c.repeatOf.Text())
+	})
+	// A call runs only in the place after the one that it names, or its own retry
+	// would go elsewhere. At any other it can only wait, or be replayed.
+	at := func(turn int) (int, *idempotency.Error) {
+		c.onlyWait = turn != next(asked)
+		return turn, nil
+	}
+
+	latest := -1
 	for turn, info := range ring {
 		switch err := errs[turn]; {
 		case errors.Is(err, idempotency.ErrRecordUnreadable),
 			info.State == idempotency.StateRunning, info.State == idempotency.StateUnknown:
-			return turn, nil
+			return at(turn)
 		case err != nil && !errors.Is(err, idempotency.ErrNotFound):
 			refusal := idempotency.NewError(idempotency.ErrStoreUnavailable, ring[0].ID, "The store is unavailable.")
 			refusal.Err = err
 			return 0, refusal
-		}
-		if info.ID.String() == strings.TrimSpace(c.repeatOf.Text()) {
-			asked = turn
-		}
-		if isDone(turn) && !isDone(next(turn)) && (latest < 0 || info.Time.After(ring[latest].Time)) {
+		case isDone(turn) && !isDone(next(turn)) && (latest < 0 || info.Time.After(ring[latest].Time)):
 			latest = turn
 		}
 	}
 
 	switch {
-	case latest < 0:
-		return next(asked), nil // nothing to repeat any more, or a first call
-	case asked != latest:
-		return latest, nil // a retry, of the first call or of a repeat
-	case isDone(next(next(latest))):
+	case latest >= 0 && asked != latest:
+		return at(latest) // a retry, of the first call or of a repeat
+	case latest >= 0 && isDone(next(next(latest))):
 		return 0, idempotency.NewError(idempotency.ErrIntentInvalid, ring[latest].ID,
 			"This action has been repeated "+strconv.Itoa(turns-2)+" times in a row. Wait some minutes before the next.")
 	}
-	return next(latest), nil
+	return at(next(asked))
 }

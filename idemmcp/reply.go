@@ -35,6 +35,8 @@ func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
 		return refuse(idempotency.ErrOutcomeUnknown, "")
 	case errors.Is(c.sendErr, errTooLarge):
 		return refuse(idempotency.ErrResponseNotKept, "")
+	case errors.Is(c.sendErr, errNotItsTurn):
+		return refuse(idempotency.ErrRequestCanceled, "")
 	case c.sendErr != nil:
 		return refuse(idempotency.ErrUpstreamUnreachable, "The server could not be reached.")
 	}
@@ -70,7 +72,7 @@ func (c *toolCall) replayReply(ctx context.Context, out idempotency.Outcome) []b
 	// Clients refuse a success without the structured content that the tool promises,
 	// which one from a look-up or an operator may lack. The model must see the line.
 	isError := out.Result.Status >= 400 ||
-		result.Get("structuredContent").Kind() == jsontree.Missing && c.definition(ctx).hasOutputSchema()
+		result.Get("structuredContent").Kind() == jsontree.Missing && c.definition(ctx).outputSchema
 	return c.resultReply(result, line, isError, verdictMeta{out.Verdict, out.ID, at})
 }
 
@@ -108,6 +110,8 @@ func (c *toolCall) advice(e *idempotency.Error) string {
 	case e.Is(idempotency.ErrRequestMismatch):
 		return "Not run: this idempotency key was used before for a different tool or different arguments. " +
 			"A different call needs a key of its own."
+	case e.Is(idempotency.ErrRequestCanceled):
+		return "Not run: the attempt that this call waited for had no effect. Call again with the same arguments."
 	case e.RetryAfter > 0:
 		return "Not run: a service that this call needs is unavailable (" + e.Code + "). Call again later with the same arguments."
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -28,7 +30,7 @@ func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadW
 	r := &relay{
 		g: g, ctx: context.WithoutCancel(ctx), client: client,
 		outbox: make(chan letter), serverEnded: make(chan struct{}),
-		pending: map[string]chan<- delivery{}, open: map[string]*openCall{},
+		pending: map[string]chan<- delivery{}, open: map[string]*openCall{}, asked: map[string][]byte{},
 	}
 	var clientErr, serverErr error
 	clientEnded := make(chan struct{})
@@ -36,7 +38,7 @@ func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadW
 	go func() {
 		defer close(clientEnded)
 		clientErr = eachLine(client, g.cfg.MaxMessageBytes, r.fromClient)
-		r.change(func() { r.clientGone = true })
+		r.clientHasGone()
 	}()
 	go func() {
 		defer close(r.serverEnded)
@@ -51,10 +53,13 @@ func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadW
 	case <-r.serverEnded:
 		err = errServerEnded
 	}
-	r.change(func() { r.draining = true })
+	var last *place
+	r.change(func() { r.draining, last = true, r.last })
+	last.await(r.ctx)
 	r.calls.Wait()
 	_ = server.Close() // it fails if the server has gone, which its output tells
 	<-r.serverEnded
+	r.lists.Wait()
 
 	r.clientMu.Lock()
 	defer r.clientMu.Unlock()
@@ -63,11 +68,12 @@ func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadW
 }
 
 type relay struct {
-	g           *Guard
-	ctx         context.Context
-	outbox      chan letter
-	serverEnded chan struct{}
-	calls       sync.WaitGroup
+	g            *Guard
+	ctx          context.Context
+	outbox       chan letter
+	serverEnded  chan struct{}
+	calls, lists sync.WaitGroup // only calls are worth holding the server for
+	memory       toolMemory
 
 	clientMu sync.Mutex
 	client   io.Writer
@@ -76,6 +82,8 @@ type relay struct {
 	pending    map[string]chan<- delivery // by private id
 	open       map[string]*openCall       // by the client's id
 	openCount  int
+	last       *place
+	asked      map[string][]byte // the server's open requests, with their answers should the client go
 	draining   bool
 	clientGone bool
 }
@@ -157,13 +165,13 @@ func (r *relay) fromClient(line *bounded) {
 	case r.g.wants(&m):
 		r.start(&m)
 	default:
-		if m.method == methodCancelled {
-			r.change(func() {
-				if c := r.open[m.params.Get("requestId").Raw()]; c != nil {
-					c.cancel()
-				}
-			})
-		}
+		r.change(func() {
+			if m.method == "" {
+				delete(r.asked, m.id.Raw())
+			} else if c := r.open[m.params.Get("requestId").Raw()]; c != nil && m.method == methodCancelled {
+				c.cancel()
+			}
+		})
 		_ = r.toServer(r.ctx, line.data)
 	}
 }
@@ -184,12 +192,18 @@ func (r *relay) refuseTooLarge(line *bounded, back, onward func([]byte)) {
 func (r *relay) start(m *message) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	id, call := m.id.Raw(), &openCall{cancel}
-	admitted := false
+	admitted, group := false, &r.calls
+	if m.method == methodList {
+		group = &r.lists
+	}
+	up := &queued{relay: r}
 	r.change(func() {
 		if admitted = !r.draining && r.openCount < maxOpenCalls; admitted {
 			r.open[id] = call
 			r.openCount++
-			r.calls.Add(1)
+			group.Add(1)
+			up.earlier, up.place = r.last, placeAfter(r.last)
+			r.last = up.place
 		}
 	})
 	if !admitted {
@@ -200,14 +214,15 @@ func (r *relay) start(m *message) {
 	}
 
 	go func() {
-		defer r.calls.Done()
+		defer group.Done()
+		defer up.place.leave()
 		defer r.change(func() {
 			cancel()
 			if r.openCount--; r.open[id] == call {
 				delete(r.open, id)
 			}
 		})
-		switch reply := r.g.handle(ctx, r, caller{scope: idempotency.SingleCaller(nil)}, m); {
+		switch reply := r.g.handle(ctx, up, caller{scope: idempotency.SingleCaller(nil), memory: &r.memory}, m); {
 		case ctx.Err() != nil:
 		case reply != nil:
 			r.toClient(reply)
@@ -217,11 +232,22 @@ func (r *relay) start(m *message) {
 	}()
 }
 
-func (r *relay) send(ctx context.Context, req request) (jsontree.Value, error) {
+// queued is the relay as one request of the client sees it.
+type queued struct {
+	*relay
+	earlier, place *place
+}
+
+func (r *queued) awaitEarlier(ctx context.Context) { r.earlier.await(ctx) }
+
+func (r *queued) send(ctx context.Context, req request) (jsontree.Value, error) {
 	delivered := make(chan delivery, 1)
 	r.change(func() { r.pending[req.id] = delivered })
 	defer r.change(func() { delete(r.pending, req.id) })
 	err := r.toServer(ctx, req.body)
+	if req.method == "" {
+		r.place.leave()
+	}
 	if err == nil {
 		select {
 		case d := <-delivered:
@@ -242,8 +268,6 @@ func (r *relay) send(ctx context.Context, req request) (jsontree.Value, error) {
 
 func (r *relay) fromServer(line *bounded) {
 	v, err := readServerMessage(line.data)
-	var gone bool
-	r.change(func() { gone = r.clientGone })
 	// A reply must not wait for the server here, as the server may be waiting for us to read.
 	back := func(reply []byte) { go r.toServer(r.ctx, reply) } //nolint:errcheck // the server may have ended
 
@@ -255,11 +279,38 @@ func (r *relay) fromServer(line *bounded) {
 	case line.over || err != nil || v.Kind() != jsontree.Array && v.Get("jsonrpc").Kind() == jsontree.Missing:
 		r.g.logUnreadable(r.ctx, line)
 	case isResponse(v) && r.deliver(v.Get("id").Raw(), delivery{response: v}):
-	case gone && clientGoneReply(v) != nil:
-		back(clientGoneReply(v))
 	default:
-		r.toClient(line.data)
+		if v.Get("method").Text() == "notifications/tools/list_changed" {
+			r.memory.forget()
+		}
+		if reply := clientGoneReply(v); reply != nil && !r.noteRequest(v.Get("id").Raw(), reply) {
+			back(reply)
+		} else {
+			r.toClient(line.data)
+		}
 	}
+}
+
+// noteRequest reports whether there is still a client to ask.
+func (r *relay) noteRequest(id string, ifGone []byte) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.asked) < maxOpenCalls {
+		r.asked[strings.Clone(id)] = ifGone
+	}
+	return !r.clientGone
+}
+
+// clientHasGone fails the server's open requests, so that no tool waits for an
+// answer until its outcome is unknown.
+func (r *relay) clientHasGone() {
+	var replies [][]byte
+	r.change(func() { r.clientGone, replies = true, slices.Collect(maps.Values(r.asked)) })
+	go func() {
+		for _, reply := range replies {
+			_ = r.toServer(r.ctx, reply)
+		}
+	}()
 }
 
 // deliver reports whether id is one of ours, though its sender may have left.

@@ -1,7 +1,9 @@
 package idemmcp_test
 
 import (
+	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -15,7 +17,7 @@ import (
 )
 
 func slowScript() *script {
-	return &script{answer: func(params jsontree.Value, n int) string {
+	return &script{tools: defaultTools, answer: func(params jsontree.Value, n int) string {
 		time.Sleep(time.Minute)
 		return numbered(params, n)
 	}}
@@ -92,5 +94,58 @@ func TestCarriageReturnCannotHideACall(t *testing.T) {
 		s := &script{}
 		startStdio(t, g, s).roundTrip(`{"id":1,"method":"ping","x":` + "\r" + callMessage(2, "send", toAlice) + "\r}")
 		assert.NotContains(t, s.received[0], "\r")
+	})
+}
+
+func TestCallsReachTheServerInTheirOrder(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		_, g := newGuards(t, idemmcp.Config{})
+		s := &script{tools: defaultTools, answer: numbered, serial: true}
+		c := startStdio(t, g, s)
+		for i := range 50 {
+			c.write(callMessage(int64(i), []string{"send", "count"}[i%2], fmt.Sprintf(`{"n":%d}`, i)))
+		}
+		for range 50 {
+			got := readReply(t, <-c.toClient)
+			n, _ := strconv.Atoi(got.Get("id").Raw())
+			assert.Equal(t, fmt.Sprint("call ", n+1), got.texts[0])
+		}
+	})
+}
+
+func TestBusyServerIsJudgedByItsLastListUntilThatChanges(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		_, g := newGuards(t, idemmcp.Config{})
+		s := &script{tools: defaultTools, answer: numbered}
+		c := startStdio(t, g, s)
+		verdict := func(args string) string { return readReply(t, c.roundTrip(callMessage(1, "count", args))).verdict }
+		assert.Empty(t, verdict(`{}`))
+		s.set(func() { s.tools = "" })
+		assert.Empty(t, verdict(`{}`))
+
+		io.WriteString(c.fromServer, `{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}`+"\n")
+		<-c.toClient
+		assert.Equal(t, "ran", verdict(`{}`))
+		assert.Equal(t, "upstream_unreachable", verdict(`{"repeat_of":"perhaps the tool's own"}`))
+	})
+}
+
+func TestOpenRequestsDoNotHoldUpTheEnd(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		_, g := newGuards(t, sendGuarded)
+		s := slowScript()
+		s.tools = ""
+		c := startStdio(t, g, s)
+		c.write(callMessage(1, "send", toAlice))
+		c.write(`{"jsonrpc":"2.0","id":2,"method":"tools/list"}`)
+		for _, id := range []string{"7", "8"} {
+			io.WriteString(c.fromServer, `{"jsonrpc":"2.0","id":`+id+`,"method":"elicitation/create"}`+"\n")
+			<-c.toClient
+		}
+		c.write(`{"jsonrpc":"2.0","id":7,"result":{}}`)
+		c.fromClient.Close()
+		require.NoError(t, <-c.ended)
+		require.Len(t, s.received, 2)
+		assert.Regexp(t, `"id":8,.*no longer there`, strings.Join(s.received, ""))
 	})
 }

@@ -5,31 +5,73 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
 const (
-	// A server that is busy, or slow to list its tools, has them all guarded.
 	listTimeout  = 2 * time.Second
 	maxListPages = 100
+
+	maxRememberedTools = 10_000
 )
 
-// A definition is a tool as the server lists it, or zero if it does not.
-type definition struct{ jsontree.Value }
-
-func (d definition) isReadOnly() bool { return isTrue(d.Get("annotations").Get("readOnlyHint")) }
-
-func (d definition) hasOutputSchema() bool { return d.Get("outputSchema").Kind() == jsontree.Object }
-
-func (d definition) hasArgument(name string) bool {
-	return d.Get("inputSchema").Get("properties").Get(name).Kind() != jsontree.Missing
+// A definition is what we need to know of a tool as the server lists it.
+type definition struct {
+	readOnly, outputSchema bool
+	ownRepeat              bool // it has an argument named repeat_of
+	unanswered             bool // the server could not be asked
 }
 
-// definition asks the server about the tool, once in a call. Nothing is kept for
-// later calls: a list can differ by caller, and change without a word, and a
-// stale "read-only" would let a write through.
+func define(tool jsontree.Value) definition {
+	return definition{
+		readOnly:     isTrue(tool.Get("annotations").Get("readOnlyHint")),
+		outputSchema: tool.Get("outputSchema").Kind() == jsontree.Object,
+		ownRepeat:    tool.Get("inputSchema").Get("properties").Get(repeatArgument).Kind() != jsontree.Missing,
+	}
+}
+
+// A toolMemory has the definitions last seen on one stdio connection, for when its
+// server is too busy to list them. A nil one remembers nothing.
+type toolMemory struct {
+	mu    sync.Mutex
+	tools map[string]definition
+}
+
+func (m *toolMemory) note(name string, d definition) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.tools == nil || len(m.tools) >= maxRememberedTools {
+		m.tools = map[string]definition{}
+	}
+	m.tools[strings.Clone(name)] = d
+}
+
+func (m *toolMemory) recall(name string) definition {
+	if m != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if d, ok := m.tools[name]; ok {
+			return d
+		}
+	}
+	return definition{unanswered: true}
+}
+
+func (m *toolMemory) forget() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.tools = nil
+}
+
+// definition asks the server about the tool, once in each call: a list can differ
+// by caller, and change without a word, and a stale "read-only" would let a write through.
 func (c *toolCall) definition(ctx context.Context) definition {
 	if c.listed == nil {
 		c.listed = new(c.findTool(ctx, c.name))
@@ -45,12 +87,17 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 		page, err := c.ask(ctx, methodList, "", members)
 		if err != nil {
 			c.g.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "idemmcp: the server did not list its tools", slog.Any("error", err))
-			break
+			return c.who.memory.recall(name)
 		}
+		var found *definition
 		for tool := range page.Get("tools").Items() {
-			if tool.Get("name").Text() == name {
-				return definition{tool}
+			d, listed := define(tool), tool.Get("name").Text()
+			if c.who.memory.note(listed, d); listed == name {
+				found = &d
 			}
+		}
+		if found != nil {
+			return *found
 		}
 		cursor := page.Get("nextCursor")
 		if cursor.Kind() != jsontree.String || cursor.Text() == "" {
@@ -81,7 +128,7 @@ func (c *toolCall) ask(ctx context.Context, method, tool, members string) (jsont
 }
 
 // listTools passes on a client's tools/list, and offers repeat_of in the answer.
-func (g *Guard) listTools(ctx context.Context, up upstream, m *message) []byte {
+func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *message) []byte {
 	req := request{id: newPrivateID()}
 	req.body = edit(m.root, func(e *jsontree.Edits) { e.Replace(m.id, []byte(req.id)) })
 	response, err := up.send(ctx, req)
@@ -94,8 +141,9 @@ func (g *Guard) listTools(ctx context.Context, up upstream, m *message) []byte {
 	return edit(response, func(e *jsontree.Edits) {
 		e.Set(response, "id", []byte(m.id.Raw()))
 		for tool := range response.Get("result").Get("tools").Items() {
-			d, name, schema := definition{tool}, tool.Get("name").Text(), tool.Get("inputSchema")
-			if !g.guards(name, d.isReadOnly) || !g.repeatable(name) || d.hasArgument(repeatArgument) {
+			d, name, schema := define(tool), tool.Get("name").Text(), tool.Get("inputSchema")
+			who.memory.note(name, d)
+			if !g.guards(name, func() bool { return d.readOnly }) || !g.repeatable(name) || d.ownRepeat {
 				continue
 			}
 			if properties := schema.Get("properties"); properties.Kind() == jsontree.Object {

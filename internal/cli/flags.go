@@ -19,9 +19,9 @@ type storeFlags struct{ backend.Options }
 func (f *storeFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.Store, "store", defaultStore,
-		"where the records are: sqlite:`PATH`, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory, or mcp for that of stdio servers")
+		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory, or mcp for that of stdio servers")
 	flags.StringVar(&f.Journal, "journal", "",
-		"where the journal is: file:`PATH`, sqlite:PATH, postgres://… or off (default: in a SQL store, else file:"+backend.DefaultJournalFile+")")
+		"the `PLACE` of the journal: file:PATH, sqlite:PATH, postgres://… or off (default: in a SQL store, else file:"+backend.DefaultJournalFile+")")
 	fromEnvironment(flags, "store", "journal")
 }
 

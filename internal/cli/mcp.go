@@ -115,6 +115,9 @@ func mcpDoor(next http.Handler) http.Handler {
 			if r.ContentLength != 0 {
 				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(messageTimeout)) // lifted at the body's end
 			}
+			// Every URL leads to the one upstream, so none makes another caller.
+			r = r.WithContext(r.Context())
+			r.URL, r.RequestURI = &url.URL{Path: "/"}, "/"
 			next.ServeHTTP(w, r)
 		}
 	})
