@@ -253,6 +253,7 @@ func (v *visit) takeOver(ctx context.Context, held Record, fn func(context.Conte
 	case err != nil:
 		return Outcome{}, v.claimFailed(err)
 	}
+	v.replaces = held.Owner
 	return v.execute(ctx, fn, readFirst)
 }
 

@@ -39,6 +39,10 @@ type Entry struct {
 	Instance string        `json:"instance,omitempty"`
 	Reason   string        `json:"reason,omitempty"` // an operator's, for a resolution
 
+	// Replaces is the lost attempt from which this one took the key over, because a
+	// look-up or its transaction showed that it had no effect.
+	Replaces string `json:"replaces,omitempty"`
+
 	// Transactional says that the attempt's effect is committed with its result:
 	// one that started and never ended had its effect once, or left nothing.
 	Transactional bool `json:"transactional,omitzero"`

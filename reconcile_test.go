@@ -68,7 +68,8 @@ func TestFoundResultIsSavedAtOnce(t *testing.T) {
 
 func TestDidNotHappenCountsOnlyIfAskedAfterTheAttemptHasSettled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := lostOnce(t, idempotency.Config{}, func(r *http.Request) (*idempotency.Response, error) {
+		var journal notebook
+		f := lostOnce(t, idempotency.Config{Journal: &journal}, func(r *http.Request) (*idempotency.Response, error) {
 			io.ReadAll(r.Body)
 			time.Sleep(10 * time.Second)
 			return didNotHappen(r)
@@ -81,6 +82,8 @@ func TestDidNotHappenCountsOnlyIfAskedAfterTheAttemptHasSettled(t *testing.T) {
 		refused(t, serve(f.b, pay()), 409, "in_progress")
 		assert.Equal(t, `{"amount":500}`, serve(f.b, pay()).body)
 		assert.Equal(t, 2, f.backend.count())
+		require.Equal(t, "started unknown in_progress in_progress started ran", journal.verdicts())
+		assert.Equal(t, journal.all()[0].Attempt, journal.all()[4].Replaces)
 	})
 }
 

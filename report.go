@@ -91,6 +91,9 @@ func (v *visit) entry(verdict Verdict) Entry {
 		Operation: v.operation(), Verdict: verdict, Instance: v.g.cfg.Instance,
 		Transactional: v.call.Transactional,
 	}
+	if v.replaces != (Owner{}) {
+		e.Replaces = v.replaces.String()
+	}
 	if v.call.Scope != "" {
 		e.Scope = hashID("scope", v.call.Scope, "").String()
 	}

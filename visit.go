@@ -18,6 +18,8 @@ type visit struct {
 	owner Owner
 	self  identity
 
+	replaces Owner // the attempt that this one took the key over from, if any
+
 	ttl, unknownTTL, wait, timeout time.Duration
 
 	arrived   time.Time
