@@ -31,6 +31,7 @@ type attempt struct {
 	outer      *attempt // the attempt whose work made this call, if any
 	unknownTTL time.Duration
 	began      time.Time
+	place      int // in the nursery, under its lock; negative once it has left
 	tx         Tx
 	txEnded    bool
 	exchange   *exchange // set by the middleware, for a guard further in
@@ -53,11 +54,8 @@ func (v *visit) startAttempt(ctx context.Context) *attempt {
 		began: v.claimSent, renewed: v.claimSent, rec: v.unfinished(),
 	}
 	a.values, a.deadline = ctx, v.claimSent.Add(v.timeout)
-	took := time.Since(v.claimSent)
-	a.doubtful, v.doubtful = v.doubtful || took > slowClaim, false
-	a.leaseMu.Lock()
-	defer a.leaseMu.Unlock()
-	a.timer = time.AfterFunc(v.g.cfg.Lease/3-took, a.keepLease)
+	a.doubtful, v.doubtful = v.doubtful || !v.g.store.instant && time.Since(v.claimSent) > slowClaim, false
+	v.g.nursery.add(a)
 	return a
 }
 
@@ -77,20 +75,26 @@ func (a *attempt) isRunningOn(g *Guard) bool {
 	return a != nil && a.g == g && !a.over.Load()
 }
 
+// keepLease renews the lease if that is due, and sets a timer for the next time.
 func (a *attempt) keepLease() {
 	a.leaseMu.Lock()
 	defer a.leaseMu.Unlock()
 	if a.stopped {
 		return
 	}
-	next := a.g.cfg.Lease / 3
-	switch err := a.renew(a.g.cfg.Lease); {
-	case errors.Is(err, errTakenOver):
-		return
-	case err != nil:
-		next = min(next, renewRetry)
+	every := a.g.cfg.Lease / 3
+	next := every - time.Since(a.renewed)
+	if next <= 0 {
+		switch err := a.renew(a.g.cfg.Lease); {
+		case errors.Is(err, errTakenOver):
+			return
+		case err != nil:
+			next = min(every, renewRetry)
+		default:
+			next = every - time.Since(a.renewed)
+		}
 	}
-	a.timer.Reset(next)
+	a.timer = time.AfterFunc(next, a.keepLease)
 }
 
 // renew extends the lease, or with zero ends it. The caller holds leaseMu.
@@ -131,17 +135,18 @@ func (a *attempt) reclaim(w Write) error {
 
 // confirm checks that the claim still holds. A slow store or journal, or a pause
 // of the process, can put any time between the claim and the work.
-func (a *attempt) confirm() error {
+func (a *attempt) confirm(timeout time.Duration) error {
+	if time.Since(a.began) < min(a.g.cfg.Lease/3, timeout) {
+		return nil
+	}
 	a.leaseMu.Lock()
 	defer a.leaseMu.Unlock()
-	now := time.Now()
-	if now.Sub(a.renewed) > a.g.cfg.Lease/2 {
+	if time.Since(a.renewed) > a.g.cfg.Lease/2 {
 		if err := a.renew(a.g.cfg.Lease); err != nil {
 			return err
 		}
-		now = time.Now()
 	}
-	if !now.Before(a.deadline) {
+	if time.Since(a.began) >= timeout {
 		return errTooLate
 	}
 	return a.canceled()
@@ -153,10 +158,14 @@ func (a *attempt) end() (cutShort bool) {
 	cutShort = a.Err() != nil
 	a.over.Store(true)
 	a.cancel(context.Canceled)
+	if a.g.nursery.remove(a) {
+		return cutShort
+	}
 	a.leaseMu.Lock()
 	defer a.leaseMu.Unlock()
-	a.stopped = true
-	a.timer.Stop()
+	if a.stopped = true; a.timer != nil {
+		a.timer.Stop()
+	}
 	return cutShort
 }
 

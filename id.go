@@ -1,11 +1,12 @@
 package idempotency
 
 import (
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"math/rand/v2"
+	"time"
 )
 
 // An ID names a record. It is a hash, so it can be logged and shown to callers
@@ -50,8 +51,12 @@ type Owner [16]byte
 // String returns the token in hexadecimal, which is also the attempt's id.
 func (o Owner) String() string { return hex.EncodeToString(o[:]) }
 
-func newOwner() (o Owner) {
-	rand.Read(o[:])
+// newOwner uses the runtime's ChaCha8, which the system has seeded, at a tenth of
+// the cost of asking the system. The time keeps apart the copies of one process
+// that are restored from a snapshot, seed and all.
+func newOwner(now time.Time) (o Owner) {
+	binary.LittleEndian.PutUint64(o[:8], rand.Uint64())
+	binary.LittleEndian.PutUint64(o[8:], rand.Uint64()^uint64(now.UnixNano()))
 	return o
 }
 

@@ -45,6 +45,7 @@ type Guard struct {
 	backlog  backlog
 	watches  watches
 	inFlight inFlight
+	nursery  nursery
 }
 
 // New returns a Guard that keeps its records in store. It reports every mistake
@@ -78,7 +79,8 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 	if err := g.checkCall(&call); err != nil {
 		return Outcome{}, err
 	}
-	v := g.newVisit(&call)
+	v := visit{g: g, call: call}
+	v.open()
 	defer v.close()
 
 	// A call made by a running handler is part of the work that Shutdown waits for.
@@ -318,7 +320,7 @@ func (v *visit) prepare(ctx context.Context, a *attempt) *Error {
 		return refusef(ErrJournalUnavailable, v.id,
 			"The journal could not be written, so nothing ran. Send the request again.").because(err)
 	}
-	if err := a.confirm(); err != nil {
+	if err := a.confirm(v.timeout); err != nil {
 		return v.storeFailed(err)
 	}
 	return nil

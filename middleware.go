@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"github.com/idempotency/idempotency/internal/bufpool"
 	"github.com/idempotency/idempotency/internal/fingerprint"
@@ -39,6 +40,26 @@ type guarded struct {
 	g     *Guard
 	route Route
 	next  http.Handler
+
+	// first is the first endpoint seen. Most handlers have no other, and are spared a hash.
+	first atomic.Pointer[endpoint]
+}
+
+type endpoint struct {
+	method, path string
+	digest       Digest
+}
+
+func (h *guarded) endpointOf(r *http.Request, path string) Digest {
+	first := h.first.Load()
+	if first != nil && first.path == path && first.method == r.Method {
+		return first.digest
+	}
+	digest := endpointDigest(r)
+	if first == nil {
+		h.first.Store(&endpoint{r.Method, path, digest})
+	}
+	return digest
 }
 
 func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -106,7 +127,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 // identify fills in who asks for what. It reads the body last, as that makes the
 // server send "100 Continue".
 func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *Error {
-	var key string
+	key, path := "", call.Operation
 	if h.route.Intent == nil {
 		var refusal *Error
 		if key, refusal = h.headerKey(r); refusal != nil {
@@ -125,7 +146,7 @@ func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *E
 	if h.route.Scope == nil || h.route.BindCredentials {
 		call.Caller = callerDigest(r)
 	}
-	call.Key, call.Endpoint, call.derived = key, endpointDigest(r), h.route.Intent != nil
+	call.Key, call.Endpoint, call.derived = key, h.endpointOf(r, path), h.route.Intent != nil
 
 	err := readBody(r, body, h.route.MaxRequestBytes)
 	if err != nil {

@@ -220,7 +220,7 @@ func (g *Guard) openResolution(ctx context.Context, id ID, reason string) (*reso
 	if strings.TrimSpace(reason) == "" || len(reason) > maxReasonBytes {
 		return nil, fmt.Errorf("idempotency: a resolution needs a reason of 1 to %d bytes", maxReasonBytes)
 	}
-	r := &resolution{g: g, owner: newOwner(), reason: reason}
+	r := &resolution{g: g, owner: newOwner(time.Now()), reason: reason}
 	var err error
 	if r.held, err = g.store.get(ctx, id); err != nil {
 		return nil, err

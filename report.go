@@ -14,7 +14,8 @@ const maxFieldBytes = 256
 // Refuse tells the journal, the observer and the log of a call that a front
 // turned away before [Guard.Run]. The call needs only the fields that are known.
 func (g *Guard) Refuse(ctx context.Context, call Call, why *Error) {
-	v := g.newVisit(&call)
+	v := visit{g: g, call: call}
+	v.open()
 	defer v.close()
 	_, _ = v.report(ctx, Outcome{}, why)
 }

@@ -13,7 +13,7 @@ import (
 // writes and how it words its refusals.
 type visit struct {
 	g     *Guard
-	call  *Call
+	call  Call
 	id    ID
 	owner Owner
 	self  identity
@@ -29,18 +29,16 @@ type visit struct {
 	buf       *bufpool.Buffer // holds the data of the write in hand
 }
 
-func (g *Guard) newVisit(call *Call) visit {
-	v := visit{
-		g: g, call: call, owner: newOwner(), arrived: time.Now(), buf: bufpool.Get(),
-		ttl:     cmp.Or(call.TTL, g.cfg.TTL),
-		wait:    cmp.Or(call.Wait, g.cfg.Wait),
-		timeout: cmp.Or(call.Timeout, g.cfg.Timeout),
-	}
-	v.unknownTTL = max(cmp.Or(call.UnknownTTL, g.cfg.UnknownTTL), v.ttl)
+// open starts a visit whose g and call are set.
+func (v *visit) open() {
+	cfg, call := &v.g.cfg, &v.call
+	v.arrived, v.buf = time.Now(), bufpool.Get()
+	v.owner = newOwner(v.arrived)
+	v.ttl, v.wait, v.timeout = cmp.Or(call.TTL, cfg.TTL), cmp.Or(call.Wait, cfg.Wait), cmp.Or(call.Timeout, cfg.Timeout)
+	v.unknownTTL = max(cmp.Or(call.UnknownTTL, cfg.UnknownTTL), v.ttl)
 	if call.Key != "" {
 		v.moveTo(RecordID(call.Scope, call.Key))
 	}
-	return v
 }
 
 func (v *visit) close() { v.buf.Free() }
