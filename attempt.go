@@ -171,7 +171,7 @@ func (a *attempt) end() (cutShort bool) {
 
 // release frees the key of an attempt that has ended without effect.
 func (a *attempt) release(ctx context.Context) {
-	a.rollback(ctx)
+	_ = a.rollback(ctx) // if the work ran, the caller has rolled back already
 	j := withdrawal(a.id, a.owner, a.g.cfg.Lease+a.unknownTTL)
 	if !a.doubtful {
 		j.kind = jobRelease
@@ -181,7 +181,7 @@ func (a *attempt) release(ctx context.Context) {
 
 // giveUp marks the outcome of an attempt that has ended as unknown.
 func (a *attempt) giveUp(ctx context.Context) {
-	a.rollback(ctx)
+	_ = a.rollback(ctx) // the outcome is unknown either way
 	a.leaseMu.Lock()
 	defer a.leaseMu.Unlock()
 	a.rec.flags = flagGaveUp

@@ -93,11 +93,19 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 	defer v.reportPanic(ctx)
 
 	out, refusal := v.decide(ctx, fn)
+	if v.reported { // see withhold
+		return Outcome{ID: v.id, Verdict: VerdictUnknown}, refusal
+	}
 	return v.report(ctx, out, refusal)
 }
 
 // decide claims the key and runs fn, or answers from the record in the way.
 func (v *visit) decide(ctx context.Context, fn func(context.Context) Result) (Outcome, *Error) {
+	if v.call.Transactional {
+		if refusal := v.refuseNested(ctx); refusal != nil {
+			return Outcome{}, refusal
+		}
+	}
 	for turn := 0; ; turn++ {
 		if err := ctx.Err(); err != nil && turn == 0 {
 			return Outcome{}, refusef(ErrRequestCanceled, v.id,
@@ -273,7 +281,7 @@ func (v *visit) execute(ctx context.Context, fn func(context.Context) Result, re
 		switch {
 		case !started:
 			a.release(ctx)
-		case a.tx != nil && a.effect() != EffectUnknown:
+		case a.tx != nil && a.effect() != EffectUnknown && a.rollback(ctx) == nil:
 			a.release(ctx)
 			_, _ = v.report(ctx, Outcome{Verdict: VerdictNoEffect}, nil)
 		default:
@@ -314,7 +322,7 @@ func (v *visit) prepare(ctx context.Context, a *attempt) *Error {
 		if err != nil {
 			return v.storeFailed(err)
 		}
-		a.tx = tx
+		a.adoptTx(tx)
 	}
 	if err := v.journalStart(ctx); err != nil {
 		return refusef(ErrJournalUnavailable, v.id,
@@ -339,6 +347,11 @@ func (v *visit) conclude(ctx context.Context, a *attempt, res Result) (Outcome, 
 		res.Effect = EffectUnknown
 	case res.Effect == 0:
 		res.Effect = EffectDone
+	}
+	if a.tx != nil && (res.Effect != EffectDone || res.failed()) {
+		if refusal := v.concludeUncommitted(ctx, a, res); refusal != nil {
+			return Outcome{}, refusal
+		}
 	}
 
 	switch res.Effect {

@@ -83,6 +83,47 @@ func (s *shop) orders() (n int) {
 
 func created(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) }
 
+func TestACommitThatNoStandbyHasIsNoSuccess(t *testing.T) {
+	// The claim does not wait for the standby. The commit and its read-back do.
+	s := newShop(t, testenv.StartPostgres(t, "-c", "synchronous_standby_names=absent", "-c", "synchronous_commit=local"))
+	g := newGuard(t, awayStandby{s.store, s}, idempotency.Config{StoreTimeout: patience})
+	h := g.Middleware(idempotency.Route{Transactional: true})(&backend{then: func(w http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, inTx(r.Context(), `INSERT INTO orders (n) VALUES (1); SET LOCAL synchronous_commit = on`))
+		created(w, r)
+	}})
+	answered := make(chan struct{})
+	var operator sync.WaitGroup
+	operator.Go(func() {
+		for {
+			select {
+			case <-answered:
+				return
+			case <-time.After(10 * time.Millisecond):
+				s.direct.Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
+			}
+		}
+	})
+	first := serve(h, pay())
+	close(answered)
+	operator.Wait()
+	refused(t, first, 503, "store_unavailable")
+	assert.Equal(t, 1, s.orders(), "the commit is visible on the primary")
+}
+
+// awayStandby is a store whose saves wait for the standby.
+type awayStandby struct {
+	*sqlstore.Postgres
+	shop *shop
+}
+
+func (a awayStandby) Finish(ctx context.Context, w idempotency.Write) error {
+	a.shop.pool.SetMaxOpenConns(1)
+	if _, err := a.shop.pool.ExecContext(ctx, `SET synchronous_commit = on`); err != nil {
+		return err
+	}
+	return a.Postgres.Finish(ctx, w)
+}
+
 func TestTransactionalRoutes(t *testing.T) {
 	pg := testenv.StartPostgres(t)
 
@@ -114,17 +155,113 @@ func TestTransactionalRoutes(t *testing.T) {
 			idempotency.Declare(r.Context(), idempotency.EffectUnknown)
 			w.WriteHeader(http.StatusBadGateway)
 		}, 502, 500, 1, 0},
+		"and its success is not sent": {func(w http.ResponseWriter, r *http.Request) {
+			idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+			created(w, r)
+		}, 500, 500, 1, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t, pg)
 			h, b := s.handler(idempotency.Route{}, tc.rest)
 			first := serve(h, pay())
 			assert.Equal(t, tc.first, first.status, first.body)
-			assert.Equal(t, tc.first != 503, first.header.Get("Location") != "")
+			assert.Equal(t, tc.first != 503 && tc.first != 500, first.header.Get("Location") != "")
 			assert.Equal(t, tc.retry, serve(h, pay()).status)
 			assert.Equal(t, []int{tc.runs, tc.orders}, []int{b.count(), s.orders()})
 		})
 	}
+
+	failed := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusConflict) }
+	for name, tc := range map[string]struct {
+		statements []string
+		rest       http.HandlerFunc
+	}{
+		"a success":       {[]string{`COMMIT`}, created},
+		"an error status": {[]string{`COMMIT`}, failed},
+		"no effect": {[]string{`COMMIT AND CHAIN`}, func(_ http.ResponseWriter, r *http.Request) {
+			idempotency.Declare(r.Context(), idempotency.EffectNone)
+		}},
+		"a panic":            {[]string{`COMMIT`}, nil},
+		"a failed statement": {[]string{`COMMIT`, `BEGIN`, `SELECT 1/0`}, failed},
+		"a lost connection":  {[]string{`COMMIT`, `SELECT pg_terminate_backend(pg_backend_pid())`}, created},
+		"a later write":      {[]string{`ROLLBACK`, `INSERT INTO orders (n) VALUES (2)`}, failed},
+	} {
+		t.Run("a handler that ends the transaction is unknown after "+name, func(t *testing.T) {
+			s := newShop(t, pg)
+			h, b := s.handler(idempotency.Route{}, func(w http.ResponseWriter, r *http.Request) {
+				for _, statement := range tc.statements {
+					inTx(r.Context(), statement)
+				}
+				if tc.rest == nil {
+					panic("crash")
+				}
+				tc.rest(w, r)
+			})
+			if tc.rest == nil {
+				assert.Panics(t, func() { serve(h, pay()) })
+			} else {
+				refused(t, serve(h, pay()), 500, "outcome_unknown")
+			}
+			refused(t, serve(h, pay()), 500, "outcome_unknown")
+			assert.Equal(t, []int{1, 1}, []int{b.count(), s.orders()})
+		})
+	}
+
+	t.Run("a withheld result has the verdict of work that ran", func(t *testing.T) {
+		task := idempotency.Task[int, int]{Name: "order", Key: "k", Transactional: true}
+		value, out, err := idempotency.Do(t.Context(), newShop(t, pg).guard(idempotency.Config{}), task,
+			func(ctx context.Context, _ int) (int, error) { return 1, inTx(ctx, `COMMIT`) })
+		require.ErrorIs(t, err, idempotency.ErrOutcomeUnknown)
+		assert.Equal(t, idempotency.VerdictUnknown, out.Verdict)
+		assert.Zero(t, value)
+	})
+
+	t.Run("Timeout stops a statement that has another context", func(t *testing.T) {
+		s := newShop(t, pg)
+		g, stopped := s.guard(idempotency.Config{}), false
+		// On a slow machine the time may be up before the work starts.
+		for timeout := 100 * time.Millisecond; !stopped && timeout < patience; timeout *= 2 {
+			task := idempotency.Task[int, int]{Name: "order", Key: "k", Transactional: true, Timeout: timeout}
+			_, out, err := idempotency.Do(t.Context(), g, task, func(ctx context.Context, _ int) (int, error) {
+				return 0, inTx(context.WithoutCancel(ctx), `INSERT INTO orders (n) SELECT 1 FROM pg_sleep(60)`)
+			})
+			require.Error(t, err)
+			stopped = out.Verdict == idempotency.VerdictNoEffect
+		}
+		assert.True(t, stopped)
+		assert.Zero(t, s.orders())
+	})
+
+	t.Run("a transactional route inside another is refused", func(t *testing.T) {
+		s := newShop(t, pg)
+		inner, b := s.handler(idempotency.Route{}, created)
+		outer, _ := s.handler(idempotency.Route{}, inner.ServeHTTP)
+		refused(t, serve(outer, pay()), 500, "nested_transaction")
+		assert.Equal(t, []int{0, 0}, []int{b.count(), s.orders()})
+		assert.Equal(t, 201, serve(inner, pay()).status)
+	})
+
+	t.Run("so is a task at any depth, until the outer one has ended", func(t *testing.T) {
+		g := newShop(t, pg).guard(idempotency.Config{})
+		do := func(ctx context.Context, key string, transactional bool, fn func(context.Context) error) error {
+			_, _, err := idempotency.Do(ctx, g, idempotency.Task[int, int]{Name: "order", Key: key, Transactional: transactional},
+				func(ctx context.Context, _ int) (int, error) { return 0, fn(ctx) })
+			return err
+		}
+		inner := func(ctx context.Context) error {
+			return do(ctx, "inner", true, func(context.Context) error { return nil })
+		}
+		require.ErrorContains(t, do(t.Context(), "outer", true, inner), "nested_transaction")
+
+		var later func() error
+		require.NoError(t, do(t.Context(), "outer", true, func(ctx context.Context) error {
+			assert.ErrorContains(t, do(ctx, "middle", false, inner), "nested_transaction")
+			later = func() error { return inner(context.WithoutCancel(ctx)) }
+			return nil
+		}), "the refusal was saved")
+		require.NotNil(t, later)
+		assert.NoError(t, later())
+	})
 
 	t.Run("after a panic the retry runs by itself", func(t *testing.T) {
 		s := newShop(t, pg)

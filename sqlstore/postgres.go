@@ -35,6 +35,8 @@ var _ idempotency.TxStore = (*Postgres)(nil)
 
 // NewPostgres returns a store on db, and creates its tables if they are missing.
 // Any number of instances may do that at once. ctx bounds only this call.
+//
+// Unless [Config.Table] names a schema, the search_path decides it here, once.
 func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error) {
 	t, err := parseTable(cfg.Table)
 	if err != nil {
@@ -43,14 +45,23 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 	if db == nil {
 		return nil, errNilDB
 	}
-	p := &Postgres{pool: newPool(db), logger: cfg.logger(), table: t, appendSQL: t.sql(postgresAppend)}
-	p.resize(0)
-	if err := p.pool.with(ctx, func(conn *sql.Conn) error { return setUpPostgres(ctx, conn, t, cfg) }); err != nil {
+	p := &Postgres{pool: newPool(db), logger: cfg.logger()}
+	err = p.pool.with(ctx, func(conn *sql.Conn) (err error) {
+		if t.schema == "" {
+			if t.schema, err = findSchema(ctx, conn, t); err != nil {
+				return err
+			}
+		}
+		return setUpPostgres(ctx, conn, t, cfg)
+	})
+	if err != nil {
 		return nil, explainPostgres(err)
 	}
+	p.table, p.appendSQL = t, t.sql(postgresAppend)
+	p.resize(0)
 	base := database{read: p.pool.with, explain: explainPostgres}
 	workers := batch.Config{Workers: 2, MaxWorkers: 4}
-	p.records = records{database: base, ops: newGroup(workers, p.apply, postgresUndone), list: t.sql(postgresList)}
+	p.records = records{database: base, ops: newGroup(workers, p.apply, postgresUndone), list: t.sql(postgresList), confirm: p.confirm}
 	p.journal = newJournal(base, t, newGroup(workers, p.append, postgresUndone))
 	return p, nil
 }
@@ -58,6 +69,26 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 // Journal returns a journal in the store's database, for
 // [idempotency.Config.Journal]. Its entries stay until they are deleted by hand.
 func (p *Postgres) Journal() idempotency.Journal { return p.journal }
+
+// findSchema returns the schema in which the search_path finds the tables, or
+// would create them. Were that left to each statement, a retry on a connection
+// with another path could claim its key again, in other tables.
+func findSchema(ctx context.Context, conn *sql.Conn, t table) (string, error) {
+	var schema string
+	err := conn.QueryRowContext(ctx, t.sql(`SELECT coalesce((
+		SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass('"idempotency_schema"')
+	), current_schema(), '')`)).Scan(&schema)
+	switch {
+	case err != nil:
+		return "", err
+	case schema == "":
+		return "", fmt.Errorf("%w: the search_path has no schema that exists and that this role may use", ErrNoSchema)
+	case strings.ContainsAny(schema, `"'\$`): // the name goes into identifiers, strings and a DO block
+		return "", fmt.Errorf("the search_path leads to the schema %q, whose name has a quote, a backslash or a "+
+			"dollar sign: name another in Config.Table", schema)
+	}
+	return schema, nil
+}
 
 func setUpPostgres(ctx context.Context, conn *sql.Conn, t table, cfg Config) error {
 	var standby, fsync bool

@@ -1,8 +1,10 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"strconv"
 
 	"github.com/idempotency/idempotency"
@@ -86,6 +88,10 @@ FROM (
 UNION ALL
 SELECT 0, false, false, id, NULL, NULL, false, 0, 0 FROM (TABLE inserted UNION ALL TABLE updated UNION ALL TABLE deleted) written`
 
+// postgresConfirm locks a row, which writes to the log. So its commit waits until
+// all earlier ones are on disk and on the synchronous standbys.
+const postgresConfirm = `SELECT ` + postgresDurable + ` FROM "idempotency" WHERE id = $1 AND owner = $2 FOR KEY SHARE`
+
 const postgresList = `
 SELECT id, owner, data, done,
 	(extract(epoch FROM lease_until - clock_timestamp()) * 1000000)::bigint,
@@ -159,6 +165,10 @@ func (p *Postgres) apply(ctx context.Context, ops []*op) error {
 		return postgresLocked(err)
 	}
 	if len(written) > 0 {
+		// A commit whose wait for a standby is canceled reports success.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		p.sweepSoon()
 	}
 	for _, o := range ops {
@@ -168,6 +178,24 @@ func (p *Postgres) apply(ctx context.Context, ops []*op) error {
 		}
 	}
 	return nil
+}
+
+// confirm waits until a row that an earlier call wrote is safe. If that call was
+// canceled while it waited for a standby, the row may be on this server alone.
+func (p *Postgres) confirm(ctx context.Context, w idempotency.Write) error {
+	return whileLocked(ctx, func() error {
+		return postgresLocked(p.pool.with(ctx, func(conn *sql.Conn) error {
+			res, err := conn.ExecContext(ctx, p.table.sql(postgresConfirm), w.ID[:], w.Owner[:])
+			if err != nil {
+				return err
+			}
+			n, err := res.RowsAffected()
+			if err == nil && n == 0 {
+				err = errors.New("the record changed while a repeated write was being confirmed")
+			}
+			return cmp.Or(err, ctx.Err())
+		}))
+	})
 }
 
 func (p *Postgres) append(ctx context.Context, entries []*entry) error {

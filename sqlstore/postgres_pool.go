@@ -18,6 +18,9 @@ const (
 	// dialGrace lets a connection that is no longer needed finish opening, for
 	// the next call.
 	dialGrace = time.Second
+	// spareTerm is how long a connection serves as the spare before another is
+	// sought. Only the handle can retire it, as its lifetime is not told to us.
+	spareTerm = time.Second
 
 	maxBadConns  = 16
 	maxTxWaiters = 1 << 16
@@ -34,6 +37,7 @@ type pool struct {
 
 	mu      sync.Mutex
 	spare   *sql.Conn
+	term    time.Time       // when the spare is due for relief
 	open    int             // transactions
 	waiting []chan struct{} // for a turn to open one
 }
@@ -58,9 +62,33 @@ func (p *pool) lend(ctx context.Context, f func(*sql.Conn) error) error {
 	}
 	sound := false
 	defer func() { p.put(conn, sound) }()
+	if p.isSpare(conn) {
+		if err := checkHealth(ctx, conn); err != nil {
+			return err
+		}
+	}
 	err = f(conn)
 	sound = err == nil || postgresRefused(err)
 	return err
+}
+
+// checkHealth does for the spare what database/sql does before it reuses a connection.
+func checkHealth(ctx context.Context, conn *sql.Conn) error {
+	return conn.Raw(func(driverConn any) error {
+		if v, ok := driverConn.(driver.Validator); ok && !v.IsValid() {
+			return driver.ErrBadConn
+		}
+		if r, ok := driverConn.(driver.SessionResetter); ok && errors.Is(r.ResetSession(ctx), driver.ErrBadConn) {
+			return driver.ErrBadConn
+		}
+		return nil
+	})
+}
+
+func (p *pool) isSpare(conn *sql.Conn) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.spare == conn
 }
 
 func (p *pool) hasSpare() bool {
@@ -127,17 +155,50 @@ func (p *pool) get(ctx context.Context) (*sql.Conn, error) {
 // put takes a connection back, and makes it the spare if one is needed.
 func (p *pool) put(conn *sql.Conn, sound bool) {
 	p.mu.Lock()
-	if p.spare == conn {
+	wasSpare := p.spare == conn
+	if wasSpare {
 		p.spare = nil
 	}
 	keep := sound && p.open > 0 && p.spare == nil
 	if keep {
 		p.spare = conn
 		p.idle <- conn
+		if now := time.Now(); !wasSpare || now.After(p.term) {
+			p.term = now.Add(spareTerm)
+			if wasSpare {
+				go p.relieveSpare()
+			}
+		}
 	}
 	p.mu.Unlock()
 	if !keep {
 		_ = conn.Close() // it fails only if the connection is closed already
+	}
+}
+
+// relieveSpare swaps the spare for another of the handle's connections. It takes
+// before it gives, or a waiting handler could leave the store with none.
+func (p *pool) relieveSpare() {
+	ctx, cancel := context.WithTimeout(context.Background(), spareTerm)
+	defer cancel()
+	conn, err := p.db.Conn(ctx)
+	if err != nil {
+		return // the spare serves another term
+	}
+	surplus := conn
+	p.mu.Lock()
+	if p.open > 0 {
+		select {
+		case surplus = <-p.idle:
+		default: // it is in use, and put will close it
+			surplus = nil
+		}
+		p.spare, p.term = conn, time.Now().Add(spareTerm)
+		p.idle <- conn
+	}
+	p.mu.Unlock()
+	if surplus != nil {
+		_ = surplus.Close() // as in put
 	}
 }
 

@@ -79,6 +79,32 @@ func TestPostgresBatches(t *testing.T) {
 			current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout'))`))
 	})
 
+	t.Run("the schema is chosen once", func(t *testing.T) {
+		s, db := d.open(t)
+		db.SetMaxOpenConns(1)
+		require.NoError(t, firstRun(t.Context(), s, write(0)))
+		want := journaltest.Append(t, s.Journal(), journaltest.Entry(0))
+		first := scalar[string](t, db, `SELECT current_schema()`)
+
+		exec(t, db, `CREATE SCHEMA "Other Tenant"; SET search_path = "Other Tenant", `+first)
+		found := d.on(t, db)
+		exec(t, db, `SET search_path = "Other Tenant"`)
+		claim(t, d.on(t, db), write(0))
+		for _, s := range []store{s, found} {
+			held, _, err := s.Claim(t.Context(), write(0))
+			require.NoError(t, err)
+			assert.True(t, held.Done)
+			assert.Equal(t, want, journaltest.Search(t, s.Journal(), idempotency.Query{}))
+		}
+
+		exec(t, db, `CREATE SCHEMA "it's"`)
+		for path, want := range map[string]string{`absent`: "no schema that exists", `"it's"`: "has a quote"} {
+			exec(t, db, `SET search_path = `+path)
+			_, err := d.newStore(t.Context(), db, sqlstore.Config{})
+			assert.ErrorContains(t, err, want)
+		}
+	})
+
 	t.Run("an error at the commit is not a claim", func(t *testing.T) {
 		s, db := d.open(t)
 		exec(t, db, `CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''refused''; END';
@@ -112,6 +138,40 @@ func TestPostgresKeepsAClaimThroughACrash(t *testing.T) {
 	}, patience, 10*time.Millisecond)
 	require.Error(t, tx.Commit(t.Context(), w))
 	assert.NoError(t, begin(t, s).Commit(t.Context(), w))
+}
+
+func TestPostgresDoesNotAcknowledgeWhatNoStandbyHas(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartPostgres(t, "-c", "synchronous_standby_names=absent", "-c", "synchronous_commit=local")
+	d := dialect{driver: "pgx"}
+	db := d.connect(t, server.URL)
+	// What this store writes is on the primary alone, as after a canceled commit.
+	local := newPostgres(t, db)
+	running, done := claim(t, local, write(0)), write(1)
+	require.NoError(t, local.Finish(t.Context(), done))
+	s := newPostgres(t, d.connect(t, server.URL+"&synchronous_commit=on"))
+
+	const waiting = `SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`
+	for name, call := range map[string]func(context.Context) error{
+		"a claim":              func(ctx context.Context) error { _, _, err := s.Claim(ctx, write(2)); return err },
+		"a repeated claim":     func(ctx context.Context) error { _, _, err := s.Claim(ctx, running); return err },
+		"a repeated take-over": func(ctx context.Context) error { return s.TakeOver(ctx, idempotency.Owner{2}, running) },
+		"a repeated save":      func(ctx context.Context) error { return s.Finish(ctx, done) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			require.Eventually(t, func() bool {
+				exec(t, db, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
+				return scalar[int](t, db, waiting) == 0
+			}, patience, time.Millisecond)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			result := make(chan error, 1)
+			go func() { result <- call(ctx) }()
+			require.Eventually(t, func() bool { return len(result) > 0 || scalar[int](t, db, waiting) > 0 }, patience, time.Millisecond)
+			cancel()
+			assert.ErrorIs(t, <-result, context.Canceled)
+		})
+	}
 }
 
 func newPostgres(t *testing.T, db *sql.DB) *sqlstore.Postgres {

@@ -17,22 +17,38 @@ import (
 // transaction has the record locked.
 const maxCommitIdle = 5 * time.Second
 
-// postgresMark tells our transaction from one that a handler's own COMMIT or
-// ROLLBACK left in its place. As a query, it also fixes the isolation level.
-const postgresMark = `SELECT set_config('sqlstore.transaction', 'open', true)`
+// postgresBegin selects an [identity]. As a query, it also fixes the isolation level.
+const postgresBegin = `SELECT txid_current(), ` + postgresStarted + `, current_setting('role')`
 
-// postgresCommit saves the result, and selects whether the transaction is still
-// ours and whether the record was. If a statement has failed, so does this one.
+const postgresStarted = `(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint`
+
+// postgresInspect tells our transaction from what a handler's own COMMIT or
+// ROLLBACK left in its place. If a statement has failed, so does this one.
+const postgresInspect = `SELECT txid_current_if_assigned() IS NOT DISTINCT FROM $1::bigint, current_setting('role')`
+
+// postgresCommitted asks after a transaction from outside. Another server, or the
+// same after a crash, may have given its id to another.
+const postgresCommitted = `SELECT CASE WHEN ` + postgresStarted + ` = $2::bigint
+	THEN txid_status($1::bigint) IS NOT DISTINCT FROM 'committed' ELSE false END`
+
+const postgresSetRole = `SELECT set_config('role', $1, true)`
+
+// postgresCommit saves the result, and selects whether the record was still ours.
 const postgresCommit = `
 WITH env AS MATERIALIZED (
-	SELECT current_setting('sqlstore.transaction', true) IS NOT DISTINCT FROM 'open' AS ours,
-		set_config('idle_in_transaction_session_timeout', $5, true), ` + postgresDurable + `
+	SELECT set_config('idle_in_transaction_session_timeout', $5, true), ` + postgresDurable + `
 ), saved AS (
 	UPDATE "idempotency" SET done = true, data = $3, expires_at = clock_timestamp() + $4::bigint * interval '1 millisecond'
-	WHERE (SELECT ours FROM env) AND id = $1 AND owner = $2 AND done IS FALSE AND expires_at > clock_timestamp()
+	WHERE EXISTS (SELECT FROM env) AND id = $1 AND owner = $2 AND done IS FALSE AND expires_at > clock_timestamp()
 	RETURNING 1
 )
-SELECT ours, EXISTS (SELECT FROM saved) FROM env`
+SELECT EXISTS (SELECT FROM saved) FROM env`
+
+var (
+	errStatementFailed = errors.New("the handler reported success after one of its statements had failed")
+	errEndedByHandler  = fmt.Errorf("the handler ended the transaction with a COMMIT or ROLLBACK of its own: %w",
+		idempotency.ErrOutcomeUnknown)
+)
 
 // A Querier runs statements in a transaction that it cannot end. It is the DBTX
 // of sqlc's code and the ConnPool of GORM.
@@ -48,7 +64,8 @@ type Querier interface {
 // with the saved result, or not at all. Effects outside it are not covered.
 //
 // The transaction is READ COMMITTED, and ends when the handler returns. Close
-// all rows before then, or it may fail to commit.
+// all rows before then, or it may fail to commit. Statements end at the attempt's
+// Timeout whatever their context, except those run through a [sql.Stmt].
 func Tx(ctx context.Context) (Querier, bool) {
 	tx, _ := idempotency.TxFromContext(ctx)
 	if t, ok := tx.(*transaction); ok {
@@ -72,7 +89,7 @@ func (p *Postgres) Begin(ctx context.Context) (idempotency.Tx, error) {
 	stop := context.AfterFunc(ctx, t.abort)
 	var err error
 	if t.tx, err = p.pool.db.BeginTx(t.life, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err == nil {
-		_, err = t.tx.ExecContext(t.life, postgresMark)
+		err = t.tx.QueryRowContext(t.life, postgresBegin).Scan(&t.xid, &t.serverStarted, &t.role)
 	}
 	if !stop() {
 		err = ctx.Err()
@@ -85,7 +102,14 @@ func (p *Postgres) Begin(ctx context.Context) (idempotency.Tx, error) {
 	return t, nil
 }
 
+// An identity is what a transaction was before its handler ran.
+type identity struct {
+	xid, serverStarted int64
+	role               string
+}
+
 type transaction struct {
+	identity
 	store *Postgres
 	tx    *sql.Tx
 	ended atomic.Bool
@@ -103,7 +127,11 @@ func (t *transaction) Commit(ctx context.Context, w idempotency.Write) error {
 		return errors.Join(err, t.Rollback(ctx))
 	}
 	return t.end(ctx, func() error {
-		if err := t.save(ctx, w); err != nil {
+		role, err := t.inspect(ctx)
+		if err != nil {
+			return t.abandon(ctx, err)
+		}
+		if err := t.asStore(ctx, role, func() error { return t.save(ctx, w) }); err != nil {
 			_ = t.rollback() // it stays uncommitted either way
 			return err
 		}
@@ -111,36 +139,91 @@ func (t *transaction) Commit(ctx context.Context, w idempotency.Write) error {
 	})
 }
 
+// inspect checks that the transaction is still ours, and returns the role that
+// the handler left it in.
+func (t *transaction) inspect(ctx context.Context) (role string, err error) {
+	var ours bool
+	err = t.tx.QueryRowContext(ctx, postgresInspect, t.xid).Scan(&ours, &role)
+	switch {
+	case sqlState(err) == "25P02": // in_failed_sql_transaction
+		return "", errStatementFailed
+	case errors.Is(err, driver.ErrBadConn):
+		return "", fmt.Errorf("the connection was lost, or the handler left rows open: %w", err)
+	case err == nil && !ours:
+		return "", errEndedByHandler
+	}
+	return role, err
+}
+
+// abandon rolls back a transaction that inspect has failed on with cause. If it
+// could not answer for itself, the server still knows whether it was committed.
+func (t *transaction) abandon(ctx context.Context, cause error) error {
+	_ = t.rollback() // what is uncommitted stays so either way
+	if errors.Is(cause, errEndedByHandler) {
+		return cause
+	}
+	var committed bool
+	err := t.store.pool.with(ctx, func(conn *sql.Conn) error {
+		return conn.QueryRowContext(ctx, postgresCommitted, t.xid, t.serverStarted).Scan(&committed)
+	})
+	if committed {
+		return errEndedByHandler
+	}
+	return errors.Join(cause, err)
+}
+
+// asStore runs f under the role that the transaction began with, and then goes
+// back to the handler's, under which its deferred triggers expect to run.
+func (t *transaction) asStore(ctx context.Context, role string, f func() error) error {
+	if role == t.role {
+		return f()
+	}
+	if _, err := t.tx.ExecContext(ctx, postgresSetRole, t.role); err != nil {
+		return err
+	}
+	if err := f(); err != nil {
+		return err
+	}
+	_, err := t.tx.ExecContext(ctx, postgresSetRole, role)
+	return err
+}
+
 func (t *transaction) save(ctx context.Context, w idempotency.Write) error {
 	idle := maxCommitIdle
 	if deadline, ok := ctx.Deadline(); ok {
 		idle = min(idle, time.Until(deadline))
 	}
-	var ours, saved bool
+	var saved bool
 	err := t.tx.QueryRowContext(ctx, t.store.sized.Load().commit,
-		w.ID[:], w.Owner[:], w.Data, millis(w.TTL), strconv.FormatInt(max(millis(idle), 1), 10)).Scan(&ours, &saved)
-	switch {
-	case sqlState(err) == "25P02": // in_failed_sql_transaction
-		return fmt.Errorf("the handler reported success after one of its statements had failed: %w", err)
-	case errors.Is(err, driver.ErrBadConn):
-		return fmt.Errorf("the connection was lost, or the handler left rows open: %w", err)
-	case err != nil:
-		return err
-	case !ours:
-		return errors.New("the handler ended the transaction with a COMMIT or ROLLBACK of its own")
-	case !saved:
+		w.ID[:], w.Owner[:], w.Data, millis(w.TTL), strconv.FormatInt(max(millis(idle), 1), 10)).Scan(&saved)
+	if err == nil && !saved {
 		return idempotency.ErrNotOwner
 	}
-	return nil
+	return err
 }
 
 // Rollback implements [idempotency.Tx].
-func (t *transaction) Rollback(ctx context.Context) error { return t.end(ctx, t.rollback) }
+func (t *transaction) Rollback(ctx context.Context) error {
+	return t.end(ctx, func() error {
+		t.interrupt()
+		_, err := t.inspect(ctx)
+		if err == nil {
+			return t.rollback()
+		}
+		if err = t.abandon(ctx, err); errors.Is(err, errStatementFailed) {
+			return nil // an everyday reason to roll back
+		}
+		return err
+	})
+}
 
 func (t *transaction) rollback() error {
 	t.interrupt()
 	return t.tx.Rollback()
 }
+
+// Interrupt implements [idempotency.Tx].
+func (t *transaction) Interrupt() { t.interrupt() }
 
 // end runs f aside, since database/sql waits for the handler's statements and
 // rows whatever the context says.
@@ -172,6 +255,9 @@ type querier struct{ t *transaction }
 // bind returns a context for a statement that also ends with the transaction.
 func (q querier) bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
+	if q.t.statements.Err() != nil {
+		cancel() // AfterFunc would let the statement start
+	}
 	stop := context.AfterFunc(q.t.statements, cancel)
 	return ctx, func() { stop(); cancel() }
 }

@@ -80,6 +80,43 @@ func TestPostgresTransactions(t *testing.T) {
 		}
 	})
 
+	t.Run("a handler may set its own path and role, which its deferred triggers keep", func(t *testing.T) {
+		h := startHandler(t, d.connect(t, d.newDSN(t)))
+		exec(t, h, `CREATE ROLE tenant;
+			CREATE FUNCTION as_tenant() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN ASSERT current_user = ''tenant''; RETURN NULL; END';
+			CREATE CONSTRAINT TRIGGER t AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION as_tenant();
+			GRANT INSERT ON effects TO tenant; GRANT USAGE ON SCHEMA `+scalar[string](t, h.db, `SELECT current_schema()`)+` TO tenant;
+			SET LOCAL ROLE tenant; INSERT INTO effects VALUES (2); SET LOCAL search_path = public`)
+		require.NoError(t, h.tx.Commit(t.Context(), h.w))
+		assert.Equal(t, 2, h.settle(t))
+	})
+
+	t.Run("a spare connection that has died is replaced unnoticed", func(t *testing.T) {
+		dsn := d.newDSN(t)
+		db, admin := d.connect(t, dsn+"&application_name=dies"), d.connect(t, dsn)
+		s := newPostgres(t, db)
+		begin(t, s)
+		require.Eventually(t, func() bool {
+			return scalar[int](t, admin, `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = 'dies'`) == 0
+		}, patience, time.Millisecond)
+		time.Sleep(1100 * time.Millisecond) // pgx checks a connection after a second's rest
+		claim(t, s, write(0))
+	})
+
+	t.Run("the spare connection does not outstay its lifetime", func(t *testing.T) {
+		dsn := d.newDSN(t)
+		db, admin := d.connect(t, dsn+"&application_name=ages"), d.connect(t, dsn)
+		db.SetConnMaxLifetime(time.Millisecond)
+		s := newPostgres(t, db)
+		begin(t, s)
+		began := scalar[time.Time](t, admin, `SELECT now()`)
+		require.Eventually(t, func() bool {
+			_, _, err := s.ListUnfinished(t.Context(), "", 1)
+			return err == nil && scalar[int](t, admin, `SELECT count(*) FROM pg_stat_activity
+				WHERE application_name = 'ages' AND backend_start < $1`, began) == 1 // the transaction's
+		}, patience, 50*time.Millisecond)
+	})
+
 	notOwner := idempotency.ErrNotOwner.Error()
 	for name, c := range map[string]struct {
 		before func(*testing.T, *handler)

@@ -57,6 +57,9 @@ type records struct {
 	// list selects the columns of a row for the unfinished records from id $1
 	// on, at most $2 of them.
 	list string
+	// confirm waits until the record that w's owner wrote earlier is safe. It is
+	// nil if whatever can be read is safe.
+	confirm func(ctx context.Context, w idempotency.Write) error
 }
 
 // Claim implements [idempotency.Store]. If there is a record, it writes nothing.
@@ -131,6 +134,11 @@ func (r *records) do(ctx context.Context, k kind, from idempotency.Owner, w idem
 	if err := r.ops.do(ctx, o, len(w.Data)); err != nil {
 		return nil, r.explain(err)
 	}
+	if r.confirm != nil && o.isRepeat() {
+		if err := r.confirm(ctx, w); err != nil {
+			return nil, r.explain(err)
+		}
+	}
 	return o, nil
 }
 
@@ -146,6 +154,11 @@ func ownCopy(w idempotency.Write) (idempotency.Write, error) {
 
 func (o *op) foundOwn(done bool) bool {
 	return o.held != nil && o.held.Owner == o.Owner && o.held.Done == done
+}
+
+// isRepeat reports whether the op succeeds only because an earlier one wrote the same.
+func (o *op) isRepeat() bool {
+	return (o.kind == kindClaim || o.kind == kindTakeOver || o.kind == kindFinish) && o.foundOwn(o.kind == kindFinish)
 }
 
 func (o *op) wantsData() bool { return o.kind == kindGet || o.kind == kindClaim }

@@ -40,7 +40,8 @@ var errNilDB = errors.New("sqlstore: the database handle is nil")
 
 // Errors that [NewPostgres] and [NewSQLite] wrap.
 var (
-	// ErrNoSchema means that the tables are missing, and [Config.NoMigrate] is set.
+	// ErrNoSchema means that the tables are missing, and [Config.NoMigrate] is set
+	// or there is no schema to create them in.
 	ErrNoSchema = errors.New("sqlstore: the store's tables do not exist")
 	// ErrNewerSchema means that a later release has changed the tables.
 	ErrNewerSchema = errors.New("sqlstore: the schema is newer than this program")
