@@ -130,13 +130,6 @@ func (p *FaultProxy) Hold(contains string) *HeldRequest {
 	return &HeldRequest{Caught: tr.caught, t: p.t, trap: tr}
 }
 
-// Disarm calls off every DropReply and Hold whose request has not come.
-func (p *FaultProxy) Disarm() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.traps = nil
-}
-
 // A HeldRequest is a request that is stuck in the network.
 type HeldRequest struct {
 	Caught <-chan struct{} // closed once the request has come
