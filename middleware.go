@@ -144,7 +144,7 @@ func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *E
 		}
 	}
 	if h.route.Scope == nil || h.route.BindCredentials {
-		call.Caller = callerDigest(r)
+		call.Caller = fingerprint.MoreCredentials(callerDigest(r), r.Header, h.route.Credentials)
 	}
 	call.Key, call.Endpoint, call.derived = key, h.endpointOf(r, path), h.route.Intent != nil
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/fingerprint"
 )
 
 // A Route says which requests [Guard.Middleware] guards, and how. The zero Route
@@ -32,6 +34,10 @@ type Route struct {
 	// BindCredentials binds records to credentials although Scope is set. Use it
 	// when the scope is only the caller's own claim, such as an unchecked header.
 	BindCredentials bool
+
+	// Credentials are more headers that a record is bound to, such as
+	// X-Auth-Token. With Scope, they need BindCredentials.
+	Credentials []string
 
 	// Intent derives the key from the request. Every request with a guarded method
 	// is then guarded, and Header is not read. It needs Scope, since such a key can
@@ -105,6 +111,10 @@ func (r Route) Validate() error {
 	for _, m := range r.Methods {
 		check(isToken(m) && m == strings.ToUpper(m), "Methods has %q: want a method in upper case, such as POST", m)
 	}
+	for _, name := range r.Credentials {
+		check(isToken(name) && !strings.EqualFold(name, "Host"), "Credentials has %q: want the name of a header other than Host", name)
+	}
+	check(len(r.Credentials) == 0 || r.Scope == nil || r.BindCredentials, "Credentials needs BindCredentials, since Scope is set")
 	check(r.Header == "" || isToken(r.Header), "Header is %q: want the name of a header", r.Header)
 	check(r.Intent == nil || r.Scope != nil, "Intent needs Scope, since a derived key can be guessed: if there is one caller, use SingleCaller")
 	check(r.Intent == nil || r.Fingerprint == nil, "Fingerprint cannot go with Intent: say in Intent.Ignore what may differ")
@@ -123,6 +133,7 @@ const (
 // withDefaults returns a copy that shares nothing with the caller's.
 func (r Route) withDefaults() Route {
 	r.Methods, r.Labels, r.Intent = slices.Clone(r.Methods), slices.Clone(r.Labels), r.Intent.clone()
+	r.Credentials = fingerprint.CredentialNames(r.Credentials)
 	r.Required = r.Required || r.Intent != nil
 	if len(r.Methods) == 0 {
 		r.Methods = []string{http.MethodPost, http.MethodPatch}

@@ -108,7 +108,7 @@ func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) b
 	}
 	if f.g.cfg.Scope == nil || f.g.cfg.BindCredentials {
 		// Many servers tell their callers apart by the path, or by a key in the query.
-		credentials := fingerprint.Caller(r)
+		credentials := fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, f.g.cfg.Credentials)
 		who.credentials = sha256.Sum256(append(credentials[:], fingerprint.Path(r)+"?"+r.URL.RawQuery...))
 	}
 

@@ -19,9 +19,11 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/intent"
 )
 
@@ -31,12 +33,13 @@ type Config struct {
 	// required, and changing it changes every key.
 	Name string
 
-	// Scope and BindCredentials say who an HTTP caller is, as in
+	// Scope, BindCredentials and Credentials say who an HTTP caller is, as in
 	// [idempotency.Route]. Without Scope, a second caller who makes the same call
 	// is refused, and never given the first one's result. A stdio server has one
 	// caller.
 	Scope           func(*http.Request) string
 	BindCredentials bool
+	Credentials     []string
 
 	// Tools has the settings of single tools, by name.
 	Tools map[string]Tool
@@ -125,6 +128,7 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 	cfg.Window = cmp.Or(cfg.Window, defaultWindow)
 	cfg.MaxMessageBytes = cmp.Or(cfg.MaxMessageBytes, defaultMaxBytes)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	cfg.Credentials = fingerprint.CredentialNames(cfg.Credentials)
 	cfg.Tools = maps.Clone(cfg.Tools)
 	for name, t := range cfg.Tools {
 		cfg.Tools[name] = t.private()
@@ -136,6 +140,9 @@ func (c *Config) validate() error {
 	var errs []error
 	if c.Name == "" {
 		errs = append(errs, errors.New("idemmcp: Config.Name is empty"))
+	}
+	if err := (idempotency.Route{Scope: c.Scope, BindCredentials: c.BindCredentials, Credentials: c.Credentials}).Validate(); err != nil {
+		errs = append(errs, errors.New(strings.ReplaceAll(err.Error(), "idempotency: Route.", "idemmcp: Config.")))
 	}
 	if c.Window < 0 || (idempotency.Route{TTL: c.Window}).Validate() != nil {
 		errs = append(errs, fmt.Errorf("idemmcp: Config.Window is %v: want 1ms to 50 years, or zero for the default", c.Window))

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -267,4 +268,58 @@ func TestProxyCountsUnguardedWritesAndLogsNoPassword(t *testing.T) {
 	assert.Zero(t, idem.ExitCode())
 	assert.Equal(t, 1, strings.Count(idem.Log(), "passed unguarded"))
 	assert.NotContains(t, idem.Log(), "hunter2")
+}
+
+func TestProxyReplaysAfterAKillOnASharedStore(t *testing.T) {
+	t.Parallel()
+	for name, store := range map[string]func(*testing.T) string{
+		"redis":    func(t *testing.T) string { return "redis://" + testenv.StartRedis(t).Addr },
+		"postgres": func(t *testing.T) string { return testenv.StartPostgres(t).URL },
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBank(t)
+			args := []string{"proxy", "--upstream", b.URL, "--store", store(t)}
+			idem := testenv.StartIdem(t, t.TempDir(), args...)
+			assert.Equal(t, "201 payment 1", payKeyed(idem, "done", ""))
+			assert.Equal(t, "500 outcome_unknown", payKeyed(idem, "drop", "drop"))
+			idem.Kill()
+			assert.Equal(t, name == "redis", strings.Contains(idem.Log(), "--journal postgres://"))
+
+			idem = testenv.StartIdem(t, t.TempDir(), args...)
+			assert.Equal(t, "201 payment 1", payKeyed(idem, "done", ""))
+			assert.Equal(t, "500 outcome_unknown", payKeyed(idem, "drop", ""))
+			assert.Equal(t, []int{1, 1}, []int{b.count("done"), b.count("drop")})
+		})
+	}
+}
+
+func TestMCPBindsACallToANamedCredential(t *testing.T) {
+	t.Parallel()
+	var calls atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var request struct {
+			ID     json.RawMessage
+			Method string
+		}
+		json.NewDecoder(r.Body).Decode(&request)
+		result := `{"tools":[{"name":"send"}]}`
+		if request.Method == "tools/call" {
+			calls.Add(1)
+			result = `{"content":[{"type":"text","text":"receipt-1"}]}`
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":%s}`, request.ID, result)
+	}))
+	t.Cleanup(server.Close)
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte("credentials: [X-Auth-Token]"), 0o600))
+	idem := testenv.StartIdem(t, dir, "mcp", "--upstream", server.URL, "--config", "idem.yaml", "--store", "memory", "--journal", "off")
+	call := func(token string) string {
+		return callProxy("POST", idem.URL, `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"send"}}`,
+			"Content-Type: application/json", "X-Auth-Token: "+token)
+	}
+	assert.Contains(t, call("alice"), "receipt-1")
+	assert.Contains(t, call("alice"), "receipt-1")
+	assert.Contains(t, call("bob"), "caller_mismatch")
+	assert.EqualValues(t, 1, calls.Load())
 }

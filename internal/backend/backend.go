@@ -1,5 +1,5 @@
-// Package backend opens the store and the journal that idem's flags name. No
-// error that it returns holds a password.
+// Package backend opens the store and the journal that idem's flags name. Its
+// errors can quote a driver's, so they may hold a password.
 package backend
 
 import (
@@ -137,6 +137,14 @@ func (b *Backend) openJournal(ctx context.Context, spec string) (err error) {
 	}
 	b.Journal, b.closers = file, append(b.closers, file.Close)
 	return nil
+}
+
+// SplitsJournal reports whether other machines can share the store, but not the journal.
+func (b *Backend) SplitsJournal() bool {
+	local := func(name string) bool {
+		return name == "memory" || strings.HasPrefix(name, "file:") || strings.HasPrefix(name, "sqlite:")
+	}
+	return !local(b.StoreName) && local(b.JournalName)
 }
 
 // Ready reports whether the store answers.

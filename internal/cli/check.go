@@ -18,6 +18,7 @@ type checkReport struct {
 	Valid    bool             `json:"valid"`
 	Routes   int              `json:"routes"`
 	Mistakes []config.Mistake `json:"mistakes"`
+	Warnings []config.Mistake `json:"warnings"`
 }
 
 func checkCommand() *cobra.Command {
@@ -30,7 +31,8 @@ func checkCommand() *cobra.Command {
 		Short: "List every mistake in a config file",
 		Long: `List every mistake in a config file, each with its line.
 
-It exits 1 if there are mistakes, and 2 if the file cannot be read.`,
+It exits 1 if there are mistakes, and 2 if the file cannot be read. A warning
+does not change that.`,
 		Example: `  idem check idem.yaml
   idem check --config idem.yaml --json`,
 		Args: cobra.MaximumNArgs(1),
@@ -41,7 +43,7 @@ It exits 1 if there are mistakes, and 2 if the file cannot be read.`,
 			if file.path == "" {
 				return errors.New("name the file, as in: idem check idem.yaml")
 			}
-			report := checkReport{File: file.path, Mistakes: []config.Mistake{}}
+			report := checkReport{File: file.path, Mistakes: []config.Mistake{}, Warnings: []config.Mistake{}}
 			cfg, err := file.load()
 			if mistakes, ok := errors.AsType[config.MistakesError](err); ok {
 				report.Mistakes = mistakes
@@ -49,6 +51,7 @@ It exits 1 if there are mistakes, and 2 if the file cannot be read.`,
 				return err
 			} else {
 				report.Valid, report.Routes = true, len(cfg.Routes)
+				report.Warnings = append(report.Warnings, cfg.Warnings...)
 			}
 			if err := report.print(cmd.OutOrStdout(), asJSON); err != nil || report.Valid {
 				return err
@@ -68,6 +71,9 @@ func (r checkReport) print(w io.Writer, asJSON bool) error {
 	var text strings.Builder
 	for _, m := range r.Mistakes {
 		fmt.Fprintf(&text, "%s:%d: %s\n", printable.String(m.File), m.Line, printable.String(m.Message))
+	}
+	for _, m := range r.Warnings {
+		fmt.Fprintf(&text, "%s:%d: warning: %s\n", printable.String(m.File), m.Line, printable.String(m.Message))
 	}
 	if r.Valid {
 		fmt.Fprintf(&text, "%s is valid; routes: %d\n", printable.String(r.File), r.Routes)

@@ -9,11 +9,13 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/idempotency/idempotency/internal/backend"
 	"github.com/idempotency/idempotency/internal/printable"
 )
 
@@ -52,7 +54,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case errors.Is(err, errFinding):
 		return 1
 	default:
-		for line := range strings.Lines(err.Error()) {
+		for line := range strings.Lines(backend.Scrub(err.Error(), inputs(args))) {
 			line = strings.TrimPrefix(strings.TrimSpace(line), "idempotency: ")
 			if line != "" {
 				fmt.Fprintln(stderr, "idem:", printable.String(line))
@@ -60,6 +62,11 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		}
 		return 2
 	}
+}
+
+// inputs returns all that a password can come in by.
+func inputs(args []string) []string {
+	return slices.Concat(args, slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "IDEM_") }))
 }
 
 func version() string {

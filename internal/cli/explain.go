@@ -152,6 +152,9 @@ func explanationText(e proxy.Explanation) string {
 	if e.LookUpError != "" {
 		row("look-up", "not possible: "+e.LookUpError)
 	}
+	if e.LookUpDoubt != "" {
+		row("look-up", "cannot show that it is absent: "+e.LookUpDoubt)
+	}
 	if e.Refusal != nil {
 		row("refused", fmt.Sprintf("%d %s: %s", e.Refusal.Status, e.Refusal.Code, e.Refusal.Detail))
 	}

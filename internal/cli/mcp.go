@@ -88,6 +88,9 @@ func (f *mcpFlags) serveHTTP(cmd *cobra.Command, cfg *config.Config) error {
 	if !cfg.Scope.IsZero() {
 		tools.Scope, tools.BindCredentials = cfg.Scope.Of, cfg.Scope.BindsCredentials()
 	}
+	if cfg.Scope.BindsCredentials() {
+		tools.Credentials = cfg.Credentials
+	}
 	return f.serve(cmd, service{
 		timeout: longestTimeout(tools),
 		about:   []slog.Attr{slog.String("upstream", up.String())},

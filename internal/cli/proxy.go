@@ -71,7 +71,12 @@ else passes through.`,
 			if err != nil {
 				return err
 			}
-			return server.serve(cmd, proxyService(proxy.Options{Upstream: up, Config: cfg, Logger: newLogger(cmd)}))
+			log := newLogger(cmd)
+			for _, w := range cfg.Warnings {
+				log.LogAttrs(cmd.Context(), slog.LevelWarn, "the config may not do what was meant",
+					slog.String("file", w.File), slog.Int("line", w.Line), slog.String("warning", w.Message))
+			}
+			return server.serve(cmd, proxyService(proxy.Options{Upstream: up, Config: cfg, Logger: log}))
 		},
 	}
 	cmd.Flags().StringVar(&upstream, "upstream", "", "the backend's `URL`")

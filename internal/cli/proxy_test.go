@@ -13,7 +13,7 @@ import (
 	"github.com/idempotency/idempotency/internal/cli"
 )
 
-// runWithConfigs runs a command in a new directory that has good.yaml and bad.yaml.
+// runWithConfigs runs a command in a new directory that has good.yaml, loose.yaml and bad.yaml.
 func runWithConfigs(t *testing.T, args ...string) (int, string) {
 	t.Helper()
 	t.Chdir(t.TempDir())
@@ -24,6 +24,12 @@ routes:
     reconcile: {get: "/pay/{invoice}", absent: 404}
 `), 0o600))
 	require.NoError(t, os.WriteFile("bad.yaml", []byte("routes:\n- match: /a\n  tll: 1h\n  intent: {}\n"), 0o600))
+	require.NoError(t, os.WriteFile("loose.yaml", []byte(`scope: single
+routes:
+  - match: POST /pay
+    intent: {fields: [supplier, invoice]}
+    reconcile: {get: "/pay/{invoice}", absent: 404}
+`), 0o600))
 	var out strings.Builder
 	return cli.Run(t.Context(), args, strings.NewReader(`{"invoice":"\u001b[2J"}`), &out, &out), out.String()
 }
@@ -39,6 +45,11 @@ func TestProxyCommandsSayWhatTheyFound(t *testing.T) {
 		{"check --config good.yaml --json", 0, `"valid":true,"routes":1,"mistakes":\[\]`},
 		{"check bad.yaml", 1, `^bad.yaml:3: unknown setting "tll".*\nbad.yaml:4: intent: needs a scope`},
 		{"check bad.yaml --json", 1, `"valid":false.*"line":3.*"line":4`},
+		{"check loose.yaml", 0, `^loose.yaml:5: warning: .*"supplier".*\nloose.yaml is valid`},
+		{"check loose.yaml --json", 0, `"valid":true.*"warnings":\[\{.*"line":5`},
+		{"proxy --upstream http://127.0.0.1:9 --listen 127.0.0.1 --config loose.yaml", 2, `WARN.*line=5.*supplier`},
+		{explain + `POST /pay -H X-Tenant:a -d {"invoice":7.0}`, 1, `400 intent_invalid.*not spelled plainly`},
+		{explain + "POST /pay?account=eu -H X-Tenant:a -d invoice=7", 0, `absent: .*"account".*forward_query`},
 		{"check missing.yaml", 2, "missing.yaml"},
 		{"check", 2, "name the file"},
 		{explain + "POST /pay/ -H X-Tenant:a -d invoice=A-7", 0, `(?s)POST /pay \(line 3\).*intent1_.*invoice = A-7.*GET /pay/A-7`},
@@ -75,4 +86,25 @@ func TestExplainGivesTheKeyThatTheLibraryDerives(t *testing.T) {
 	assert.JSONEq(t, `{"route":"POST /pay","line":3,"guarded":true,"scope":"header X-Tenant, bound to credentials",
 		"key_from":"intent","key":"`+key+`","id":"`+idempotency.RecordID("acme", key).String()+`",
 		"operation":"pay","fields":{"invoice":"A-7"},"ignored":["note"],"look_up":"GET /pay/A-7"}`, out)
+}
+
+func TestNoErrorShowsAPassword(t *testing.T) {
+	for _, password := range []string{"hunter2", `a "b@ hunter2`, "a\nhunter2", "hunter2" + strings.Repeat("x", 300)} {
+		redis := "redis://:" + password + "@127.0.0.1:9"
+		for _, args := range [][]string{
+			{"proxy", "-store=" + redis},
+			{"proxy", "--lease", redis},
+			{redis},
+			{"list", redis},
+			{"show", redis},
+			{"check", redis},
+			{"list", "--state", redis},
+			{"list", "--store", "sqlite:" + redis},
+			{"list", "--store", "postgres://u:hunter2@127.0.0.1:9/d?sslmode=bad&sslpassword=" + password},
+		} {
+			status, out := runWithConfigs(t, args...)
+			assert.Equal(t, 2, status, out)
+			assert.NotContains(t, out, "hunter2")
+		}
+	}
 }

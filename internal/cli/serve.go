@@ -110,6 +110,10 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 		defer admin.Close()
 		go func() { failed <- admin.Serve(adminListener) }()
 	}
+	if b.SplitsJournal() {
+		log.LogAttrs(ctx, slog.LevelInfo, "the journal is a file, and lacks the attempts of other proxies on this store: "+
+			"if there are several, give them all one --journal postgres://…")
+	}
 	about = append(append(about, svc.about...), slog.String("store", b.StoreName), slog.String("journal", b.JournalName))
 	log.LogAttrs(ctx, slog.LevelInfo, "listening", about...)
 

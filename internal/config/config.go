@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -19,9 +20,13 @@ const maxFileBytes = 1 << 20
 
 // A Config is a file without mistakes. The zero Config stands for no file.
 type Config struct {
-	Scope  Scope
-	Routes []Route
-	MCP    idemmcp.Config // without a name or a scope
+	Scope       Scope
+	Credentials []string // more headers that count as such, in canonical form
+	Routes      []Route
+	MCP         idemmcp.Config // without a name, a scope or credentials
+
+	// Warnings are about settings that work, but may not do what was meant.
+	Warnings []Mistake
 }
 
 // Load reads a file. If it can be read but is wrong, the error is a [MistakesError].
@@ -46,17 +51,36 @@ func Parse(file string, data []byte) (*Config, error) {
 	d, c := &decoder{file: file}, new(Config)
 	if root, ok := d.document(data); ok {
 		given := d.mapping(root, settings{
-			"scope": into(&c.Scope, d.scope), "routes": later,
+			"scope": into(&c.Scope, d.scope), "credentials": into(&c.Credentials, d.credentials), "routes": later,
 			"tools": into(&c.MCP.Tools, d.tools), "mcp": func(n node) { d.mcp(n, &c.MCP) },
 		})
 		if n := given["routes"]; n.given() {
-			c.Routes = d.routes(n, c.Scope)
+			c.Routes = d.routes(n, c)
 		}
+		if len(c.Credentials) > 0 && !c.bindsCredentials() {
+			d.failf(given["credentials"], "would bind nothing, as every scope is single or trusted: use {header: NAME}, or no scope")
+		}
+		c.Warnings = d.warnings
 	}
 	if err := d.err(); err != nil {
 		return nil, err
 	}
 	return c, nil
+}
+
+func (c *Config) bindsCredentials() bool {
+	return c.Scope.BindsCredentials() || slices.ContainsFunc(c.Routes, func(r Route) bool { return r.Scope.BindsCredentials() })
+}
+
+func (d *decoder) credentials(n node) (names []string) {
+	d.items(n, n.name, maxEntries, func(item node) {
+		name := http.CanonicalHeaderKey(d.headerName(item))
+		if name == "Host" {
+			d.failf(item, `Host is not a credential: to keep hosts apart, say "scope: {header: Host}"`)
+		}
+		names = append(names, name)
+	})
+	return names
 }
 
 // A Scope says how to tell callers apart. With the zero Scope they share the keys,

@@ -42,6 +42,7 @@ const (
 type decoder struct {
 	file     string
 	mistakes MistakesError
+	warnings []Mistake
 	failures int // also those that are not listed
 }
 

@@ -12,8 +12,9 @@ import (
 
 // A Reconcile says how to ask the upstream whether a write took effect.
 type Reconcile struct {
-	Get    Template
-	Absent []int // the statuses that mean "it did not happen"
+	Get          Template
+	ForwardQuery []string // the parameters of the write's query that the look-up gets too
+	Absent       []int    // the statuses that mean "it did not happen"
 
 	List  string // the dotted path of a list in the answer, or "." for the answer itself
 	Where []Condition
@@ -27,7 +28,7 @@ type Condition struct{ Item, Field string }
 
 // Fields returns the fields of a request that the look-up needs.
 func (r *Reconcile) Fields() []string {
-	fields := r.Get.names()
+	fields := r.Get.Names()
 	for _, c := range r.Where {
 		fields = append(fields, c.Field)
 	}
@@ -40,7 +41,8 @@ type Template string
 
 var placeholder = regexp.MustCompile(`\{[^{}]+\}`)
 
-func (t Template) names() (names []string) {
+// Names returns the fields in braces.
+func (t Template) Names() (names []string) {
 	for _, p := range placeholder.FindAllString(string(t), -1) {
 		names = append(names, p[1:len(p)-1])
 	}
@@ -78,11 +80,12 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 		}
 	}
 	given := d.mapping(n, settings{
-		"get":    into(&r.Get, d.template),
-		"absent": into(&r.Absent, d.absent),
-		"list":   into(&r.List, d.dottedPath),
-		"more":   into(&r.More, d.dottedPath),
-		"status": into(&r.Status, d.success),
+		"get":           into(&r.Get, d.template),
+		"forward_query": into(&r.ForwardQuery, d.texts),
+		"absent":        into(&r.Absent, d.absent),
+		"list":          into(&r.List, d.dottedPath),
+		"more":          into(&r.More, d.dottedPath),
+		"status":        into(&r.Status, d.success),
 		"where": func(n node) {
 			d.entries(n, maxEntries, func(item string, value node) {
 				if !isDottedPath(item) {
@@ -98,8 +101,15 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 	if given == nil {
 		return r
 	}
-	for _, name := range r.Get.names() {
+	for _, name := range r.Get.Names() {
 		checkField(given["get"], name)
+	}
+	_, query := r.Get.Expand(nil)
+	own, _ := url.ParseQuery(query) // the pairs that parse
+	for _, name := range r.ForwardQuery {
+		if own.Has(name) {
+			d.failf(given["forward_query"], "%.64q is in get already", name)
+		}
 	}
 	if !given["get"].given() {
 		d.failf(n, "needs get, the path of the look-up")

@@ -21,7 +21,8 @@ type Route struct {
 	Pattern Pattern
 	Methods []string // never empty
 
-	Scope          Scope // its own, or else the file's
+	Scope          Scope    // its own, or else the file's
+	Credentials    []string // the file's
 	Header         string
 	Required       bool
 	Intent         *idempotency.Intent
@@ -38,13 +39,13 @@ type Route struct {
 
 // DefaultRoute returns the route of the requests that match no other.
 func (c *Config) DefaultRoute() Route {
-	return Route{Methods: []string{http.MethodPost, http.MethodPatch}, Scope: c.Scope}
+	return Route{Methods: []string{http.MethodPost, http.MethodPatch}, Scope: c.Scope, Credentials: c.Credentials}
 }
 
-func (d *decoder) routes(n node, scope Scope) (routes []Route) {
+func (d *decoder) routes(n node, c *Config) (routes []Route) {
 	mux := http.NewServeMux()
 	d.items(n, "", maxRoutes, func(item node) {
-		r, match := d.route(item, scope)
+		r, match := d.route(item, c)
 		if r.Match == "" {
 			return
 		}
@@ -77,8 +78,8 @@ func register(mux *http.ServeMux, patterns ...string) (err error) {
 }
 
 // route leaves Match empty if it is missing or wrong.
-func (d *decoder) route(n node, scope Scope) (r Route, match node) {
-	r = (&Config{Scope: scope}).DefaultRoute()
+func (d *decoder) route(n node, c *Config) (r Route, match node) {
+	r = c.DefaultRoute()
 	given := d.mapping(n, settings{
 		"match":              func(n node) { r.Match, r.Pattern = d.pattern(n) },
 		"methods":            into(&r.Methods, d.methods),
@@ -118,10 +119,23 @@ func (d *decoder) route(n node, scope Scope) (r Route, match node) {
 	}
 	if n := given["reconcile"]; n.given() {
 		r.Reconcile = d.reconcile(n, &r)
+		if omitted := r.OmittedFields(); len(omitted) > 0 {
+			d.warnings = append(d.warnings, Mistake{d.file, n.line, fmt.Sprintf(
+				"reconcile: does not ask by the intent's %q, so it can find another write that differs only there: name each field in get or under where", omitted)})
+		}
 	} else if r.ReadBeforeWrite {
 		d.failf(given["read_before_write"], "needs reconcile")
 	}
 	return r, match
+}
+
+// OmittedFields returns those of the intent's fields that the look-up does not ask by.
+func (r *Route) OmittedFields() []string {
+	if r.Intent == nil || r.Reconcile == nil {
+		return nil
+	}
+	asked := r.Reconcile.Fields()
+	return slices.DeleteFunc(slices.Clone(r.Intent.Fields), func(field string) bool { return slices.Contains(asked, field) })
 }
 
 func isMethod(s string) bool { return token.MatchString(s) && s == strings.ToUpper(s) }

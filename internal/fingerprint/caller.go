@@ -10,6 +10,8 @@ import (
 
 var credentialHeaders = [...]string{"Authorization", "X-Api-Key", "Api-Key"}
 
+const kindMoreCredentials = 'M'
+
 type cookie struct{ name, pair string }
 
 // Caller returns the digest of a request's credentials, or zero if it has none.
@@ -51,6 +53,36 @@ func Caller(r *http.Request) [32]byte {
 	}
 	s.buf = b
 	return sha256.Sum256(b)
+}
+
+// CredentialNames returns a copy of the names, in the form that [MoreCredentials] takes.
+func CredentialNames(names []string) (canonical []string) {
+	for _, name := range names {
+		canonical = append(canonical, textproto.CanonicalMIMEHeaderKey(name))
+	}
+	slices.Sort(canonical)
+	return slices.Compact(canonical)
+}
+
+// MoreCredentials adds the named headers to a digest from [Caller]. That of a
+// request with none of them stays as it is.
+func MoreCredentials(caller [32]byte, header http.Header, names []string) [32]byte {
+	if len(names) == 0 {
+		return caller
+	}
+	s := newScratch()
+	defer s.release()
+	s.buf = append(append(s.buf, kindMoreCredentials), caller[:]...)
+	bare := len(s.buf)
+	for _, name := range names {
+		if values := header[name]; slices.ContainsFunc(values, notBlank) {
+			s.buf = appendList(appendText(s.buf, name), values)
+		}
+	}
+	if len(s.buf) == bare {
+		return caller
+	}
+	return sha256.Sum256(s.buf)
 }
 
 func notBlank(value string) bool { return textproto.TrimString(value) != "" }

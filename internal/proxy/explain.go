@@ -32,6 +32,7 @@ type Explanation struct {
 
 	LookUp      string `json:"look_up,omitempty"`
 	LookUpError string `json:"look_up_error,omitempty"`
+	LookUpDoubt string `json:"look_up_doubt,omitempty"` // why "absent" would not be believed
 
 	Refusal *Refusal `json:"refusal,omitempty"`
 }
@@ -75,15 +76,26 @@ func Explain(c *config.Config, r *http.Request, body []byte) (Explanation, error
 		return e, err
 	}
 	if rt.Reconcile != nil {
-		if q, err := rt.question(r, body); err != nil {
-			e.LookUpError = err.Error()
-		} else {
-			e.LookUp = "GET " + q.target.RequestURI()
-		}
+		e.addLookUp(rt.question(r, body))
 	}
 	var keyErr error
 	e.Key, keyErr = rt.key(r, body)
 	return e, errors.Join(err, keyErr)
+}
+
+func (e *Explanation) addLookUp(q question, err error) {
+	switch spelling, odd := errors.AsType[spellingError](err); {
+	case odd:
+		refusal := spelling.refusal()
+		e.Refusal = &Refusal{refusal.Status, refusal.Code, refusal.Detail}
+	case err != nil:
+		e.LookUpError = err.Error()
+	default:
+		e.LookUp = "GET " + q.target.RequestURI()
+		if q.doubt != nil {
+			e.LookUpDoubt = q.doubt.Error()
+		}
+	}
 }
 
 // key returns what the guard keeps to itself.

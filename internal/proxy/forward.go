@@ -48,6 +48,9 @@ func (p *Proxy) forwarder(rt *route) http.Handler {
 		}
 		return errors.Join(p.Upstream.relocate(resp), p.holdBack(resp, rt.MaxResponseBytes))
 	}
+	if rt.Reconcile != nil {
+		return rt.refuseOddSpellings(rp)
+	}
 	return rp
 }
 

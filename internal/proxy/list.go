@@ -18,7 +18,7 @@ import (
 
 // findInList returns the first item that meets the conditions. It says that the
 // write did not happen only if the list is complete and each item is clearly another.
-func findInList(rc *config.Reconcile, values map[string]string, header http.Header, answer []byte) ([]byte, error) {
+func findInList(rc *config.Reconcile, omitted []string, values map[string]string, header http.Header, answer []byte) ([]byte, error) {
 	doc, err := jsontree.Parse(bytes.TrimPrefix(answer, []byte("\ufeff")))
 	if err != nil {
 		return nil, fmt.Errorf("the look-up's answer is not JSON: %w", err)
@@ -28,17 +28,22 @@ func findInList(rc *config.Reconcile, values map[string]string, header http.Head
 		return nil, fmt.Errorf("the look-up's answer has no list at %q", rc.List)
 	}
 	count, unclear := 0, false
+	var another error
 	for item := range list.Items() {
 		count++
 		switch compareItem(item, rc.Where, values) {
 		case same:
-			return []byte(item.Raw()), nil
+			if another = checkOmitted(item, omitted, values); another == nil {
+				return []byte(item.Raw()), nil
+			}
 		case doubtful:
 			unclear = true
 		case different:
 		}
 	}
 	switch {
+	case another != nil:
+		return nil, another
 	case unclear:
 		return nil, errors.New("an item in the look-up's list lacks a member that where names, or has its value in another spelling")
 	case rc.More != "" && at(doc, rc.More).Kind() == jsontree.Missing:
@@ -87,7 +92,7 @@ func compareValue(v jsontree.Value, want string) likeness {
 	switch got := v.Text(); {
 	case v.Kind() != jsontree.String && v.Kind() != jsontree.Number && v.Kind() != jsontree.Bool:
 		return doubtful
-	case got == want, jsontree.IsNumber(got) && jsontree.IsNumber(want) && numberKey(got) == numberKey(want):
+	case got == want, jsontree.IsNumber(got) && jsontree.IsNumber(want) && valueKey(got) == valueKey(want):
 		return same
 	case strings.EqualFold(tidy(got), tidy(want)):
 		return doubtful // the upstream may have tidied what it was sent
@@ -97,9 +102,10 @@ func compareValue(v jsontree.Value, want string) likeness {
 
 func tidy(s string) string { return strings.TrimLeft(strings.TrimSpace(s), "0") }
 
-// numberKey is equal for the spellings of a number that give one key.
-func numberKey(number string) string {
-	id, _ := intent.Spec{Fields: []string{"n"}}.JSON([]byte(`{"n":`+number+`}`), nil) // a number is a valid field
+// valueKey is equal for the spellings of a JSON value that give one key, and empty
+// for a value that gives none.
+func valueKey(raw string) string {
+	id, _ := intent.Spec{Fields: []string{"n"}}.JSON([]byte(`{"n":`+raw+`}`), nil)
 	return id.Key
 }
 

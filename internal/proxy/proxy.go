@@ -4,11 +4,13 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -129,13 +131,39 @@ func (rt *route) guardRoute() idempotency.Route {
 	if !rt.Scope.IsZero() {
 		r.Scope, r.BindCredentials = rt.Scope.Of, rt.Scope.BindsCredentials()
 	}
+	if rt.Pattern.Host != "" {
+		r.Scope, r.BindCredentials = rt.scopeOnHost, rt.Scope.BindsCredentials()
+	}
+	if rt.Scope.BindsCredentials() {
+		r.Credentials = rt.Credentials
+	}
 	if rt.RawFingerprint {
 		r.Fingerprint = idempotency.RawFingerprint
 	}
 	return r
 }
 
+// scopeOnHost keeps the keys of a route that names a host apart from those of other
+// hosts. No header has a line feed, so no caller can claim such a scope elsewhere.
+// It goes into ids, so it is a stored format.
+func (rt *route) scopeOnHost(r *http.Request) string {
+	scope := rt.Scope.Of(r)
+	if scope == "" && !rt.Scope.IsZero() {
+		return ""
+	}
+	return scope + "\n" + strings.ToLower(rt.Pattern.Host)
+}
+
 func (rt *route) writeError(w http.ResponseWriter, r *http.Request, e *idempotency.Error) {
+	if spelling, ok := errors.AsType[spellingError](e); ok {
+		w.Header().Del("Retry-After")
+		if e.Is(idempotency.ErrReconcileFailed) {
+			e = spelling.refusal()
+		} else { // it stays unknown: a 4xx would say that the lost attempt did not run
+			e = idempotency.NewError(idempotency.ErrOutcomeUnknown, e.ID,
+				"An earlier attempt may have taken effect. It was not looked up, as "+spelling.Error()+".")
+		}
+	}
 	if e.Is(idempotency.ErrScopeMissing) {
 		problem := "is missing or empty"
 		if len(r.Header[rt.Scope.Header]) > 1 {

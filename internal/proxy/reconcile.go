@@ -27,7 +27,10 @@ const (
 // A question is a look-up for one request.
 type question struct {
 	target *url.URL
-	values map[string]string
+	values map[string]string // also of the intent's fields that it omits
+
+	// doubt says why the upstream may look elsewhere than where it wrote.
+	doubt error
 
 	// slashed says that a value has put %2F or the like into the path. Many servers
 	// decode that before they route, and then answer 404 for a record that they have.
@@ -36,7 +39,10 @@ type question struct {
 
 func (rt *route) question(r *http.Request, body []byte) (question, error) {
 	names := rt.Reconcile.Fields()
-	q := question{values: intent.RequestLabels(names, r, body, rt.MaxRequestBytes)}
+	q := question{values: intent.RequestLabels(slices.Concat(names, rt.OmittedFields()), r, body, rt.MaxRequestBytes)}
+	if err := rt.checkSpelling(r, body); err != nil {
+		return q, err
+	}
 	for _, name := range names {
 		switch value := q.values[name]; {
 		case value == "":
@@ -46,6 +52,7 @@ func (rt *route) question(r *http.Request, body []byte) (question, error) {
 		}
 	}
 	path, query := rt.Reconcile.Get.Expand(q.values)
+	query, q.doubt = rt.carryQuery(query, r.URL.RawQuery)
 	if len(path)+len(query) > maxLookUpURLBytes {
 		return q, errors.New("the request's values make the look-up's URL longer than 8 KiB")
 	}
@@ -58,6 +65,40 @@ func (rt *route) question(r *http.Request, body []byte) (question, error) {
 	q.slashed = countSeparators(path) > countSeparators(fixed)
 	return q, nil
 }
+
+// carryQuery adds to a look-up's query what is to be forwarded of the write's. Its
+// error names a parameter that is left behind, which may pick the account.
+func (rt *route) carryQuery(own, write string) (query string, doubt error) {
+	has, _ := url.ParseQuery(own) // the pairs that parse
+	query, asked := own, rt.Reconcile.Get.Names()
+	for pair := range strings.FieldsFuncSeq(write, func(c rune) bool { return c == '&' }) {
+		escapedName, escapedValue, _ := strings.Cut(pair, "=")
+		name, nameErr := url.QueryUnescape(escapedName)
+		value, valueErr := url.QueryUnescape(escapedValue)
+		switch {
+		case nameErr != nil || valueErr != nil || strings.Contains(pair, ";"):
+			doubt = errors.New("the write's query has a bad % escape or an unescaped semicolon")
+		case slices.Contains(rt.Reconcile.ForwardQuery, name):
+			if query += "&" + pair; len(query) > maxLookUpURLBytes {
+				return query, doubt // the caller refuses it
+			}
+		case slices.Contains(asked, name), slices.Contains(has[name], value), rt.ignores(name):
+		case doubt == nil:
+			doubt = fmt.Errorf("the look-up does not carry the write's query parameter %.32q: name it in forward_query, or in the intent's ignore", name)
+		}
+	}
+	return strings.TrimPrefix(query, "&"), doubt
+}
+
+// ignores reports whether the intent ignores a parameter, such as meta[time] under meta.
+func (rt *route) ignores(name string) bool {
+	path := brackets.Replace(name) + "."
+	return rt.Intent != nil && slices.ContainsFunc(rt.Intent.Ignore, func(ignored string) bool {
+		return strings.HasPrefix(path, brackets.Replace(ignored)+".")
+	})
+}
+
+var brackets = strings.NewReplacer("[", ".", "]", "")
 
 func countSeparators(escaped string) int {
 	return strings.Count(escaped, "%2F") + strings.Count(escaped, "%5C")
@@ -73,6 +114,14 @@ func (p *Proxy) lookUp(rt *route, r *http.Request) (*idempotency.Response, error
 	if err != nil {
 		return nil, err
 	}
+	found, err := p.ask(rt, r, q)
+	if errors.Is(err, idempotency.ErrDidNotHappen) && q.doubt != nil {
+		return nil, fmt.Errorf("the look-up found nothing, but %w", q.doubt)
+	}
+	return found, err
+}
+
+func (p *Proxy) ask(rt *route, r *http.Request, q question) (*idempotency.Response, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), lookUpTimeout)
 	defer cancel()
 	resp, err := p.transport.base.RoundTrip(p.lookUpRequest(rt, r, q).WithContext(ctx))
@@ -101,11 +150,14 @@ func (p *Proxy) lookUp(rt *route, r *http.Request) (*idempotency.Response, error
 
 	found := &idempotency.Response{Status: cmp.Or(rt.Reconcile.Status, http.StatusOK), Header: http.Header{}, Body: answer}
 	if rt.Reconcile.List != "" {
-		if found.Body, err = findInList(rt.Reconcile, q.values, resp.Header, answer); err != nil {
+		if found.Body, err = findInList(rt.Reconcile, rt.OmittedFields(), q.values, resp.Header, answer); err != nil {
 			return nil, err
 		}
 		found.Header.Set("Content-Type", "application/json")
 		return found, nil
+	}
+	if err := checkFound(resp.Header, answer, limit, rt.OmittedFields(), q.values); err != nil {
+		return nil, err
 	}
 	for _, name := range []string{"Content-Type", "Content-Encoding"} {
 		if values := resp.Header[name]; len(values) > 0 {
@@ -120,7 +172,7 @@ func (p *Proxy) lookUp(rt *route, r *http.Request) (*idempotency.Response, error
 func (p *Proxy) lookUpRequest(rt *route, r *http.Request, q question) *http.Request {
 	header := http.Header{"User-Agent": {""}}
 	for name, values := range r.Header {
-		if name == rt.Scope.Header || name != rt.Header && !belongsToWrite(name) {
+		if name == rt.Scope.Header || slices.Contains(rt.Credentials, name) && !isHopByHop(name) || name != rt.Header && !belongsToWrite(name) {
 			header[name] = values
 		}
 	}
@@ -137,9 +189,15 @@ func (p *Proxy) lookUpRequest(rt *route, r *http.Request, q question) *http.Requ
 
 func belongsToWrite(canonical string) bool {
 	switch canonical {
-	case "Range", "Expect", "Prefer", "Digest", "Repr-Digest", "X-Http-Method", "X-Http-Method-Override", "X-Method-Override",
-		"Connection", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Proxy-Connection", "Proxy-Authorization":
+	case "Range", "Expect", "Prefer", "Digest", "Repr-Digest", "X-Http-Method", "X-Http-Method-Override", "X-Method-Override":
 		return true
 	}
-	return strings.HasPrefix(canonical, "Content-") || strings.HasPrefix(canonical, "If-") || strings.HasSuffix(canonical, "Idempotency-Key")
+	return isHopByHop(canonical) ||
+		strings.HasPrefix(canonical, "Content-") || strings.HasPrefix(canonical, "If-") || strings.HasSuffix(canonical, "Idempotency-Key")
+}
+
+func isHopByHop(canonical string) bool {
+	return slices.Contains([]string{
+		"Connection", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Proxy-Connection", "Proxy-Authorization",
+	}, canonical)
 }

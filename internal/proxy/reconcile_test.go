@@ -125,3 +125,97 @@ func TestALookUpHasTheCallersCredentialsAndNothingOfTheWrite(t *testing.T) {
 		assert.NotContains(t, header.String(), h)
 	}
 }
+
+func TestALookUpSpellsANumberAsTheLostAttemptDid(t *testing.T) {
+	const file = `{scope: single, routes: [{match: POST /pay, intent: {fields: [invoice]}, reconcile: {get: "/find/{invoice}", absent: 404}}]}`
+	for _, tc := range []struct {
+		first, retry, codes string
+		posts, gets         int
+	}{
+		{`7`, `7.0`, "outcome_unknown outcome_unknown", 1, 0},
+		{`1000`, `1e3`, "outcome_unknown outcome_unknown", 1, 0},
+		{`7.0`, `7`, "intent_invalid outcome_unknown", 1, 0},
+		{`-0`, `7.50`, "intent_invalid intent_invalid", 0, 0},
+		{`"7.0"`, `"7"`, "outcome_unknown request_mismatch", 1, 0},
+		{`"2026.10"`, `"2026.10"`, "outcome_unknown in_progress", 1, 1},
+		{`-0.5`, `-0.5`, "outcome_unknown in_progress", 1, 1},
+	} {
+		r := newRig(t, strings.Replace(file, "intent:", "wait: 0, intent:", 1), func(w http.ResponseWriter, req *http.Request) {
+			if req.Method == http.MethodPost {
+				hangUp(w, "")
+				return
+			}
+			http.NotFound(w, req)
+		})
+		pay := func(invoice string) string { return r.do("POST /pay", `{"amount":5.00,"invoice":`+invoice+`}`).code }
+		assert.Equal(t, tc.codes, pay(tc.first)+" "+pay(tc.retry), tc.first)
+		assert.Len(t, r.sent("POST"), tc.posts, tc.first)
+		assert.Len(t, r.sent("GET"), tc.gets, tc.first)
+	}
+
+	r := newRig(t, file, created)
+	r.do("POST /pay", `{"invoice":7}`)
+	assert.True(t, r.do("POST /pay", `{"invoice":7.0}`).replayed)
+
+	r = newRig(t, lookUpFirst(`get: "/find/{invoice}", absent: 404`), http.NotFound)
+	a := r.do("POST /pay", `{"invoice":7.0}`, tenant)
+	assert.Equal(t, []any{400, "intent_invalid", ""}, []any{a.StatusCode, a.code, a.Header.Get("Retry-After")})
+	assert.Empty(t, r.sent(""))
+}
+
+func TestAbsentIsBelievedOnlyIfTheLookUpCarriesTheWritesQuery(t *testing.T) {
+	const byPath = `absent: 404, get: "/find/{invoice}"`
+	for _, tc := range []struct {
+		reconcile, query, uri string
+		runs                  int
+	}{
+		{byPath, "account=eu", "/find/A", 0},
+		{byPath, "invoice=A&trace=1&trace[at]=2", "/find/A", 1},
+		{byPath + ", forward_query: [account]", "account=e%26u&account=b", "/find/A?account=e%26u&account=b", 1},
+		{byPath + ", forward_query: [account]", "account=eu&key=k", "/find/A?account=eu", 0},
+		{`absent: 404, get: "/find?n={invoice}&account=eu"`, "account=eu", "/find?n=A&account=eu", 1},
+		{`absent: 404, get: "/find?n={invoice}&account=eu"`, "account=us", "/find?n=A&account=eu", 0},
+		{`list: ., get: "/list?n={invoice}"`, "account=eu", "/list?n=A", 0},
+		{`list: ., get: "/list?n={invoice}", forward_query: [account]`, "account=eu", "/list?n=A&account=eu", 1},
+	} {
+		r := newRig(t, strings.Replace(lookUpFirst(tc.reconcile), "[invoice]", "[invoice], ignore: [trace]", 1), func(w http.ResponseWriter, req *http.Request) {
+			if req.URL.Path != "/list" {
+				w.WriteHeader(http.StatusNotFound)
+			}
+			io.WriteString(w, "[]")
+		})
+		r.do("POST /pay?"+tc.query, `{"invoice":"A"}`, tenant)
+		require.Len(t, r.sent("GET"), 1, tc)
+		assert.Equal(t, tc.uri, r.sent("GET")[0].RequestURI)
+		assert.Len(t, r.sent("POST"), tc.runs, tc)
+	}
+}
+
+func TestALookUpDoesNotFindNothingOrAnothersWrite(t *testing.T) {
+	const byStatus, byList = `get: "/find/{invoice}", absent: 404`, `get: "/find/{invoice}", list: .`
+	for _, tc := range []struct{ reconcile, body, want string }{
+		{byStatus, ``, cannotTell},
+		{byStatus, " [ ]\n", cannotTell},
+		{byStatus, `null`, cannotTell},
+		{byStatus, `{}`, cannotTell},
+		{byStatus, `{"data":[],"total":0}`, cannotTell},
+		{byStatus, `{"to":{"id":1}}`, cannotTell},
+		{byStatus, `[{"to":{"id":1}}]`, cannotTell},
+		{byStatus, `{"to":{"id":"2"}}`, `{"to":{"id":"2"}}`},
+		{byStatus, `{"id":1}`, `{"id":1}`},
+		{byList, `[{"to":{"id":1}}]`, cannotTell},
+		{byList, `[{"to":{"id":1}},{"to":{"id":2.0}}]`, `{"to":{"id":2.0}}`},
+	} {
+		r := newRig(t, strings.Replace(lookUpFirst(tc.reconcile), "[invoice]", "[to.id, invoice]", 1), func(w http.ResponseWriter, _ *http.Request) {
+			io.WriteString(w, tc.body)
+		})
+		assert.Equal(t, tc.want, r.pay(`"A-7","to":{"id":2}`), tc.body)
+	}
+}
+
+func TestANamedCredentialReachesTheLookUp(t *testing.T) {
+	r := newRig(t, "{credentials: [content-token], "+lookUpFirst(`get: "/find/{invoice}", absent: 404`)[1:], http.NotFound)
+	r.do("POST /pay", `{"invoice":"A-7"}`, tenant, "Content-Token: t")
+	require.Len(t, r.sent("GET"), 1)
+	assert.Equal(t, "t", r.sent("GET")[0].Header.Get("Content-Token"))
+}
