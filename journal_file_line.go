@@ -5,10 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
+
+	"github.com/idempotency/idempotency/internal/entryjson"
 )
 
 const (
@@ -42,8 +41,8 @@ func encodeJournalLine(e Entry) ([]byte, error) {
 }
 
 func decodeJournalLine(text []byte) (Entry, error) {
-	if e, ok := decodePlainLine(text); ok {
-		return e, nil
+	if e, ok := entryjson.Decode[ID, Verdict](text, journalLineStart); ok {
+		return Entry(e), nil
 	}
 	var line journalLine
 	if err := json.Unmarshal(text, &line); err == nil && line.Version == journalVersion {
@@ -57,80 +56,6 @@ func decodeJournalLine(text []byte) (Entry, error) {
 		return Entry{}, fmt.Errorf("its format is version %d, and this program reads version %d: upgrade it", head.Version, journalVersion)
 	}
 	return Entry{}, errDamagedLine
-}
-
-// decodePlainLine reads a line that is laid out as we write it and has no escape,
-// several times faster than encoding/json. It reports false for any other.
-func decodePlainLine(text []byte) (e Entry, ok bool) {
-	for _, c := range text {
-		if c < ' ' || c == '\\' {
-			return e, false
-		}
-	}
-	p := plainLine{rest: string(text)}
-	if !utf8.Valid(text) || !p.skip(journalLineStart) || e.Time.UnmarshalText([]byte(p.text())) != nil {
-		return e, false
-	}
-	if p.skip(`,"id":"`) && e.ID.UnmarshalText([]byte(p.text())) != nil {
-		return e, false
-	}
-	e.Attempt, e.Scope = p.member(`,"attempt":"`), p.member(`,"scope":"`)
-	e.Front, e.Operation = p.member(`,"front":"`), p.member(`,"operation":"`)
-	if p.skip(`,"fields":{"`) {
-		e.Fields = map[string]string{}
-		for more := true; more; more = p.skip(`,"`) {
-			name := p.text()
-			if !p.skip(`:"`) {
-				return e, false
-			}
-			e.Fields[name] = p.text()
-		}
-		if !p.skip("}") {
-			return e, false
-		}
-	}
-	e.Verdict = Verdict(p.member(`,"verdict":"`))
-	e.Status, e.Duration = int(p.number(`,"status":`, strconv.IntSize)), time.Duration(p.number(`,"duration_ns":`, 64))
-	e.Instance, e.Reason = p.member(`,"instance":"`), p.member(`,"reason":"`)
-	e.Transactional = p.skip(`,"transactional":true`)
-	return e, p.rest == "}"
-}
-
-// A plainLine is what is left of a line. A fault leaves nothing, so the line fails at its end.
-type plainLine struct{ rest string }
-
-func (p *plainLine) skip(prefix string) (ok bool) {
-	p.rest, ok = strings.CutPrefix(p.rest, prefix)
-	return ok
-}
-
-// text reads up to a closing quote.
-func (p *plainLine) text() (s string) {
-	s, p.rest, _ = strings.Cut(p.rest, `"`)
-	return s
-}
-
-func (p *plainLine) member(start string) string {
-	if !p.skip(start) {
-		return ""
-	}
-	return p.text()
-}
-
-func (p *plainLine) number(start string, bits int) int64 {
-	if !p.skip(start) {
-		return 0
-	}
-	end := 0
-	for end < len(p.rest) && p.rest[end]-'0' <= 9 {
-		end++
-	}
-	n, err := strconv.ParseInt(p.rest[:end], 10, bits)
-	if err != nil || p.rest[0] == '0' {
-		end = len(p.rest)
-	}
-	p.rest = p.rest[end:]
-	return n
 }
 
 // cutJournalLine splits off an entry that was written straight after a torn

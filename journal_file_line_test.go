@@ -14,12 +14,12 @@ import (
 func FuzzFileJournalReadsALineAsEncodingJSONDoes(f *testing.F) {
 	const line = `{"v":1,"time":"2026-01-31T12:00:07.5Z","id":"000102030405060708090a0b0c0d0e0f","attempt":"a","scope":"s",` +
 		`"front":"http","operation":"POST /é","fields":{"a":"1","b":""},"verdict":"ran","status":201,"duration_ns":15,` +
-		`"instance":"i","reason":"r","transactional":true}`
+		`"instance":"i","reason":"r","replaces":"b","transactional":true}`
 	f.Add(line)
 	for _, edit := range [][2]string{
 		{"201", "0201"}, {"201", "-1"}, {"201", ""}, {"201", "2e1"}, {":15", ":99999999999999999999"}, {`"b"`, `"a"`},
 		{"é", "\xff"}, {"é", `\u00e9`}, {"é", "\t"}, {`"a":"1","b":""`, ""}, {`""}`, `""`}, {"true", "false"},
-		{"true}", "true}}"}, {"0e0f", "0e"}, {"07.5Z", "07+01:00"}, {"-01-", "-13-"}, {`,"scope"`, `,"other"`},
+		{"true}", "true}}"}, {"0e0f", "0e"}, {"0e0f", "0e0f10"}, {"0e0f", "0E0F"}, {"07.5Z", "07+01:00"}, {"-01-", "-13-"}, {`,"scope"`, `,"other"`},
 	} {
 		f.Add(strings.Replace(line, edit[0], edit[1], 1))
 	}

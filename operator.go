@@ -32,11 +32,19 @@ type RecordInfo struct {
 	Front string
 	Time  time.Time // when the attempt began or, once done, when its result was saved
 
+	// Attempt is the attempt that the record tells of, as in [Entry.Attempt]. A key
+	// that is freed or taken over keeps its ID, and gets another Attempt.
+	Attempt string
+
 	// Operation is known until the record is done; after that the journal has it.
 	Operation string
 
 	// SettlesIn is how much longer an unfinished attempt may take effect.
 	SettlesIn time.Duration
+
+	// SettlesAfter is how long after Time it may take effect in all: its own Timeout
+	// plus Settle, or more if it overran.
+	SettlesAfter time.Duration
 
 	// Response is the saved result of a record that is done. If NotKept, it has
 	// a status alone. For [Do], its body is the value's JSON or the error's text.
@@ -115,7 +123,7 @@ func (g *Guard) describe(ctx context.Context, held Record) (RecordInfo, error) {
 	if err != nil {
 		return RecordInfo{}, err
 	}
-	info := RecordInfo{ID: held.ID, Front: rec.front, Time: rec.time, Operation: rec.operation}
+	info := RecordInfo{ID: held.ID, Attempt: held.Owner.String(), Front: rec.front, Time: rec.time, Operation: rec.operation}
 	switch {
 	case held.Done:
 		info.State, info.NotKept = StateDone, rec.has(flagNotKept)
@@ -137,7 +145,7 @@ func (g *Guard) describe(ctx context.Context, held Record) (RecordInfo, error) {
 			return RecordInfo{}, ErrNotFound
 		}
 	}
-	info.SettlesIn = max(rec.horizon-held.Age, 0)
+	info.SettlesIn, info.SettlesAfter = max(rec.horizon-held.Age, 0), rec.horizon
 	return info, nil
 }
 

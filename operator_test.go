@@ -33,6 +33,7 @@ func TestOperatorResolvesAnOutcomeAsHappened(t *testing.T) {
 		assert.Equal(t, idempotency.RecordInfo{
 			ID: payID, State: idempotency.StateUnknown, Front: "http", Operation: "POST /charges",
 			Time: time.UnixMilli(time.Now().Add(-time.Minute).UnixMilli()), SettlesIn: horizon - time.Minute,
+			Attempt: journal.all()[0].Attempt, SettlesAfter: horizon,
 		}, info)
 
 		resp := &idempotency.Response{Status: 201, Header: http.Header{"Location": {"/c/1"}}, Body: []byte("ch_1")}

@@ -47,7 +47,8 @@ type Options struct {
 	Loose bool
 
 	// Made is a time by which the export was made, such as when its file was
-	// written. Margin is how long after it began a run may take effect.
+	// written. Margin is how long after it began a run may take effect, unless its
+	// record says longer.
 	Made   time.Time
 	Margin time.Duration
 
@@ -75,6 +76,9 @@ type audit struct {
 
 	asides, cut int
 	leftOut     []string // some of the values for which Where left a row out
+
+	leftOutStray int    // the line of a row that Where left out, and that matches no run
+	partial      string // why the export may not be whole
 }
 
 // Run reads the journal and then the export, and changes nothing.
@@ -166,7 +170,7 @@ func (a *audit) readExport(ctx context.Context, effects io.Reader, entries int) 
 		columns.Others = append(columns.Others, f.Column)
 	}
 	rows := 0
-	notes, err := export.Read(effects, columns, func(row export.Row) error {
+	summary, err := export.Read(effects, columns, func(row export.Row) error {
 		if rows++; rows > MaxRows {
 			return fmt.Errorf("it has more than %d rows; audit a shorter period", MaxRows)
 		}
@@ -178,7 +182,10 @@ func (a *audit) readExport(ctx context.Context, effects io.Reader, entries int) 
 		}
 		return a.addRow(row)
 	})
-	a.report.Notes = append(a.report.Notes, notes...)
+	a.report.Notes = append(a.report.Notes, summary.Notes...)
+	if a.partial = summary.Partial; a.partial != "" {
+		a.notef("the export may not be whole: %s", a.partial)
+	}
 	if a.asides > maxNoted {
 		a.notef("more totals and remarks were skipped: %d", a.asides-maxNoted)
 	}
@@ -217,6 +224,8 @@ func (a *audit) addRow(row export.Row) error {
 	case !kept:
 		if a.report.Filtered++; known {
 			s.filtered = row.Line
+		} else if a.leftOutStray == 0 {
+			a.leftOutStray = row.Line
 		}
 		return nil
 	case !whole:

@@ -35,7 +35,8 @@ func (s script) Search(context.Context, idempotency.Query) iter.Seq2[idempotency
 			invoice, how, _ := strings.Cut(run, " ")
 			for _, e := range []idempotency.Entry{{Verdict: "started"}, ends[how]} {
 				e.Attempt, e.Operation, e.Time = strconv.Itoa(i), "pay", noon.Add(time.Duration(i)*time.Hour)
-				e.ID, e.Fields = idempotency.RecordID("", e.Attempt), map[string]string{"invoice": history.Clip(invoice)}
+				e.ID = idempotency.RecordID("", e.Attempt)
+				e.Attempt, e.Fields = e.ID.String(), map[string]string{"invoice": history.Clip(invoice)}
 				if !yield(e, nil) {
 					return
 				}
@@ -49,9 +50,14 @@ func options() audit.Options {
 		Matches: []audit.Match{{Field: "invoice", Column: "invoice"}},
 		Where:   []audit.Filter{{Column: "status", Values: []string{"", "Paid"}}},
 		Made:    noon.AddDate(0, 0, 1), Margin: 6 * time.Minute,
-		Lookup: func(context.Context, idempotency.ID) (idempotency.RecordInfo, error) {
-			return idempotency.RecordInfo{State: idempotency.StateUnknown}, nil
-		},
+		Lookup: lostFor(time.Minute, nil),
+	}
+}
+
+// lostFor is a store whose records are unknown, and could take effect for so long.
+func lostFor(d time.Duration, err error) history.Lookup {
+	return func(_ context.Context, id idempotency.ID) (idempotency.RecordInfo, error) {
+		return idempotency.RecordInfo{State: idempotency.StateUnknown, Attempt: id.String(), SettlesAfter: d}, err
 	}
 }
 
@@ -133,5 +139,43 @@ func TestMistakesAreErrors(t *testing.T) {
 		change(&opts)
 		_, err := audit.Run(t.Context(), script{"123456789012 paid"}, strings.NewReader("invoice,status\n1.23E+11,paid\n"), opts)
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestAbsenceSettlesOnlyFromASoundExport(t *testing.T) {
+	const head, both = "id,invoice,status\n", "id,invoice,status\n1,A,paid\n2,B,paid\n"
+	const page = `{"data":[{"invoice":"A","status":""},{"invoice":"B"}],`
+	for _, tt := range []struct {
+		name, export, why string
+		change            func(*audit.Options)
+	}{
+		{"sound", both, "", nil},
+		{"a run's row is left out", head + "1,A,paid\n2,B,refunded\n", "", nil},
+		{"a whole list", page + `"total":2,"next_cursor":null}`, "", nil},
+		{"the wrong column", both, "no row matches any run", func(o *audit.Options) { o.Matches[0].Column = "id" }},
+		{"a success is missing", head + "1,A,paid\n", `nor is ["B"], which succeeded`, nil},
+		{"a prefix", both + "3,#007,paid\n", "no attempt explains line 4", nil},
+		{"a row too many", both + "3,B,paid\n", "no attempt explains line 4", nil},
+		{"a near match is left out", both + "3,7,pending\n", "--where left out line 4", nil},
+		{"a blank is left out", both + "3,,pending\n", "--where left out line 4", nil},
+		{"one page", page + `"next_cursor":"abc"}`, "points to another page", nil},
+		{"the record's time is longer", both, "until 2026-02-01T14:00:00Z", func(o *audit.Options) { o.Lookup = lostFor(24*time.Hour, nil) }},
+		{"the margin is longer", both, "until 2026-02-01T14:00:00Z", func(o *audit.Options) { o.Margin = 24 * time.Hour }},
+		{"no store", both, "its record cannot be read", func(o *audit.Options) { o.Lookup = lostFor(0, history.ErrNoStore) }},
+	} {
+		t.Run(tt.name, func(t *testing.T) {
+			opts, want := options(), audit.Undecided
+			if tt.change != nil {
+				tt.change(&opts)
+			}
+			if tt.why == "" {
+				want = audit.DidNotHappen
+			}
+			r, err := audit.Run(t.Context(), script{"A paid", "B paid", "007 lost"}, strings.NewReader(tt.export), opts)
+			require.NoError(t, err)
+			require.Len(t, r.Unknown, 1)
+			assert.Equal(t, want, r.Unknown[0].Conclusion)
+			assert.Contains(t, r.Unknown[0].Why, tt.why)
+		})
 	}
 }

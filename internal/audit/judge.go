@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/history"
@@ -104,7 +105,7 @@ func (a *audit) tally(s *subject) (t tally) {
 }
 
 func (a *audit) judge() {
-	r := &a.report
+	r, flaw := &a.report, sync.OnceValue(a.flaw)
 	late, shared, operations := 0, 0, map[string]bool{}
 	for _, s := range a.subjects {
 		t, effects := a.tally(s), len(s.lines)
@@ -135,7 +136,7 @@ func (a *audit) judge() {
 				operations[run.Operation] = true
 			}
 			if run.Open() {
-				conclusion, why := a.settle(s, t, run)
+				conclusion, why := a.settle(s, t, run, flaw())
 				r.Unknown = append(r.Unknown, Settlement{s.item(), run, conclusion, why})
 			}
 		}
@@ -152,8 +153,8 @@ func (a *audit) judge() {
 }
 
 // settle is wary of "did not happen", since that frees the key for another run.
-func (a *audit) settle(s *subject, t tally, run *history.Run) (Conclusion, string) {
-	effects, lands := len(s.lines), run.Began.Add(a.Margin)
+func (a *audit) settle(s *subject, t tally, run *history.Run, flaw string) (Conclusion, string) {
+	effects, lands := len(s.lines), run.Began.Add(max(a.Margin, run.SettlesAfter))
 	switch {
 	case effects >= t.most && run.Began.After(a.Made.Add(fileClockSlack)):
 		return Undecided, "the export's file is older than the attempt"
@@ -165,12 +166,12 @@ func (a *audit) settle(s *subject, t tally, run *history.Run) (Conclusion, strin
 		return Undecided, "a row has nearly the same value"
 	case s.filtered > 0:
 		return Undecided, fmt.Sprintf("--where left out its row, line %d", s.filtered)
-	case len(a.report.NoValue) > 0:
-		return Undecided, fmt.Sprintf("a row without a value, such as line %d, may be its effect", a.report.NoValue[0])
-	case a.report.Effects == 0:
-		return Undecided, "the export has no effects at all, so it may be the wrong one"
 	case slices.ContainsFunc(s.runs, func(r *history.Run) bool { return r.Effect == history.Done || r.Effect == history.Found }):
 		return Undecided, "it is not in the export, but nor is a run that succeeded; freeing this key may repeat that effect"
+	case flaw != "":
+		return Undecided, "it is not in the export, but " + flaw
+	case run.SettlesAfter == 0:
+		return Undecided, "it is not in the export, but its record cannot be read to tell how long it could take effect"
 	case run.Settling:
 		return Undecided, "it is not in the export, but may still take effect"
 	case a.Made.Before(lands):

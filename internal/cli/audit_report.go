@@ -157,18 +157,22 @@ func linesText(lines []int) string {
 	return " (lines " + text + ")"
 }
 
-// command returns the shell command that acts on a settlement, if one should.
+// command returns the shell command that acts on a settlement, if one should. It
+// names the attempt, since by the time it is run the record may be a later one's.
 func (a auditPrinter) command(s audit.Settlement) string {
 	name := "the export"
 	if a.effects != "-" {
 		name = filepath.Base(a.effects)
 	}
-	switch s.Conclusion {
-	case audit.Happened:
+	start := fmt.Sprintf("idem resolve %s --attempt %s", s.Run.ID, shellWord(s.Run.Attempt))
+	switch {
+	case s.Run.Attempt == "":
+		return ""
+	case s.Conclusion == audit.Happened:
 		reason := fmt.Sprintf("line %d of %s", s.Lines[len(s.Lines)-1], name)
-		return fmt.Sprintf("idem resolve %s --happened --reason %s%s", s.Run.ID, shellWord(reason), a.place)
-	case audit.DidNotHappen:
-		return fmt.Sprintf("idem resolve %s --did-not-happen --reason %s%s", s.Run.ID, shellWord("not in "+name), a.place)
+		return start + " --happened --reason " + shellWord(reason) + a.place
+	case s.Conclusion == audit.DidNotHappen:
+		return start + " --did-not-happen --reason " + shellWord("not in "+name) + a.place
 	default:
 		return ""
 	}
@@ -176,7 +180,7 @@ func (a auditPrinter) command(s audit.Settlement) string {
 
 // placeFlags repeats --store and --journal as they were typed. One that may hold
 // a password is left to a variable, and the shell stops if that is not set.
-func placeFlags(cmd *cobra.Command) (text string) {
+func placeFlags(cmd *cobra.Command) (text string, notes []string) {
 	for _, name := range []string{"store", "journal"} {
 		f, variable := cmd.Flags().Lookup(name), "IDEM_"+strings.ToUpper(name)
 		switch value := f.Value.String(); {
@@ -185,9 +189,10 @@ func placeFlags(cmd *cobra.Command) (text string) {
 			text += " --" + name + " " + shellWord(value)
 		default:
 			text += " --" + name + ` "${` + variable + `:?}"`
+			notes = append(notes, fmt.Sprintf("before you run a suggested command, set %s to this audit's --%s, which may hold a password", variable, name))
 		}
 	}
-	return text
+	return text, notes
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:+-]+$`)

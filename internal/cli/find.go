@@ -3,6 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,6 +16,7 @@ import (
 type findView struct {
 	Twice    string              `json:"twice"` // yes, maybe, no or not_found
 	Answer   string              `json:"answer"`
+	Journal  string              `json:"journal"`
 	AtLeast  int                 `json:"effects_at_least"`
 	AtMost   int                 `json:"effects_at_most"`
 	Counts   history.Counts      `json:"counts"`
@@ -28,7 +31,8 @@ func findCommand() *cobra.Command {
 		Use:   "find NAME=VALUE...",
 		Short: `Find attempts by their fields, and answer "was it done twice?"`,
 		Long: `Find the attempts that have all these fields, under any key, and say whether the
-action was done twice. Fields are an intent's and the labels. They match exactly.`,
+action was done twice. Fields are an intent's and the labels. They match exactly,
+but every run under a key that matches is counted. The answer holds for one journal.`,
 		Example: `  idem find invoice=A-7
   idem find supplier=acme invoice=A-7 --operation 'POST /v1/payments' --json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -50,7 +54,8 @@ action was done twice. Fields are an intent's and the labels. They match exactly
 				return err
 			}
 			v := findView{Counts: countAttempts(attempts), Attempts: viewAll(attempts, viewAttempt), Runs: viewAll(runs, viewRun)}
-			if v.answer(runs); flags.json {
+			v.answer(runs)
+			if v.nameJournal(src.journalName, flags.Store); flags.json {
 				return printJSON(cmd, v)
 			}
 			return v.print(newPage(cmd), attempts, runs)
@@ -89,7 +94,8 @@ func parseFieldArgs(args []string) (map[string]string, error) {
 func (v *findView) answer(runs []*history.Run) {
 	type action struct{ operation, scope string }
 	actions, repeats := map[action][]*history.Run{}, 0
-	for _, r := range runs {
+	sure := slices.DeleteFunc(slices.Clone(runs), func(r *history.Run) bool { return r.Subject == history.OtherValues })
+	for _, r := range sure {
 		if r.Effect != history.None {
 			actions[action{r.Operation, r.Scope}] = append(actions[action{r.Operation, r.Scope}], r)
 		}
@@ -98,7 +104,9 @@ func (v *findView) answer(runs []*history.Run) {
 		least, _ := history.Bounds(runs)
 		repeats = max(repeats, least)
 	}
-	v.AtLeast, v.AtMost = history.Bounds(runs)
+	least, most := history.Bounds(sure)
+	v.AtLeast = least
+	_, v.AtMost = history.Bounds(runs)
 
 	switch {
 	case len(v.Attempts) == 0:
@@ -108,6 +116,9 @@ func (v *findView) answer(runs []*history.Run) {
 	case len(actions) > 1:
 		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. Up to %d attempts had an effect, but in different operations or "+
 			"for different callers. Add --operation or more fields to tell them apart.", v.AtMost)
+	case v.AtMost > 1 && v.AtMost > most:
+		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. It was done %d to %d times: one of its keys also ran with other values, "+
+			"which may mean the same.", v.AtLeast, v.AtMost)
 	case v.AtMost > 1:
 		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. It was done %d to %d times; the provider's own record can tell.", v.AtLeast, v.AtMost)
 	case v.AtLeast == 1:
@@ -116,6 +127,21 @@ func (v *findView) answer(runs []*history.Run) {
 		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was done once or not at all."
 	default:
 		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was not done at all."
+	}
+}
+
+// nameJournal says what the answer rests on. Servers that share a store need not
+// share a journal, and a run in another's is not seen here.
+func (v *findView) nameJournal(name, store string) {
+	kind, path, _ := strings.Cut(name, ":")
+	local := kind == "file" || kind == "sqlite"
+	if abs, err := filepath.Abs(strings.TrimPrefix(path, "//")); local && err == nil {
+		name = kind + ":" + abs
+	}
+	v.Journal = name
+	v.Answer += " This goes by the journal " + name + " alone."
+	if local && (strings.HasPrefix(store, "redis") || strings.HasPrefix(store, "postgres")) {
+		v.Answer += " That is a file beside a shared store: other servers may have runs in journals of their own, so ask each."
 	}
 }
 

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -14,6 +16,9 @@ import (
 const (
 	maxListed = 100_000
 
+	// stateFailed is what list calls a done record whose result is a failure.
+	stateFailed idempotency.State = "failed"
+
 	// clockSlack allows for the clocks of the hosts that wrote a record and an entry.
 	clockSlack = time.Hour
 )
@@ -23,10 +28,12 @@ func listCommand() *cobra.Command {
 	var states []string
 	cmd := &cobra.Command{
 		Use:   "list",
-		Short: "List the records that are not done",
+		Short: "List the records that are not done, or saved failures",
 		Long: `List the records that are not done, oldest first, with their fields from the journal.
-To see those that are done, use "idem find" or "idem show".`,
+--state failed lists the saved failures, which retries get until they expire or are resolved.
+To see others that are done, use "idem find" or "idem show".`,
 		Example: `  idem list --state unknown
+  idem list --state failed
   idem list --store redis://127.0.0.1:6379 --journal file:journal.jsonl --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -45,25 +52,61 @@ To see those that are done, use "idem find" or "idem show".`,
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().StringSliceVar(&states, "state", nil, "only those in this `STATE`: unknown, running, abandoned or unreadable")
+	cmd.Flags().StringSliceVar(&states, "state", nil, "only those in this `STATE`: unknown, running, abandoned, unreadable or failed")
 	return cmd
 }
 
-func listRecords(src *sources, states []idempotency.State) ([]recordView, error) {
+// listings returns the records in these states: from the store those that are not
+// done, and by way of the journal the saved failures.
+func listings(src *sources, states []idempotency.State) (lists []iter.Seq2[idempotency.RecordInfo, error], err error) {
+	var unfinished []idempotency.State
+	for _, state := range states {
+		switch state {
+		case idempotency.StateUnknown, idempotency.StateRunning, idempotency.StateAbandoned, idempotency.StateUnreadable:
+			unfinished = append(unfinished, state)
+		case stateFailed:
+		default:
+			return nil, fmt.Errorf("cannot list state %q: want unknown, running, abandoned, unreadable or failed", state)
+		}
+	}
 	g, err := src.store()
 	if err != nil {
 		return nil, err
 	}
-	records := []recordView{}
-	for info, err := range g.List(src.cmd.Context(), states...) {
+	if len(states) == 0 || len(unfinished) > 0 {
+		lists = append(lists, g.List(src.cmd.Context(), unfinished...))
+	}
+	if slices.Contains(states, stateFailed) {
+		journal, err := src.journal()
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("--state failed: %w", err)
 		}
-		if len(records) == maxListed {
-			warnf(src.cmd, "there are more records than these %d", maxListed)
-			break
+		lists = append(lists, history.SavedFailures(src.cmd.Context(), journal, g.Lookup))
+	}
+	return lists, nil
+}
+
+func listRecords(src *sources, states []idempotency.State) ([]recordView, error) {
+	lists, err := listings(src, states)
+	if err != nil {
+		return nil, err
+	}
+	records := []recordView{}
+collect:
+	for _, list := range lists {
+		for info, err := range list {
+			if err != nil {
+				return nil, err
+			}
+			if len(records) == maxListed {
+				warnf(src.cmd, "there are more records than these %d", maxListed)
+				break collect
+			}
+			if info.State == idempotency.StateDone {
+				info.State = stateFailed
+			}
+			records = append(records, viewRecord(info))
 		}
-		records = append(records, viewRecord(info))
 	}
 	slices.SortFunc(records, func(a, b recordView) int {
 		return cmp.Or(a.Time.Compare(b.Time), slices.Compare(a.ID[:], b.ID[:]))
@@ -102,13 +145,17 @@ func printRecords(p *page, records []recordView) error {
 		p.linef("No records.")
 		return p.close()
 	}
-	p.row("ID", "STATE", "BEGAN", "MAY STILL LAND", "OPERATION", "FIELDS")
+	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "OPERATION", "FIELDS")
 	for _, r := range records {
 		lands := "-"
 		if r.SettlesIn > 0 {
 			lands = "for " + waitText(r.SettlesIn)
 		}
-		p.row(r.ID.String(), string(r.State), timeText(r.Time), lands, cmp.Or(r.Operation, "-"), fieldsText(r.Fields))
+		state := string(r.State)
+		if r.State == stateFailed {
+			state += " " + statusText(r.Status)
+		}
+		p.row(r.ID.String(), state, timeText(r.Time), lands, cmp.Or(r.Operation, "-"), fieldsText(r.Fields))
 	}
 	return p.close()
 }

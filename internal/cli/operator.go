@@ -39,6 +39,8 @@ type sources struct {
 	backends []*backend.Backend
 	guard    *idempotency.Guard
 	storeErr error
+
+	journalName string // once it is open
 }
 
 func (f *reportFlags) sources(cmd *cobra.Command) *sources {
@@ -58,7 +60,7 @@ func (s *sources) journal() (idempotency.Journal, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.backends = append(s.backends, b)
+	s.backends, s.journalName = append(s.backends, b), b.JournalName
 	return b.Journal, nil
 }
 

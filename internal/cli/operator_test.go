@@ -85,9 +85,20 @@ func (d *desk) text(args ...string) string {
 	return stdout
 }
 
+// attempt returns the attempt that a key's record tells of.
+func (d *desk) attempt(key string) string {
+	d.t.Helper()
+	info, err := d.guard.Lookup(d.t.Context(), idempotency.RecordID("", key))
+	require.NoError(d.t, err)
+	return info.Attempt
+}
+
 func TestAnOperatorSettlesUnknownOutcomes(t *testing.T) {
 	for name, open := range map[string]func(*testing.T) *desk{
 		"SQLite": sqliteDesk,
+		"PostgreSQL": func(t *testing.T) *desk {
+			return newDesk(t, testenv.StartPostgres(t).URL, "")
+		},
 		"Redis and a file": func(t *testing.T) *desk {
 			return newDesk(t, "redis://"+testenv.StartRedis(t).Addr, "file:"+filepath.Join(t.TempDir(), "journal.jsonl"))
 		},
@@ -107,11 +118,11 @@ func TestAnOperatorSettlesUnknownOutcomes(t *testing.T) {
 			assert.Regexp(t, `(?s)State +done.*\n4 attempts, 1 run, 3 replays\n.* ran +201.*( replayed .*){3}`, d.text("show", deskID("paid")))
 			assert.Contains(t, d.text("stats"), "2 unknown outcomes in 3 writes: 666.667 per thousand, 2 unresolved")
 
-			d.text("resolve", deskID("landed"), "--happened", "--reason", "at the bank", "--status", "201", "--body", `{"id":8}`, "--header", "location: /8")
+			d.text("resolve", deskID("landed"), "--attempt", d.attempt("landed"), "--happened", "--reason", "at the bank", "--status", "201", "--body", `{"id":8}`, "--header", "location: /8")
 			replay := d.pay("landed", "A-2", 500)
 			assert.Equal(t, []string{"201", `{"id":8}`, "/8", "application/json"},
 				[]string{strconv.Itoa(replay.Code), replay.Body.String(), replay.Header().Get("Location"), replay.Header().Get("Content-Type")})
-			assert.Regexp(t, `(?s)resolved_happened.*reason: at the bank.*it was done once\.\n$`, d.text("find", "invoice=A-2"))
+			assert.Regexp(t, `(?s)resolved_happened.*reason: at the bank.*it was done once\. This goes by`, d.text("find", "invoice=A-2"))
 
 			_, warning := d.idem(0, "resolve", deskID("dropped"), "--did-not-happen", "--reason", "not there")
 			assert.Contains(t, warning, "may still take effect")
@@ -223,6 +234,8 @@ func TestOperatorMistakesNameTheirCause(t *testing.T) {
 		resolve:                                     "give either --happened or",
 		resolve + "--did-not-happen":                "it succeeded",
 		resolve + "--did-not-happen --status 201":   "go with --happened",
+		resolve + "--happened --attempt=":           "--attempt is empty",
+		"list --state failed --journal off":         "--journal is off",
 		resolve + "--happened --header x":           "want 'Name: value'",
 		resolve + "--happened --body-file missing":  "--body-file",
 		"audit --effects - --match invoice":         "the file is empty",
@@ -253,7 +266,7 @@ func TestAnAuditsCommandsSettleWhatItFound(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(stdout), &report))
 	assert.Equal(t, []int{2, 3, 2, 1}, []int{report.Findings, report.Runs, report.Effects, report.Filtered})
 	require.Len(t, report.Unknown, 2)
-	assert.Contains(t, report.Unknown[0].Command, "idem resolve "+deskID("2")+" --happened --reason 'line 5 of bank.csv' --store ")
+	assert.Contains(t, report.Unknown[0].Command, "idem resolve "+deskID("2")+" --attempt "+d.attempt("2")+" --happened --reason 'line 5 of bank.csv' --store ")
 	assert.Contains(t, report.Unknown[1].Why, "may still take effect")
 	assert.Empty(t, report.Unknown[1].Command)
 

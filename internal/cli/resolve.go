@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,13 +26,15 @@ var headerFlag = regexp.MustCompile("^([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\\x00-\\x
 type resolveFlags struct {
 	reportFlags
 	happened, didNotHappen bool
-	reason, body, bodyFile string
+	attempt, reason        string
+	body, bodyFile         string
 	status                 int
 	headers                []string
 }
 
 type resolveView struct {
 	ID      idempotency.ID      `json:"id"`
+	Attempt string              `json:"attempt"`
 	Verdict idempotency.Verdict `json:"verdict"`
 	Status  int                 `json:"status,omitzero"`
 	Early   time.Duration       `json:"early_ns,omitzero"`
@@ -48,7 +51,10 @@ func resolveCommand() *cobra.Command {
 --happened saves the response that retries will get. By default that is status 200 and
 {"outcome":"happened","id":"ID"}; a caller of Do gets its result's zero value.
 
---did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.`,
+--did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.
+
+A key keeps its id when it runs again. Give --attempt, from "idem show", so that what you
+learned of one attempt cannot settle a later one.`,
 		Example: `  idem resolve 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d --happened --reason 'payment 881 at the bank' \
     --status 201 --body '{"payment":881}'
   idem resolve 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d --did-not-happen --reason 'not on the statement'`,
@@ -71,9 +77,9 @@ func resolveCommand() *cobra.Command {
 			}
 			p := newPage(cmd)
 			if f.happened {
-				p.linef("%s is settled as happened. Retries get status %d.", id, v.Status)
+				p.linef("Attempt %s of %s is settled as happened. Retries get status %d.", v.Attempt, id, v.Status)
 			} else {
-				p.linef("%s is settled as not having happened. The next retry runs.", id)
+				p.linef("Attempt %s of %s is settled as not having happened. The next retry runs.", v.Attempt, id)
 			}
 			return p.close()
 		},
@@ -82,6 +88,7 @@ func resolveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.happened, "happened", false, "the attempt had its effect")
 	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the attempt had no effect")
+	flags.StringVar(&f.attempt, "attempt", "", "refuse unless the record is still that of this `ATTEMPT`")
 	flags.StringVar(&f.reason, "reason", "", "how you know, for the journal (required)")
 	flags.IntVar(&f.status, "status", http.StatusOK, "the response's status")
 	flags.StringVar(&f.body, "body", "", "the response's body")
@@ -97,6 +104,8 @@ func (f *resolveFlags) check(cmd *cobra.Command) error {
 		return errors.New("give either --happened or --did-not-happen")
 	case strings.TrimSpace(f.reason) == "":
 		return errors.New("give a --reason, to say how you know")
+	case given("attempt") && strings.TrimSpace(f.attempt) == "":
+		return errors.New(`--attempt is empty; "idem show" prints a record's attempt`)
 	case f.didNotHappen && (given("status") || given("body") || given("body-file") || given("header")):
 		return errors.New("--status, --body, --body-file and --header go with --happened")
 	case given("body") && given("body-file"):
@@ -122,18 +131,21 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 		return v, err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
+	store := &oneAttempt{Store: b.Store, id: id, attempt: strings.TrimSpace(f.attempt)}
 	// This command says in its own words all that the guard would log.
-	g, err := idempotency.New(b.Store, idempotency.Config{Journal: b.Journal, Logger: slog.New(slog.DiscardHandler)})
+	g, err := idempotency.New(store, idempotency.Config{Journal: b.Journal, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return v, err
 	}
 
-	if f.didNotHappen {
-		early, err := g.ResolveDidNotHappen(cmd.Context(), id, f.reason)
-		return resolveView{ID: id, Verdict: idempotency.VerdictResolvedDidNotHappen, Early: early}, err
-	}
 	info, err := g.Lookup(cmd.Context(), id)
 	if err != nil {
+		return v, err
+	}
+	v = resolveView{ID: id, Attempt: info.Attempt}
+	if f.didNotHappen {
+		v.Verdict = idempotency.VerdictResolvedDidNotHappen
+		v.Early, err = g.ResolveDidNotHappen(cmd.Context(), id, f.reason)
 		return v, err
 	}
 	// Do decodes the body into a type of its caller's, which only an empty one is sure to fit.
@@ -145,7 +157,31 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 			resp.Header.Set("Content-Type", "text/plain; charset=utf-8")
 		}
 	}
-	return resolveView{ID: id, Verdict: idempotency.VerdictResolvedHappened, Status: resp.Status}, g.ResolveHappened(cmd.Context(), id, resp, f.reason)
+	v.Verdict, v.Status = idempotency.VerdictResolvedHappened, resp.Status
+	return v, g.ResolveHappened(cmd.Context(), id, resp, f.reason)
+}
+
+// oneAttempt is a store that gives a record only while it is one attempt's. A
+// resolution changes only the attempt that it has read, so no later one can slip
+// in between this check and the change.
+type oneAttempt struct {
+	idempotency.Store
+	id      idempotency.ID
+	attempt string // if empty, the first that is read
+}
+
+func (s *oneAttempt) Get(ctx context.Context, id idempotency.ID) (idempotency.Record, error) {
+	held, err := s.Store.Get(ctx, id)
+	if err != nil || id != s.id {
+		return held, err
+	}
+	if s.attempt == "" {
+		s.attempt = held.Owner.String()
+	}
+	if !strings.EqualFold(s.attempt, held.Owner.String()) {
+		return idempotency.Record{}, fmt.Errorf("the record is now that of attempt %s, not %.64q; look at it again with: idem show %s", held.Owner, s.attempt, id)
+	}
+	return held, nil
 }
 
 func allowsBody(status int) bool {

@@ -92,7 +92,7 @@ func loadRecord(ctx context.Context, src *sources, id idempotency.ID) (*showView
 		return nil, fmt.Errorf("nothing is known of %s; check the id, and give the --store and --journal that the server uses", id)
 	}
 
-	if v.runs, err = history.Runs(entries, func(idempotency.Entry) bool { return true }); err != nil {
+	if v.runs, err = history.Runs(entries); err != nil {
 		return nil, err
 	}
 	err = history.Consult(ctx, v.runs, func(context.Context, idempotency.ID) (idempotency.RecordInfo, error) { return info, lookupErr })
@@ -107,6 +107,9 @@ func loadRecord(ctx context.Context, src *sources, id idempotency.ID) (*showView
 func (v *showView) print(p *page) error {
 	p.row("Record", v.ID.String())
 	p.row("State", v.stateText())
+	if v.Attempt != "" {
+		p.row("Attempt", v.Attempt)
+	}
 	if v.Operation != "" {
 		p.row("Operation", v.Operation)
 	}

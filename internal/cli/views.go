@@ -15,6 +15,7 @@ import (
 type recordView struct {
 	ID        idempotency.ID    `json:"id"`
 	State     idempotency.State `json:"state"`
+	Attempt   string            `json:"attempt,omitempty"`
 	Time      time.Time         `json:"time,omitzero"`
 	Front     string            `json:"front,omitempty"`
 	Operation string            `json:"operation,omitempty"`
@@ -24,7 +25,10 @@ type recordView struct {
 }
 
 func viewRecord(info idempotency.RecordInfo) recordView {
-	v := recordView{ID: info.ID, State: info.State, Time: info.Time.UTC(), Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn}
+	v := recordView{
+		ID: info.ID, State: info.State, Attempt: info.Attempt, Time: info.Time.UTC(),
+		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn,
+	}
 	if info.Response != nil {
 		v.Status = info.Response.Status
 	}
@@ -43,6 +47,7 @@ func (v *recordView) describe(attempts []history.Attempt) {
 
 type runView struct {
 	ID        idempotency.ID `json:"id"`
+	Attempt   string         `json:"attempt,omitempty"`
 	Time      time.Time      `json:"time"`
 	Operation string         `json:"operation,omitempty"`
 	Scope     string         `json:"scope,omitempty"`
@@ -53,7 +58,7 @@ type runView struct {
 }
 
 func viewRun(r *history.Run) runView {
-	return runView{r.ID, r.Began.UTC(), r.Operation, r.Scope, r.Effect.String(), r.Witness.String(), r.Status, r.Inferred}
+	return runView{r.ID, r.Attempt, r.Began.UTC(), r.Operation, r.Scope, r.Effect.String(), r.Witness.String(), r.Status, r.Inferred}
 }
 
 // viewAll never returns nil, so that an empty list is [] in JSON.
@@ -89,6 +94,8 @@ func effectText(r *history.Run) string {
 		return fmt.Sprintf("succeeded with status %d", r.Status)
 	case r.Witness == history.Operator:
 		return "did not happen, an operator said"
+	case r.Witness == history.Hook:
+		return "was lost, and a look-up then found no effect"
 	}
 	return "had no effect"
 }

@@ -39,12 +39,18 @@ type Row struct {
 	Aside string
 }
 
-// Read calls each for every row, and returns notes on what it had to assume. An
-// error can come after any number of rows, and means that none is to be trusted.
-func Read(src io.Reader, columns Columns, each func(Row) error) (notes []string, err error) {
+// A Summary tells of an export as a whole.
+type Summary struct {
+	Notes   []string // on what had to be assumed
+	Partial string   // why effects may be left out, if the export hints at that
+}
+
+// Read calls each for every row. An error can come after any number of rows, and
+// means that none is to be trusted.
+func Read(src io.Reader, columns Columns, each func(Row) error) (Summary, error) {
 	in, err := decode(src)
 	if err != nil {
-		return nil, err
+		return Summary{}, err
 	}
 	r := &reader{in: in, line: 1, keys: len(columns.Keys), each: each}
 	r.names = append(append(r.names, columns.Keys...), columns.Others...)
@@ -63,7 +69,7 @@ func Read(src io.Reader, columns Columns, each func(Row) error) (notes []string,
 	default:
 		err = (&tableReader{reader: r}).read()
 	}
-	return r.notes, err
+	return r.summary, err
 }
 
 type reader struct {
@@ -74,8 +80,8 @@ type reader struct {
 	values []string
 	each   func(Row) error
 
-	notes  []string
-	legacy bool
+	summary Summary
+	legacy  bool
 }
 
 // peek returns up to n bytes, and fewer only at the end of the file.
@@ -106,7 +112,7 @@ func (r *reader) readLine() (string, error) {
 }
 
 func (r *reader) notef(format string, args ...any) {
-	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+	r.summary.Notes = append(r.summary.Notes, fmt.Sprintf(format, args...))
 }
 
 // text returns s in UTF-8.

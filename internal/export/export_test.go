@@ -121,6 +121,27 @@ func TestAnExportMayHaveNoEffects(t *testing.T) {
 	}
 }
 
+func TestAnExportThatMayNotBeWholeSaysWhy(t *testing.T) {
+	const page = `{"data":[{"id":1,"total":99,"next":"x"}]`
+	for text, want := range map[string]string{
+		page + `,"total":1,"next":null,"errors":[],"ok":true,"total_pages":1}`: "",
+		page + `,"total":2,"next_cursor":"a"}` + page + `,"total":2}`:          "",
+		page + `,"nextCursor":"a"}`:                                            `"nextCursor" on line 1 points to another page`,
+		page + `,"_links":{"next":{"href":"/2"}}}`:                             "another page",
+		page + `,"@odata.nextLink":"/2"}`:                                      "another page",
+		page + `,"meta":{"total_count":"2"}}`:                                  "count of its records, 1",
+		page + `,"total_pages":2}`:                                             "count of its pages, 1",
+		page + `,"errors":["timeout"]}` + page + `}`:                           "a failure",
+		page + `,"success":false}`:                                             "a failure",
+		page + "}\n" + `{"message":"slow down"}`:                               "line 2 is not a page",
+	} {
+		summary, err := export.Read(strings.NewReader(text), export.Columns{Keys: []string{"id"}}, func(export.Row) error { return nil })
+		require.NoError(t, err, text)
+		assert.Contains(t, summary.Partial, want, text)
+		assert.Equal(t, want == "", summary.Partial == "", text)
+	}
+}
+
 func TestWhatIsAmbiguousIsRefusedWithItsCause(t *testing.T) {
 	long := strings.Repeat("x", export.MaxRowBytes)
 	for _, tt := range [][2]string{

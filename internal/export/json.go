@@ -28,7 +28,7 @@ type jsonReader struct {
 	top      list
 	listPath string // of the wrapped array
 	lists    int    // how many wrapped arrays have proved to be it
-	morePage int    // the line at which the last wrapper says that pages follow
+	paging   paging
 
 	seen    []bool   // for each column, whether any record has it
 	example []string // the members of a record
@@ -65,9 +65,10 @@ func (j *jsonReader) read() error {
 
 func (j *jsonReader) finish() error {
 	missing := slices.Index(j.seen, false)
+	j.summary.Partial = j.partial()
 	switch {
-	case j.morePage > 0:
-		return errorAt(j.morePage, "the export says that it has more pages; append them to the file")
+	case j.paging.more > 0:
+		return errorAt(j.paging.more, "the export says that it has more pages; append them to the file")
 	case missing >= 0 && j.example != nil:
 		return noColumn(j.names[missing], j.example)
 	case missing >= 0 && len(j.top.waiting) > 1:
@@ -155,6 +156,9 @@ func hasList(v jsontree.Value, depth int) bool {
 }
 
 func (j *jsonReader) wrapper(path string, depth int) error {
+	if depth == 0 {
+		j.paging.turn()
+	}
 	return j.items('}', func(c byte) error {
 		if c != '"' {
 			return j.unexpected("a member's name")
@@ -166,21 +170,16 @@ func (j *jsonReader) wrapper(path string, depth int) error {
 		if ok, _ := j.accept(':'); !ok { // unexpected meets any error again
 			return j.unexpected("a colon")
 		}
-		switch c, err := j.next(); {
-		case err != nil:
+		if c, err = j.next(); err != nil {
 			return err
+		}
+		switch j.noteMember(name.Text()); {
 		case c == '[':
 			return j.array(&list{path: path + "." + name.Text()})
 		case c == '{' && depth < maxWrapping:
 			return j.wrapper(path+"."+name.Text(), depth+1)
 		}
-		line := j.line
-		v, err := j.readValue()
-		if sameName(name.Text(), "has_more") || sameName(name.Text(), "has_next_page") {
-			if j.morePage = 0; v.Raw() == "true" {
-				j.morePage = line
-			}
-		}
+		_, err = j.readValue()
 		return err
 	})
 }
@@ -242,6 +241,7 @@ func (j *jsonReader) record(l *list, v jsontree.Value, line int) error {
 		}
 		j.values[i], j.seen[i] = value, j.seen[i] || found
 	}
+	j.paging.records++
 	return j.each(Row{Line: line, Values: j.values})
 }
 
@@ -254,6 +254,7 @@ func (j *jsonReader) prove(l *list, line int) error {
 		j.listPath = l.path
 	}
 	l.proven = true
+	j.paging.records += len(l.waiting)
 	clear(j.values)
 	for _, line := range l.waiting {
 		if err := j.each(Row{Line: line, Values: j.values}); err != nil {

@@ -15,19 +15,20 @@ import (
 )
 
 // runsOf reads entries written as "attempt verdict [status]". An attempt's first
-// letter is its key, and the key t is transactional.
+// letter is its key, and the key t is transactional. "b>a" is b, which replaces a.
 func runsOf(t *testing.T, script string) []*history.Run {
 	t.Helper()
 	var entries []idempotency.Entry
 	for i, step := range strings.Split(script, ", ") {
 		words := append(strings.Fields(step), "0")
 		status, _ := strconv.Atoi(words[2])
+		attempt, replaces, _ := strings.Cut(words[0], ">")
 		entries = append(entries, idempotency.Entry{
-			Time: time.Unix(int64(i), 0), ID: idempotency.ID{step[0]}, Attempt: words[0],
+			Time: time.Unix(int64(i), 0), ID: idempotency.ID{step[0]}, Attempt: attempt, Replaces: replaces,
 			Verdict: idempotency.Verdict(words[1]), Status: status, Transactional: step[0] == 't',
 		})
 	}
-	runs, err := history.Runs(entries, func(idempotency.Entry) bool { return true })
+	runs, err := history.Runs(entries)
 	require.NoError(t, err)
 	return runs
 }
@@ -56,6 +57,13 @@ func TestWhatTheJournalSaysOfEffects(t *testing.T) {
 		{"a1 started, a2 resolved_did_not_happen, a3 resolved_happened, a2 resolve_failed", "done", 1, 1, 1},
 		{"a1 started, a2 resolved_did_not_happen, a3 started, a1 ran 201, a3 ran 201", "done done", 2, 2, 0},
 		{"a1 started, a1 ran 500, a2 resolved_did_not_happen", "none", 0, 0, 0},
+		{"a1 started, a2>a1 started, a2>a1 ran 201", "none done", 1, 1, 1},
+		{"a1 started, a1 unknown, a2>a1 started, a2>a1 unknown", "none unknown", 0, 1, 2},
+		{"a1 started, a2>a1 started, a1 ran 201, a2>a1 ran 201", "done done", 2, 2, 0},
+		{"a1 started, a1 ran 201, a2>a1 started, a2>a1 ran 201", "done done", 2, 2, 0},
+		{"a1 started, a3>a2 started, a3>a2 ran 201", "unknown done", 1, 2, 1},
+		{"t1 started, t2>t1 reconciled 201", "none found", 1, 1, 0},
+		{"t1 started, t2>t1 started, t2>t1 ran 201", "none done", 1, 1, 0},
 		{"a1 ran 201", "done", 1, 1, 0},
 		{"a2 replayed 201, a3 replayed 201", "found", 1, 1, 0},
 		{"a2 outcome_unknown", "unknown", 0, 1, 0},
@@ -95,9 +103,18 @@ func TestTheStoreSaysWhatBecameOfARunThatNeverEnded(t *testing.T) {
 	} {
 		runs := runsOf(t, "a1 started")
 		require.NoError(t, history.Consult(t.Context(), runs, func(context.Context, idempotency.ID) (idempotency.RecordInfo, error) {
-			return idempotency.RecordInfo{State: tt.state, Response: &idempotency.Response{Status: 201}}, tt.err
+			return idempotency.RecordInfo{Attempt: "a1", State: tt.state, Response: &idempotency.Response{Status: 201}}, tt.err
 		}))
 		assert.Equal(t, tt.effect, runs[0].Effect, tt)
 		assert.Equal(t, []bool{tt.open, tt.wasUnknown}, []bool{runs[0].Open(), runs[0].WasUnknown()}, tt)
 	}
+}
+
+func TestALaterAttemptsRecordSaysNothingOfARun(t *testing.T) {
+	runs := runsOf(t, "a1 started")
+	require.NoError(t, history.Consult(t.Context(), runs, func(context.Context, idempotency.ID) (idempotency.RecordInfo, error) {
+		return idempotency.RecordInfo{Attempt: "a2", State: idempotency.StateAbandoned}, nil
+	}))
+	assert.Equal(t, history.Unknown, runs[0].Effect)
+	assert.False(t, runs[0].Open())
 }

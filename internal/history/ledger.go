@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ const MaxRuns = 20_000_000
 // The refusals that say something of a run.
 const (
 	verdictOutcomeUnknown   idempotency.Verdict = "outcome_unknown"
+	verdictMismatch         idempotency.Verdict = "request_mismatch"
 	verdictNotKept          idempotency.Verdict = "response_not_kept"
 	verdictStoreUnavailable idempotency.Verdict = "store_unavailable"
 )
@@ -26,6 +28,7 @@ type Ledger struct {
 	runs    []*Run
 	latest  map[idempotency.ID]*Run
 	started map[string]*Run // by attempt, until it ends; nil if it is not followed
+	lost    map[string]*Run // by attempt, those that ended with their effect unknown
 	names   map[string]string
 
 	resolutions []resolution
@@ -36,7 +39,7 @@ type Ledger struct {
 func NewLedger(subject func(idempotency.Entry) (string, bool)) *Ledger {
 	return &Ledger{
 		subject: subject, latest: map[idempotency.ID]*Run{},
-		started: map[string]*Run{}, canceled: map[string]bool{}, names: map[string]string{},
+		started: map[string]*Run{}, lost: map[string]*Run{}, canceled: map[string]bool{}, names: map[string]string{},
 	}
 }
 
@@ -57,21 +60,38 @@ func (l *Ledger) Add(e idempotency.Entry) error {
 	if len(l.runs) >= MaxRuns {
 		return fmt.Errorf("the journal has more than %d runs; move its oldest files or rows away", MaxRuns)
 	}
+	if e.Replaces != "" {
+		l.replace(e)
+	}
 	switch r, ok := l.started[e.Attempt]; {
 	case ok && e.Verdict != idempotency.VerdictStarted:
 		delete(l.started, e.Attempt)
-		r.end(e)
+		l.end(r, e)
 	case ok || e.ID.IsZero():
 	case e.Verdict == idempotency.VerdictStarted:
-		l.started[strings.Clone(e.Attempt)] = l.begin(e)
+		attempt, r := strings.Clone(e.Attempt), l.begin(e)
+		if l.started[attempt] = r; r != nil {
+			r.Attempt = attempt
+		}
 	case kindOf(e.Verdict) == Ran:
-		l.begin(e).end(e)
+		l.end(l.begin(e), e)
 	case kindOf(e.Verdict) == Resolved:
 		l.resolve(e)
 	default:
 		l.observe(e)
 	}
 	return nil
+}
+
+// replace takes the word of an attempt that took a key over: the lost one had no effect.
+func (l *Ledger) replace(e idempotency.Entry) {
+	r := cmp.Or(l.started[e.Replaces], l.lost[e.Replaces])
+	if r == nil || r.Effect != Unknown {
+		return
+	}
+	if r.Effect, r.Witness, r.Gone = None, Hook, true; r.transactional && !r.gaveUp {
+		r.Witness = Store
+	}
 }
 
 // begin returns nil for a run that is not followed.
@@ -103,11 +123,13 @@ func (l *Ledger) intern(s string) string {
 
 // end takes a run's own verdict. It may come late, and outweighs what others
 // have said meanwhile unless it is "unknown".
-func (r *Run) end(e idempotency.Entry) {
+func (l *Ledger) end(r *Run, e idempotency.Entry) {
 	if r == nil {
 		return
 	}
-	r.ended = true
+	if r.ended = true; r.Attempt == "" {
+		r.Attempt = strings.Clone(e.Attempt)
+	}
 	switch {
 	case e.Verdict == idempotency.VerdictRan:
 		r.Effect, r.Status, r.Witness = effectOf(e.Status), e.Status, Itself
@@ -119,6 +141,9 @@ func (r *Run) end(e idempotency.Entry) {
 		// This refusal may stand for a commit that got no answer.
 	default:
 		r.Effect, r.neverRan = None, true
+	}
+	if r.Effect == Unknown {
+		l.lost[r.Attempt] = r
 	}
 }
 

@@ -46,12 +46,17 @@ func (w Witness) String() string {
 // A Run is one execution of the work.
 type Run struct {
 	ID               idempotency.ID
+	Attempt          string // empty if it is inferred, until the store names it
 	Began            time.Time
 	Subject          string // as the ledger's function gave it
 	Operation, Scope string
 	Status           int
 	Effect           Effect
 	Witness          Witness
+
+	// SettlesAfter is how long after it began it may take effect. It is zero unless
+	// the store has its record, with the outcome unknown.
+	SettlesAfter time.Duration
 
 	Inferred bool // the journal has no entry of the run, only of what it left
 	Gone     bool // its record has expired, was freed, or is a later run's
@@ -95,6 +100,8 @@ func Consult(ctx context.Context, runs []*Run, lookup Lookup) error {
 			r.Gone = true
 		case err != nil:
 			return fmt.Errorf("look up record %s: %w", r.ID, err)
+		case !r.Inferred && info.Attempt != r.Attempt:
+			r.Gone = true // the later run is newer than what was read, or in another journal
 		case info.State == idempotency.StateDone:
 			r.Effect, r.Status, r.Witness = effectOf(info.Response.Status), info.Response.Status, Store
 		case info.State == idempotency.StateRunning:
@@ -102,7 +109,8 @@ func Consult(ctx context.Context, runs []*Run, lookup Lookup) error {
 		case info.State == idempotency.StateAbandoned:
 			r.Effect, r.Witness = None, Store
 		default:
-			r.Settling = info.SettlesIn > 0
+			r.Attempt, r.Settling = info.Attempt, info.SettlesIn > 0
+			r.SettlesAfter = info.SettlesAfter + max(info.Time.Sub(r.Began), 0)
 		}
 	}
 	return nil

@@ -87,9 +87,13 @@ func Entries(ctx context.Context, j idempotency.Journal, ids []idempotency.ID, s
 	return entries, nil
 }
 
-// Runs returns the runs among the entries that match accepts, oldest first.
-func Runs(entries []idempotency.Entry, match func(idempotency.Entry) bool) ([]*Run, error) {
-	l := NewLedger(func(e idempotency.Entry) (string, bool) { return "", match(e) })
+// Runs returns the runs among the entries, oldest first.
+func Runs(entries []idempotency.Entry) ([]*Run, error) {
+	return runsOf(entries, func(idempotency.Entry) (string, bool) { return "", true })
+}
+
+func runsOf(entries []idempotency.Entry, subject func(idempotency.Entry) (string, bool)) ([]*Run, error) {
+	l := NewLedger(subject)
 	for _, e := range entries {
 		if err := l.Add(e); err != nil {
 			return nil, err
@@ -98,47 +102,4 @@ func Runs(entries []idempotency.Entry, match func(idempotency.Entry) bool) ([]*R
 	runs := l.Finish()
 	slices.SortStableFunc(runs, func(a, b *Run) int { return a.Began.Compare(b.Began) })
 	return runs, nil
-}
-
-// Find returns the attempts that have all these fields, under any key, with
-// their resolutions; and the runs among them.
-func Find(ctx context.Context, j idempotency.Journal, fields map[string]string, operations Operations) ([]Attempt, []*Run, error) {
-	q := idempotency.Query{Fields: map[string]string{}}
-	for name, value := range fields {
-		q.Fields[Clip(name)] = Clip(value)
-	}
-	match := func(e idempotency.Entry) bool { return q.Match(e) && operations.Match(e.Operation) }
-
-	var ids []idempotency.ID
-	var shown []idempotency.Entry
-	for e, err := range j.Search(ctx, q) {
-		switch {
-		case err != nil:
-			return nil, nil, err
-		case len(ids)+len(shown) == MaxEntries:
-			return nil, nil, errTooMany
-		case !match(e):
-		case e.ID.IsZero():
-			shown = append(shown, e)
-		default:
-			ids = append(ids, e.ID)
-		}
-	}
-
-	// Resolutions have no fields, and a key may be used again for something else.
-	entries, err := Entries(ctx, j, ids, time.Time{})
-	if err != nil {
-		return nil, nil, err
-	}
-	ours := map[idempotency.ID]bool{}
-	for _, e := range entries {
-		if kindOf(e.Verdict) == Ran || e.Verdict == verdictOutcomeUnknown {
-			ours[e.ID] = match(e)
-		}
-		if match(e) || kindOf(e.Verdict) == Resolved && ours[e.ID] {
-			shown = append(shown, e)
-		}
-	}
-	runs, err := Runs(entries, match)
-	return Fold(shown), runs, err
 }

@@ -67,7 +67,7 @@ func Search(t testing.TB, j idempotency.Journal, q idempotency.Query) (found []i
 func roundTrip(t *testing.T, j idempotency.Journal) {
 	assert.Empty(t, Search(t, j, idempotency.Query{}))
 	full := Entry(1)
-	full.Reason, full.Transactional = "the bank confirmed it", true
+	full.Reason, full.Replaces, full.Transactional = "the bank confirmed it", Entry(0).Attempt, true
 	bare := idempotency.Entry{Time: Entry(2).Time, Attempt: Entry(2).Attempt, Verdict: "key_missing"}
 	assert.Equal(t, Append(t, j, full, bare), Search(t, j, idempotency.Query{}))
 }
