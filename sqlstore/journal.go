@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/entryjson"
 )
 
 const (
@@ -115,8 +116,8 @@ func (j *journal) search(ctx context.Context, q idempotency.Query, yield func(id
 			if stored.json == nil { // it was pruned, and its fields not yet
 				continue
 			}
-			var e idempotency.Entry
-			if err := json.Unmarshal(stored.json, &e); err != nil {
+			e, err := decodeEntry(stored.json)
+			if err != nil {
 				return fmt.Errorf("the journal entry with seq %d is damaged: %w", stored.seq, err)
 			}
 			if q.Match(e) && !yield(e) {
@@ -125,6 +126,15 @@ func (j *journal) search(ctx context.Context, q idempotency.Query, yield func(id
 		}
 	}
 	return nil
+}
+
+func decodeEntry(text []byte) (idempotency.Entry, error) {
+	if e, ok := entryjson.Decode[idempotency.ID, idempotency.Verdict](text, `{"time":"`); ok {
+		return idempotency.Entry(e), nil
+	}
+	var e idempotency.Entry
+	err := json.Unmarshal(text, &e)
+	return e, err
 }
 
 // A cursor is a search's place. Its end is fixed at the start, so that a search

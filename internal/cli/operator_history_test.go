@@ -50,6 +50,10 @@ func TestARunThatALookUpFoundAbsentDoesNotCount(t *testing.T) {
 	d.stdin = "invoice\nA-7\nA-7\n"
 	stdout, _ := d.idem(1, "audit", "--effects", "-", "--match", "invoice")
 	assert.Contains(t, stdout, "Effects that no attempt explains: 1")
+
+	// This look-up asked for another spelling than the lost run had sent.
+	d.note(4, "respelled", "7.0", idempotency.VerdictRan, d.note(3, "respelled", "7", idempotency.VerdictUnknown, ""))
+	assert.Contains(t, d.text("find", "invoice=7"), "Maybe. It was done 1 to 2 times")
 }
 
 func TestFindCountsEveryRunUnderAKey(t *testing.T) {

@@ -67,16 +67,29 @@ func Find(ctx context.Context, j idempotency.Journal, fields map[string]string, 
 	return Fold(shown), runs, err
 }
 
-// sameValues reports whether got has each of want, in a spelling that gives an
-// intent the same key, such as 1e3 for 1000.
+// sameValues reports whether got has each of want, in any spelling.
 func sameValues(want, got map[string]string) bool {
 	for name, value := range want {
-		if got[name] != value && (valueKey(value) == "" || valueKey(value) != valueKey(got[name])) {
+		if got[name] != value && !isRespelling(value, got[name]) {
 			return false
 		}
 	}
 	return true
 }
+
+// respelled reports whether b has one of a's values in another spelling.
+func respelled(a, b map[string]string) bool {
+	for name, value := range a {
+		if isRespelling(value, b[name]) {
+			return true
+		}
+	}
+	return false
+}
+
+// isRespelling reports whether two texts that differ give an intent the same key,
+// as 1e3 and 1000 do.
+func isRespelling(a, b string) bool { return a != b && valueKey(a) != "" && valueKey(a) == valueKey(b) }
 
 // valueKey is empty for text that has only one spelling.
 func valueKey(value string) string {

@@ -21,7 +21,7 @@ const (
 )
 
 // A Ledger follows runs through a journal. It keeps nothing of replays and
-// refusals, and no entry.
+// refusals, and the fields only of runs that may be lost.
 type Ledger struct {
 	subject func(idempotency.Entry) (string, bool)
 
@@ -89,8 +89,13 @@ func (l *Ledger) replace(e idempotency.Entry) {
 	if r == nil || r.Effect != Unknown {
 		return
 	}
-	if r.Effect, r.Witness, r.Gone = None, Hook, true; r.transactional && !r.gaveUp {
-		r.Witness = Store
+	switch r.Gone = true; {
+	case r.transactional && !r.gaveUp:
+		r.Effect, r.Witness = None, Store
+	case respelled(r.fields, e.Fields):
+		// A look-up for 7.0 may have missed the effect of 7.
+	default:
+		r.Effect, r.Witness = None, Hook
 	}
 }
 
@@ -106,7 +111,7 @@ func (l *Ledger) begin(e idempotency.Entry) *Run {
 	}
 	r := &Run{
 		ID: e.ID, Began: arrival(e), Subject: strings.Clone(subject),
-		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional,
+		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional, fields: e.Fields,
 	}
 	l.runs, l.latest[e.ID] = append(l.runs, r), r
 	return r
@@ -144,6 +149,8 @@ func (l *Ledger) end(r *Run, e idempotency.Entry) {
 	}
 	if r.Effect == Unknown {
 		l.lost[r.Attempt] = r
+	} else {
+		r.fields = nil
 	}
 }
 
@@ -169,7 +176,7 @@ func (l *Ledger) observe(e idempotency.Entry) {
 		if r = l.begin(e); r == nil {
 			return
 		}
-		if r.Inferred = true; effect == Done {
+		if r.Inferred, r.fields = true, nil; effect == Done {
 			effect = Found // the result may be one that a hook found
 		}
 	case r.Effect == Unknown:
