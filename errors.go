@@ -10,25 +10,43 @@ import (
 // The reasons for which a [Guard] answers in place of the handler. An [*Error]
 // matches the one for its code under [errors.Is].
 var (
-	ErrKeyMissing       = newReason("key_missing", http.StatusBadRequest, noRetry, EffectNone)
-	ErrKeyInvalid       = newReason("key_invalid", http.StatusBadRequest, noRetry, EffectNone)
-	ErrIntentInvalid    = newReason("intent_invalid", http.StatusBadRequest, noRetry, EffectNone)
-	ErrBodyUnreadable   = newReason("body_unreadable", http.StatusBadRequest, noRetry, EffectNone)
-	ErrRequestTooLarge  = newReason("request_too_large", http.StatusRequestEntityTooLarge, noRetry, EffectNone)
-	ErrRequestMismatch  = newReason("request_mismatch", http.StatusUnprocessableEntity, noRetry, EffectNone)
-	ErrInProgress       = newReason("in_progress", http.StatusConflict, retry, EffectNone)
-	ErrCallerMismatch   = newReason("caller_mismatch", http.StatusConflict, noRetry, EffectNone)
-	ErrOutcomeUnknown   = newReason("outcome_unknown", http.StatusInternalServerError, noRetry, EffectUnknown)
-	ErrResponseNotKept  = newReason("response_not_kept", http.StatusInternalServerError, noRetry, EffectDone)
-	ErrScopeMissing     = newReason("scope_missing", http.StatusInternalServerError, noRetry, EffectNone)
+	// ErrKeyMissing means that a key is required, and there is none.
+	ErrKeyMissing = newReason("key_missing", http.StatusBadRequest, noRetry, EffectNone)
+	// ErrKeyInvalid means that the key is malformed.
+	ErrKeyInvalid = newReason("key_invalid", http.StatusBadRequest, noRetry, EffectNone)
+	// ErrIntentInvalid means that a field of the intent is missing or ambiguous.
+	ErrIntentInvalid = newReason("intent_invalid", http.StatusBadRequest, noRetry, EffectNone)
+	// ErrBodyUnreadable means that the body was cut off, or consumed before the guard.
+	ErrBodyUnreadable = newReason("body_unreadable", http.StatusBadRequest, noRetry, EffectNone)
+	// ErrRequestTooLarge means that the body is past its limit.
+	ErrRequestTooLarge = newReason("request_too_large", http.StatusRequestEntityTooLarge, noRetry, EffectNone)
+	// ErrRequestMismatch means that the key was used for a different request.
+	ErrRequestMismatch = newReason("request_mismatch", http.StatusUnprocessableEntity, noRetry, EffectNone)
+	// ErrInProgress means that an earlier attempt is running, or may still take effect.
+	ErrInProgress = newReason("in_progress", http.StatusConflict, retry, EffectNone)
+	// ErrCallerMismatch means that the key was used with other credentials.
+	ErrCallerMismatch = newReason("caller_mismatch", http.StatusConflict, noRetry, EffectNone)
+	// ErrOutcomeUnknown means that an attempt may have taken effect.
+	ErrOutcomeUnknown = newReason("outcome_unknown", http.StatusInternalServerError, noRetry, EffectUnknown)
+	// ErrResponseNotKept means that it ran, but its result cannot be replayed.
+	ErrResponseNotKept = newReason("response_not_kept", http.StatusInternalServerError, noRetry, EffectDone)
+	// ErrScopeMissing means that the caller could not be told.
+	ErrScopeMissing = newReason("scope_missing", http.StatusInternalServerError, noRetry, EffectNone)
+	// ErrRecordUnreadable means that the record is damaged, or of a newer format.
 	ErrRecordUnreadable = newReason("record_unreadable", http.StatusInternalServerError, noRetry, EffectUnknown)
 
+	// ErrUpstreamUnreachable means that a proxy never reached its backend.
 	ErrUpstreamUnreachable = newReason("upstream_unreachable", http.StatusBadGateway, retry, EffectNone)
-	ErrStoreUnavailable    = newReason("store_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
-	ErrJournalUnavailable  = newReason("journal_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
-	ErrReconcileFailed     = newReason("reconcile_failed", http.StatusServiceUnavailable, retry, EffectNone)
-	ErrShuttingDown        = newReason("shutting_down", http.StatusServiceUnavailable, retry, EffectNone)
-	ErrRequestCanceled     = newReason("request_canceled", http.StatusServiceUnavailable, retry, EffectNone)
+	// ErrStoreUnavailable means that the store is down or full.
+	ErrStoreUnavailable = newReason("store_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
+	// ErrJournalUnavailable means that the journal could not be written.
+	ErrJournalUnavailable = newReason("journal_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
+	// ErrReconcileFailed means that the look-up before a write failed.
+	ErrReconcileFailed = newReason("reconcile_failed", http.StatusServiceUnavailable, retry, EffectNone)
+	// ErrShuttingDown means that [Guard.Shutdown] has been called.
+	ErrShuttingDown = newReason("shutting_down", http.StatusServiceUnavailable, retry, EffectNone)
+	// ErrRequestCanceled means that the call ended before it had any effect.
+	ErrRequestCanceled = newReason("request_canceled", http.StatusServiceUnavailable, retry, EffectNone)
 )
 
 // A reason is one row of the error table.

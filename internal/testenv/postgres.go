@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -132,4 +133,15 @@ func (p *Postgres) Restart() {
 		}
 		return bytes.Contains(text, []byte("ready to accept connections"))
 	})
+}
+
+// Dump returns the database at URL as plain SQL statements.
+func (p *Postgres) Dump(t testing.TB) []byte {
+	t.Helper()
+	dump, err := p.command("pg_dump", "--inserts", "--no-owner", p.URL).Output()
+	if err != nil {
+		t.Fatalf("pg_dump: %v", err)
+	}
+	// Comments, settings and psql's own commands depend on the server's version.
+	return regexp.MustCompile(`(?m)^(--.*|\\.*|SET .*|SELECT pg_catalog.set_config.*|)\n`).ReplaceAll(dump, nil)
 }
