@@ -211,7 +211,7 @@ func (t *Task[P, R]) failed(err error) Result {
 	switch {
 	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, doubt.ErrMayHaveHappened):
 		res.Effect = EffectUnknown
-	case t.Transactional && (doubt.CutShort(err) || errors.Is(err, errNestedTransaction)):
+	case t.Transactional && (doubt.CutShort(err) || errors.Is(err, ErrNestedTransaction)):
 		res.Effect = EffectNone
 	case doubt.CutShort(err):
 		res.Effect = EffectUnknown

@@ -34,6 +34,8 @@ var (
 	ErrScopeMissing = newReason("scope_missing", http.StatusInternalServerError, noRetry, EffectNone)
 	// ErrRecordUnreadable means that the record is damaged, or of a newer format.
 	ErrRecordUnreadable = newReason("record_unreadable", http.StatusInternalServerError, noRetry, EffectUnknown)
+	// ErrNestedTransaction means that a transactional call was made inside another.
+	ErrNestedTransaction = newReason("nested_transaction", http.StatusInternalServerError, noRetry, EffectNone)
 
 	// ErrUpstreamUnreachable means that a proxy never reached its backend.
 	ErrUpstreamUnreachable = newReason("upstream_unreachable", http.StatusBadGateway, retry, EffectNone)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"net/http"
 )
 
 // A TxStore is a [Store] that can save a result in the same transaction as the
@@ -57,16 +56,14 @@ func TxFromContext(ctx context.Context) (Tx, bool) {
 
 var errNoTransactions = errors.New("idempotency: Transactional needs a store with transactions, such as sqlstore's for PostgreSQL")
 
-var errNestedTransaction = newReason("nested_transaction", http.StatusInternalServerError, noRetry, EffectNone)
-
 // refuseNested answers a transactional call made by the work of another. Each
 // would hold a connection while it waits for a second, and under load none gets one.
 func (v *visit) refuseNested(ctx context.Context) *Error {
 	for a := attemptFrom(ctx); a != nil; a = a.outer {
 		if a.tx != nil && !a.over.Load() {
-			return refusef(errNestedTransaction, v.id, "A transactional call cannot run inside another, so it did not run. "+
+			return refusef(ErrNestedTransaction, v.id, "A transactional call cannot run inside another, so it did not run. "+
 				"The server must write through the outer transaction, or make the call after that has ended.").
-				because(errNestedTransaction) // which has it logged
+				because(ErrNestedTransaction) // which has it logged
 		}
 	}
 	return nil

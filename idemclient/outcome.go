@@ -141,7 +141,7 @@ func turnedDown(resp *http.Response) bool {
 	case "":
 	case "key_missing", "key_invalid", "intent_invalid", "body_unreadable", "request_too_large", "scope_missing",
 		"upstream_unreachable", "store_unavailable", "journal_unavailable", "reconcile_failed", "shutting_down",
-		"request_canceled":
+		"request_canceled", "nested_transaction":
 		return resp.StatusCode >= 400
 	default: // the key is in use, or the code is newer than we are
 		return false

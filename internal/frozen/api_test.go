@@ -114,7 +114,7 @@ func commandLine(t *testing.T) (lines []string) {
 		return regexp.MustCompile(pattern).FindAllStringSubmatch(help.String(), -1)
 	}
 	for _, command := range find(`(?m)^  ([a-z]+)  +[A-Z]`) {
-		for _, f := range find(`(?m)^ {6}(--[a-z-]+)(?:.*( \[\$\w+\]))?`, command[1]) {
+		for _, f := range find(`(?m)^(?: {6}|  -[^h], )(--[a-z-]+)(?:.*( \[\$\w+\]))?`, command[1]) {
 			lines = append(lines, "idem: "+command[1]+" "+f[1]+f[2])
 		}
 	}

@@ -51,6 +51,9 @@ var parameters = sync.OnceValue(func() *regexp.Regexp {
 // lines with one. Were "k, k" a key of its own, a retry that took another way
 // to the server would run again.
 func Parse(values []string) (key string, err error) {
+	if len(values) == 1 && isPlain(values[0]) {
+		return values[0], nil
+	}
 	for _, line := range values {
 		if len(line) > maxLine {
 			return "", errLineTooLong
@@ -74,6 +77,16 @@ func Parse(values []string) (key string, err error) {
 		return "", errEmpty
 	}
 	return key, nil
+}
+
+// isPlain reports, in one pass, whether s is a key as it stands, as nearly all are.
+func isPlain(s string) bool {
+	for i := range len(s) {
+		if c := s[i]; c <= ',' || c > '~' {
+			return false
+		}
+	}
+	return s != "" && len(s) <= maxKey
 }
 
 // cutKey reads the first key of s. The rest is empty or starts with a comma.
