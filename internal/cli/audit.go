@@ -26,7 +26,7 @@ type auditFlags struct {
 	opts           audit.Options
 }
 
-func auditCommands() []*cobra.Command {
+func auditCommand() *cobra.Command {
 	var f auditFlags
 	cmd := &cobra.Command{
 		Use:   "audit --effects FILE --match FIELD[=COLUMN]",
@@ -53,7 +53,7 @@ The exit status is 0 if the two agree, 1 on a finding, and 2 on an error.`,
 	flags.BoolVar(&f.opts.Loose, "loose", false, "compare values regardless of letter case and leading zeros")
 	flags.DurationVar(&f.opts.Margin, "margin", 6*time.Minute, "how long after it began a lost attempt may take to reach the export; its record's own timeout plus settle, if that is longer")
 	flags.IntVar(&f.limit, "limit", 50, "how many findings of each kind to print as text; 0 for all")
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func (f *auditFlags) complete() (err error) {

@@ -36,10 +36,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
-	root.AddCommand(proxyCommands()...)
-	root.AddCommand(mcpCommand())
-	root.AddCommand(operatorCommands()...)
-	root.AddCommand(auditCommands()...)
+	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(),
+		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), auditCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

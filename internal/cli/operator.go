@@ -15,10 +15,6 @@ import (
 	"github.com/idempotency/idempotency/internal/history"
 )
 
-func operatorCommands() []*cobra.Command {
-	return []*cobra.Command{listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand()}
-}
-
 // reportFlags are those of every operator's command.
 type reportFlags struct {
 	storeFlags

@@ -14,10 +14,6 @@ import (
 	"github.com/idempotency/idempotency/internal/proxy"
 )
 
-func proxyCommands() []*cobra.Command {
-	return []*cobra.Command{proxyCommand(), checkCommand(), explainCommand()}
-}
-
 // configFlag names the config file.
 type configFlag struct{ path string }
 

@@ -7,20 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idempotency/idempotency/internal/jsontree"
-)
-
-// What APIs call the members beside a list that tell of the rest of it.
-var (
-	nextNames = []string{
-		"hasmore", "more", "hasnext", "hasnextpage", "next", "nextpage", "nextpagetoken", "nextpageurl", "nextpageuri",
-		"nextcursor", "nexttoken", "nextlink", "nexturl", "nextoffset", "nextmarker", "nextrecordsurl", "cursor",
-		"continuationtoken", "lastevaluatedkey", "istruncated", "truncated",
-	}
-	failureNames   = []string{"error", "errors", "incompleteresults"}
-	successNames   = []string{"ok", "success"}
-	totalNames     = []string{"total", "totalcount", "totalitems", "totalresults", "totalelements", "totalrecords", "totalsize", "count"}
-	pageCountNames = []string{"totalpages", "pagecount", "pages", "lastpage"}
+	"github.com/idempotency/idempotency/internal/envelope"
 )
 
 // paging is what the objects around the lists say of the export's extent.
@@ -48,11 +35,11 @@ func (j *jsonReader) noteMember(name string) {
 	among := func(names ...string) bool {
 		return slices.ContainsFunc(names, func(n string) bool { return sameName(n, strings.TrimPrefix(name, "@odata.")) })
 	}
-	if !among(slices.Concat(nextNames, failureNames, successNames, totalNames, pageCountNames)...) {
+	if !among(slices.Concat(envelope.Next, envelope.Failure, envelope.Success, envelope.Total, envelope.PageCount)...) {
 		return
 	}
 	v, _, err := j.peekValue() // the read meets any error again
-	set := errors.Is(err, errTooLarge) || err == nil && isSet(v)
+	set := errors.Is(err, errTooLarge) || err == nil && envelope.IsSet(v)
 	s, p := sign{name: name, line: j.line}, &j.paging
 	s.number, _ = strconv.ParseFloat(v.Text(), 64) // what is no number counts nothing
 	if among("hasmore", "hasnextpage") {
@@ -61,19 +48,15 @@ func (j *jsonReader) noteMember(name string) {
 		}
 	}
 	switch {
-	case among(nextNames...) && set:
+	case among(envelope.Next...) && set:
 		p.next = s
-	case among(failureNames...) && set, among(successNames...) && v.Raw() == "false":
+	case among(envelope.Failure...) && set, among(envelope.Success...) && v.Raw() == "false":
 		p.failure = s
-	case among(totalNames...) && s.number > p.total.number:
+	case among(envelope.Total...) && s.number > p.total.number:
 		p.total = s
-	case among(pageCountNames...) && s.number > p.pageCount.number:
+	case among(envelope.PageCount...) && s.number > p.pageCount.number:
 		p.pageCount = s
 	}
-}
-
-func isSet(v jsontree.Value) bool {
-	return !v.Empty() && !slices.Contains([]string{"null", "false", `""`, "0"}, v.Raw())
 }
 
 // partial says why effects may be left out, if they may. None of these signs is

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/idempotency/idempotency/internal/envelope"
 	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
@@ -47,7 +48,7 @@ func holdsNothing(v jsontree.Value) bool {
 			return false
 		}
 	}
-	return v.Kind() == jsontree.Object || !isSet(v)
+	return v.Kind() == jsontree.Object || !envelope.IsSet(v)
 }
 
 // checkOmitted fails if a record has another value for a field that was not asked by.

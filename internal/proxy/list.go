@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/config"
+	"github.com/idempotency/idempotency/internal/envelope"
 	"github.com/idempotency/idempotency/internal/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
@@ -48,7 +49,7 @@ func findInList(rc *config.Reconcile, omitted []string, values map[string]string
 		return nil, errors.New("an item in the look-up's list lacks a member that where names, or has its value in another spelling")
 	case rc.More != "" && at(doc, rc.More).Kind() == jsontree.Missing:
 		return nil, fmt.Errorf("the look-up's answer has no %q to say whether there is another page", rc.More)
-	case rc.More != "" && isSet(at(doc, rc.More)),
+	case rc.More != "" && envelope.IsSet(at(doc, rc.More)),
 		nextLink.MatchString(strings.Join(header["Link"], ",")), header.Get("X-Next-Page") != "",
 		exceeds(header.Get("X-Total-Count"), count), saysIncomplete(doc, count, 3):
 		return nil, errors.New("the look-up's answer says that its list is not complete")
@@ -112,31 +113,21 @@ func valueKey(raw string) string {
 var (
 	nextLink = regexp.MustCompile(`(?i)rel\s*=\s*"?[^";,]*\bnext\b`)
 	nameMark = strings.NewReplacer("_", "", "-", "", "@odata.", "")
-
-	// What APIs call the signs of another page or of a failure, and the length of the whole list.
-	moreNames = []string{
-		"hasmore", "more", "hasnext", "hasnextpage", "next", "nextpage", "nextpagetoken", "nextpageurl", "nextpageuri", "nextcursor",
-		"nexttoken", "nextlink", "nexturl", "nextoffset", "nextrecordsurl", "continuationtoken", "istruncated", "incompleteresults", "error", "errors",
-	}
-	totalNames = []string{"total", "totalcount", "totalitems", "totalresults", "totalelements", "totalsize", "count"}
 )
 
-// saysIncomplete looks for such signs in an answer's envelope.
+// saysIncomplete looks for the signs of another page, or of a failure, in an answer's envelope.
 func saysIncomplete(v jsontree.Value, count, depth int) bool {
 	for name, member := range v.Members() {
 		name = nameMark.Replace(strings.ToLower(name))
-		if slices.Contains(moreNames, name) && isSet(member) ||
-			slices.Contains(totalNames, name) && exceeds(member.Text(), count) ||
-			(name == "ok" || name == "success") && member.Raw() == "false" ||
+		if (slices.Contains(envelope.Next, name) || slices.Contains(envelope.Failure, name)) && envelope.IsSet(member) ||
+			slices.Contains(envelope.Total, name) && exceeds(member.Text(), count) ||
+			slices.Contains(envelope.PageCount, name) && exceeds(member.Text(), 1) ||
+			slices.Contains(envelope.Success, name) && member.Raw() == "false" ||
 			depth > 0 && saysIncomplete(member, count, depth-1) {
 			return true
 		}
 	}
 	return false
-}
-
-func isSet(v jsontree.Value) bool {
-	return !v.Empty() && !slices.Contains([]string{"null", "false", `""`, "0"}, v.Raw())
 }
 
 func exceeds(total string, count int) bool {
