@@ -120,6 +120,7 @@ func (a *attempt) renew(lease time.Duration) error {
 // as in a failover, it puts the claim back before a retry can find the key free.
 func (a *attempt) reclaim(w Write) error {
 	held, claimed, err := a.g.store.claim(a.values, w)
+	a.doubtful = a.doubtful || held.resent
 	switch {
 	case err != nil:
 		a.doubtful = true

@@ -168,3 +168,22 @@ func TestProcessThatDiesAfterItsEffectIsNeverRunAgain(t *testing.T) {
 	}
 	assert.Zero(t, b.count())
 }
+
+func TestFirstCopyOfAResentClaimDoesNotStrandAFreedKey(t *testing.T) {
+	testenv.EachRedis(t, func(t *testing.T, addr string) {
+		proxy := testenv.NewFaultProxy(t, addr)
+		b := &backend{then: func(_ http.ResponseWriter, r *http.Request) {
+			idempotency.Declare(r.Context(), idempotency.EffectNone)
+		}}
+		_, once := guardOnRedis(t, redis.Options{Addr: proxy.Addr, MinRetryBackoff: -1}, idempotency.Config{Wait: 10 * time.Second, StoreTimeout: patience})
+		held := proxy.Hold("POST /charges")
+		first := serveLater(once(b), pay())
+		<-held.Caught
+		proxy.CutAll()
+		require.Equal(t, 200, (<-first).status)
+		held.Deliver()
+
+		assert.Equal(t, 200, serve(once(b), pay()).status)
+		assert.Equal(t, 2, b.count())
+	})
+}

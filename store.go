@@ -87,6 +87,10 @@ type Record struct {
 	Done  bool
 	Lease time.Duration // what is left of the lease; zero if it has lapsed or the record is done
 	Age   time.Duration // since the claim or take-over; zero if the record is done
+
+	// resent, in the answer to a claim, says that the store's client sent it more
+	// than once, so that a copy may still arrive.
+	resent bool
 }
 
 // Errors that a [Store] returns.

@@ -56,8 +56,11 @@ func NewRedisStore(client redis.UniversalClient, cfg RedisConfig) *RedisStore {
 // Claim implements [Store]. It takes one round trip, or two if it finds
 // another's unfinished record or a full server.
 func (s *RedisStore) Claim(ctx context.Context, w Write) (held Record, claimed bool, err error) {
-	key, value, ttl := s.key(w.ID), encodeRedisUnfinished(w), redisTTL(w)
+	key, value, ttl := s.key(w.ID), &countedValue{value: encodeRedisUnfinished(w)}, redisTTL(w)
+	trips := int32(0)
+	defer func() { held.resent = !held.Done && value.sent.Load() > trips }()
 	if !s.noSetNXGet.Load() {
+		trips++
 		reply := s.conn.do(ctx, key, "set", key, value, "px", ttl, "nx", "get")
 		old, err := reply.Text()
 		switch {
@@ -80,6 +83,7 @@ func (s *RedisStore) Claim(ctx context.Context, w Write) (held Record, claimed b
 		}
 	}
 
+	trips++
 	held, err = readRedisRecord(w.ID, key, s.conn.run(ctx, redisClaim, key, value, ttl))
 	switch {
 	case errors.Is(err, ErrNotFound), err == nil && !held.Done && held.Owner == w.Owner:
@@ -87,6 +91,17 @@ func (s *RedisStore) Claim(ctx context.Context, w Write) (held Record, claimed b
 	default:
 		return held, false, err
 	}
+}
+
+// A countedValue is an argument that notes each time go-redis writes it out.
+type countedValue struct {
+	value []byte
+	sent  atomic.Int32
+}
+
+func (v *countedValue) MarshalBinary() ([]byte, error) {
+	v.sent.Add(1)
+	return v.value, nil
 }
 
 // Renew implements [Store]. It succeeds on a full server too.
