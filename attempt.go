@@ -54,7 +54,7 @@ func (v *visit) startAttempt(ctx context.Context) *attempt {
 		began: v.claimSent, renewed: v.claimSent, rec: v.unfinished(),
 	}
 	a.values, a.deadline = ctx, v.claimSent.Add(v.timeout)
-	a.doubtful, v.doubtful = v.doubtful || !v.g.store.instant && time.Since(v.claimSent) > slowClaim, false
+	a.doubtful, v.doubtful = v.doubtful || v.g.store.memory == nil && time.Since(v.claimSent) > slowClaim, false
 	v.g.nursery.add(a)
 	return a
 }
@@ -119,7 +119,7 @@ func (a *attempt) renew(lease time.Duration) error {
 // reclaim finds out why a renewal was refused. If the store has lost the record,
 // as in a failover, it puts the claim back before a retry can find the key free.
 func (a *attempt) reclaim(w Write) error {
-	held, claimed, err := a.g.store.claim(a.values, w)
+	held, claimed, err := a.g.store.claim(a.values, w, nil)
 	a.doubtful = a.doubtful || held.resent
 	switch {
 	case err != nil:

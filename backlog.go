@@ -70,7 +70,7 @@ func (g *Guard) apply(ctx context.Context, j job) error {
 	case jobGiveUp:
 		err := g.store.renew(ctx, j.Write)
 		if errors.Is(err, ErrNotOwner) {
-			_, _, err = g.store.claim(ctx, j.Write) // in case the store lost the record
+			_, _, err = g.store.claim(ctx, j.Write, nil) // in case the store lost the record
 		}
 		return err
 	case jobWithdraw:

@@ -49,6 +49,9 @@ type Call struct {
 	// someone needs the text.
 	method string
 
+	// room is empty memory that a replayed result may be put in.
+	room []byte
+
 	derived bool // the key comes from an intent, so the caller cannot pick another
 }
 

@@ -44,12 +44,10 @@ func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http
 // result says what the handler, which has returned, did.
 func (x *exchange) result(ctx context.Context) Result {
 	rec := &x.recorder
-	if ctx.Err() != nil && attemptFrom(ctx).effect() != EffectDone {
+	// The status of a stream was sent before it could know how it would end.
+	if (rec.status == 0 || rec.flushed && rec.status < 400) && ctx.Err() != nil && attemptFrom(ctx).effect() != EffectDone {
 		x.silent = rec.status == 0
-		if x.silent || rec.flushed && rec.status < 400 {
-			// The status of a stream was sent before it could know how it would end.
-			return Result{Status: http.StatusGatewayTimeout}
-		}
+		return Result{Status: http.StatusGatewayTimeout}
 	}
 	res := rec.finish()
 	if rec.spillErr != nil {

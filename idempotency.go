@@ -59,7 +59,7 @@ func New(store Store, cfg Config) (*Guard, error) {
 		return nil, err
 	}
 	g := &Guard{cfg: cfg.withDefaults()}
-	g.store = newTimedStore(store, &g.cfg)
+	g.store.init(store, &g.cfg)
 	g.backlog.g, g.watches.g = g, g
 	return g, nil
 }
@@ -121,7 +121,7 @@ func (v *visit) decide(ctx context.Context, fn func(context.Context) Result) (Ou
 }
 
 func (v *visit) tryClaim(ctx context.Context, fn func(context.Context) Result) (Outcome, *Error) {
-	held, claimed, err := v.g.store.claim(ctx, v.claim())
+	held, claimed, err := v.g.store.claim(ctx, v.claim(), v.call.room)
 	v.doubtful = v.doubtful || held.resent
 	switch {
 	case err != nil:

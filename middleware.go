@@ -84,6 +84,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		h.refuse(w, r, refusal)
 		return
 	}
+	call.room = body.B[len(body.B):]
 	if h.route.Reconcile != nil {
 		call.Reconcile = func(ctx context.Context) (Result, error) { return h.lookUp(ctx, r, body.B) }
 	}

@@ -86,7 +86,7 @@ func (r *record) appendTo(b []byte) []byte {
 	if r.method != "" {
 		b = append(append(b, r.method...), ' ')
 	}
-	return append(b, clip(r.operation, maxOperationBytes)...)
+	return append(b, r.operation[:min(len(r.operation), maxOperationBytes)]...)
 }
 
 // decodeRecord reads held.Data, of which the result keeps slices.
@@ -111,7 +111,7 @@ func decodeRecord(held Record) (record, error) {
 	} else {
 		rec.ttl = time.Duration(d.uvarint()) * time.Millisecond
 		rec.horizon = time.Duration(d.uvarint()) * time.Millisecond
-		rec.operation = string(d.rest)
+		rec.operation = clip(string(d.rest), maxOperationBytes)
 	}
 	if d.short || rec.flags&^knownFlags != 0 || rec.has(flagResult) != held.Done ||
 		!held.Done && (rec.ttl <= 0 || rec.horizon <= 0) {

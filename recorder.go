@@ -28,8 +28,7 @@ type recorder struct {
 	limit  int64
 	held   bool // nothing may be sent before a transaction commits
 
-	body, meta *bufpool.Buffer
-	headers    *headerSets
+	*recording
 
 	status   int
 	room     int64 // what Content-Length still allows; negative once it was exceeded
@@ -43,20 +42,22 @@ type recorder struct {
 	spillErr error
 }
 
-// headerSets are the header at three moments.
-type headerSets struct {
+// A recording is the pooled part of a recorder.
+type recording struct {
+	body, meta []byte
+
+	// The header at three moments:
 	outer    fields // before the handler
 	fixed    fields // at WriteHeader
 	trailers fields // of those set by its return
 }
 
-var headerSetsPool = sync.Pool{New: func() any { return new(headerSets) }}
+var recordings = sync.Pool{New: func() any { return new(recording) }}
 
 func (r *recorder) start(w http.ResponseWriter, limit int64, held bool) {
 	r.w, r.header, r.limit, r.held = w, w.Header(), limit, held
-	r.body, r.meta = bufpool.Get(), bufpool.Get()
-	r.headers = headerSetsPool.Get().(*headerSets)
-	r.headers.outer.capture(r.header)
+	r.recording = recordings.Get().(*recording)
+	r.outer.capture(r.header)
 }
 
 func (r *recorder) Header() http.Header { return r.header }
@@ -70,7 +71,7 @@ func (r *recorder) WriteHeader(status int) {
 		r.w.WriteHeader(status) // not final
 	default:
 		r.status = status
-		r.headers.fixed.capture(r.header)
+		r.fixed.capture(r.header)
 		r.room = math.MaxInt64
 		if length := r.fixedValue("Content-Length"); length != "" {
 			if n, err := strconv.ParseInt(length, 10, 64); err == nil && n >= 0 {
@@ -93,13 +94,13 @@ func (r *recorder) Write(p []byte) (int, error) {
 	if r.room -= int64(len(p)); r.room < 0 {
 		return 0, http.ErrContentLength // as net/http does, which would else refuse the body whole
 	}
-	if !r.notKept && int64(len(r.body.B)+len(p)) > r.limit {
+	if !r.notKept && int64(len(r.body)+len(p)) > r.limit {
 		r.notKept = true
 		r.goLive()
 	}
 	switch {
 	case !r.notKept:
-		r.body.B = append(r.body.B, p...)
+		r.body = append(r.body, p...)
 	case r.held:
 		return r.writeSpill(p)
 	}
@@ -127,13 +128,13 @@ func (r *recorder) goLive() {
 	r.live = true
 	// Changes since WriteHeader must not be sent as headers, but may be trailers.
 	var now fields
-	if !r.headers.fixed.equal(r.header) {
+	if !r.fixed.equal(r.header) {
 		now.capture(r.header)
-		r.headers.fixed.restore(r.header)
+		r.fixed.restore(r.header)
 	}
 	r.w.WriteHeader(r.status)
-	if len(r.body.B) > 0 {
-		_, _ = r.w.Write(r.body.B)
+	if len(r.body) > 0 {
+		_, _ = r.w.Write(r.body)
 	}
 	now.addTo(r.header)
 }
@@ -183,17 +184,17 @@ func (r *recorder) CloseNotify() <-chan bool { return nil }
 func (r *recorder) finish() Result {
 	r.WriteHeader(http.StatusOK)
 	r.finished = true
-	h := r.headers
+	h := r.recording
 	h.trailers.captureTrailers(r.header, h.fixed.get("Trailer"))
-	r.meta.B = appendTrailers(appendHeaders(r.meta.B, h.fixed, h.outer), h.trailers)
-	if r.notKept || len(r.meta.B) > maxMetaBytes {
+	r.meta = appendTrailers(appendHeaders(r.meta, h.fixed, h.outer), h.trailers)
+	if r.notKept || len(r.meta) > maxMetaBytes {
 		return Result{Status: r.status, NotKept: true}
 	}
-	return Result{Status: r.status, Meta: r.meta.B, Body: r.body.B}
+	return Result{Status: r.status, Meta: r.meta, Body: r.body}
 }
 
 func (r *recorder) fixedValue(name string) string {
-	if values := r.headers.fixed.get(name); len(values) > 0 {
+	if values := r.fixed.get(name); len(values) > 0 {
 		return values[0]
 	}
 	return ""
@@ -201,11 +202,11 @@ func (r *recorder) fixedValue(name string) string {
 
 // response returns a copy of the finished response.
 func (r *recorder) response() *Response {
-	resp := &Response{Status: r.status, Header: http.Header{}, Trailer: r.headers.trailers.asTrailer()}
-	r.headers.fixed.addTo(resp.Header)
+	resp := &Response{Status: r.status, Header: http.Header{}, Trailer: r.trailers.asTrailer()}
+	r.fixed.addTo(resp.Header)
 	resp.Header = resp.Header.Clone()
 	if !r.notKept {
-		resp.Body = bytes.Clone(r.body.B)
+		resp.Body = bytes.Clone(r.body)
 	}
 	return resp
 }
@@ -216,7 +217,7 @@ func (r *recorder) send() {
 		return
 	}
 	r.held = false
-	r.headers.fixed.addUndeclared(r.headers.trailers)
+	r.fixed.addUndeclared(r.trailers)
 	r.goLive()
 	if r.spill != nil {
 		if _, err := io.Copy(r.w, io.NewSectionReader(r.spill, 0, 1<<62)); err != nil {
@@ -226,17 +227,18 @@ func (r *recorder) send() {
 }
 
 // discard drops a held response, so that an error can go in its place.
-func (r *recorder) discard() { r.headers.outer.restore(r.header) }
+func (r *recorder) discard() { r.outer.restore(r.header) }
 
 func (r *recorder) close() {
 	r.finished = true
-	r.body.Free()
-	r.meta.Free()
-	r.headers.outer.reset()
-	r.headers.fixed.reset()
-	r.headers.trailers.reset()
-	headerSetsPool.Put(r.headers)
-	r.body, r.meta, r.headers = nil, nil, nil
+	r.body, r.meta = r.body[:0], r.meta[:0]
+	r.outer.reset()
+	r.fixed.reset()
+	r.trailers.reset()
+	if cap(r.body)+cap(r.meta) <= bufpool.MaxKept {
+		recordings.Put(r.recording)
+	}
+	r.recording = nil
 	if r.spill != nil {
 		_ = r.spill.Close()
 		_ = os.Remove(r.spill.Name())

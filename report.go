@@ -81,9 +81,7 @@ func (g *Guard) journal(ctx context.Context, e Entry) error {
 	if g.cfg.Journal == nil {
 		return nil
 	}
-	ctx, cancel := g.cfg.bound(ctx)
-	defer cancel()
-	return g.cfg.Journal.Append(ctx, e)
+	return g.cfg.Journal.Append(g.store.bound(ctx), e)
 }
 
 func (v *visit) entry(verdict Verdict) Entry {

@@ -1,7 +1,6 @@
 package idempotency
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -51,21 +50,26 @@ func NewMemoryStore(cfg MemoryConfig) *MemoryStore {
 
 // Claim implements [Store]. It is the only method that returns [ErrStoreFull].
 func (m *MemoryStore) Claim(_ context.Context, w Write) (held Record, claimed bool, err error) {
-	held, claimed, err = m.claim(&w)
+	return m.claim(&w, nil)
+}
+
+// claim appends the data of the record in the way to room.
+func (m *MemoryStore) claim(w *Write, room []byte) (held Record, claimed bool, err error) {
+	held, claimed, err = m.tryClaim(w, room)
 	if err != nil && m.table.Reclaim(len(w.Data)) {
-		return m.claim(&w)
+		return m.tryClaim(w, room)
 	}
 	return held, claimed, err
 }
 
-func (m *MemoryStore) claim(w *Write) (Record, bool, error) {
+func (m *MemoryStore) tryClaim(w *Write, room []byte) (Record, bool, error) {
 	var s memtable.Slot
 	m.table.Lock(&s, w.ID)
 	defer s.Unlock()
 	switch {
 	case slotClaimedBy(&s, w.Owner):
 	case s.Found:
-		return copyFromTable(&s.Record, s.Now), false, nil
+		return copyFromTable(&s.Record, s.Now, room), false, nil
 	case !s.Add(slotClaim(&s, w, s.Now)):
 		return Record{}, false, ErrStoreFull
 	}
@@ -143,7 +147,7 @@ func (m *MemoryStore) Get(_ context.Context, id ID) (Record, error) {
 	if !s.Found {
 		return Record{}, ErrNotFound
 	}
-	return copyFromTable(&s.Record, s.Now), nil
+	return copyFromTable(&s.Record, s.Now, nil), nil
 }
 
 // ListUnfinished implements [Store]. A cursor is good only for the store that
@@ -157,7 +161,7 @@ func (m *MemoryStore) ListUnfinished(_ context.Context, cursor string, limit int
 		return nil, "", fmt.Errorf("idempotency: %.64q is not a cursor of a memory store", cursor)
 	}
 	position = m.table.Unfinished(position, limit, func(r *memtable.Record, now time.Duration) {
-		page = append(page, copyFromTable(r, now))
+		page = append(page, copyFromTable(r, now, nil))
 	})
 	if position < memtable.End {
 		next = strconv.FormatUint(position, 16)
@@ -174,8 +178,11 @@ func slotClaim(s *memtable.Slot, w *Write, since time.Duration) *memtable.Record
 	return &memtable.Record{ID: w.ID, Owner: w.Owner, Data: w.Data, Claimed: since, Lapses: s.After(w.Lease), Expires: s.After(w.TTL)}
 }
 
-func copyFromTable(r *memtable.Record, now time.Duration) Record {
-	out := Record{ID: r.ID, Owner: r.Owner, Data: bytes.Clone(r.Data), Done: r.Done}
+func copyFromTable(r *memtable.Record, now time.Duration, room []byte) Record {
+	if room == nil {
+		room = []byte{}
+	}
+	out := Record{ID: r.ID, Owner: r.Owner, Data: append(room, r.Data...), Done: r.Done}
 	if !r.Done {
 		out.Lease, out.Age = max(r.Lapses-now, 0), now-r.Claimed
 	}

@@ -29,6 +29,9 @@ type redisConn struct {
 	unusable error
 	answered func() // called whenever a server has answered
 
+	calls    atomic.Int64 // under way
+	punctual func() *redis.Client
+
 	chores *batch.Queue[func(context.Context)] // whatever is not one command on one key
 	known  [len(redisScripts)]atomic.Bool      // whether each script has been sent in full
 
@@ -52,6 +55,8 @@ type redisRing interface{ SetAddrs(map[string]string) }
 
 func newRedisConn(client redis.UniversalClient, answered func()) *redisConn {
 	c := &redisConn{client: client, answered: answered, lanes: make(map[string]*redisLane)}
+	// It is made late, so that it has the hooks that are added to client after this.
+	c.punctual = sync.OnceValue(func() *redis.Client { return punctualClient(client) })
 	switch client := client.(type) {
 	case nil:
 		c.unusable = errors.New("the client is nil")
@@ -71,14 +76,48 @@ func newRedisConn(client redis.UniversalClient, answered func()) *redisConn {
 // arguments may stay in use after it returns.
 func (c *redisConn) do(ctx context.Context, key string, args ...any) *redis.Cmd {
 	cmd := redis.NewCmd(ctx, args...)
+	defer c.calls.Add(-1)
+	c.calls.Add(1)
 	lane, err := c.lane(ctx, key)
-	if err == nil {
+	if err == nil && !c.doAlone(ctx, cmd) {
 		err = lane.Do(ctx, cmd)
 	}
 	if err != nil {
 		return redis.NewCmdResult(nil, err)
 	}
 	return cmd
+}
+
+// doAlone sends a command on the caller's goroutine, and reports whether it did. With
+// nothing to share a pipeline with, the way to a worker and back would take as long
+// as the round trip. It is for the guard's calls, which end only at their deadline.
+func (c *redisConn) doAlone(ctx context.Context, cmd *redis.Cmd) bool {
+	if _, ours := ctx.(*boundContext); !ours || c.calls.Load() > 1 || c.punctual() == nil {
+		return false
+	}
+	if err := c.punctual().Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
+		c.answered()
+	}
+	return true
+}
+
+// punctualClient returns a client on the same connections whose reads and writes
+// end at their context's deadline, or nil if there can be none.
+func punctualClient(client redis.UniversalClient) *redis.Client {
+	single, ok := client.(*redis.Client)
+	if !ok {
+		return nil
+	}
+	opts := single.Options()
+	if opts.ReadTimeout < 0 || opts.WriteTimeout < 0 { // its connections take no deadlines
+		return nil
+	}
+	twin := single.WithTimeout(opts.ReadTimeout)
+	if twin.Options() == opts { // the user's are not ours to change
+		return nil
+	}
+	twin.Options().WriteTimeout, twin.Options().ContextTimeoutEnabled = opts.WriteTimeout, true
+	return twin
 }
 
 // run runs a script on key.

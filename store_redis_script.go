@@ -89,8 +89,13 @@ put(string.sub(ARGV[1], 1, 30) .. bytes .. string.sub(ARGV[1], 37))
 redis.call('PEXPIREAT', key, string.format('%.0f', now + tonumber(ARGV[2])))
 return 1`),
 
-	// ARGV: the done value, its TTL.
-	redisFinish: newRedisScript(redisPrelude + redisPut + `
+	// ARGV: the done value, its TTL. Every first run comes here, so the usual case
+	// goes before the prelude.
+	redisFinish: newRedisScript(`
+local was = redis.call('GET', KEYS[1])
+if was and #was >= 36 and string.sub(was, 1, 18) == '\1u' .. string.sub(ARGV[1], 3, 18)
+  and not redis.pcall('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]).err then return 1 end
+` + redisPrelude + redisPut + `
 if not old or head == '\1u' .. string.sub(ARGV[1], 3, 18) then return put(ARGV[1]) end
 return touch(head == string.sub(ARGV[1], 1, 18) and 1 or 0)`),
 

@@ -13,22 +13,20 @@ type timedStore struct {
 	store   Store
 	txStore TxStore
 	cfg     *Config
-	instant bool // the store never blocks, so a deadline would be wasted on it
+	memory  *MemoryStore // which never blocks, so that a deadline would be wasted on it
+	deadlines
 }
 
-func newTimedStore(store Store, cfg *Config) timedStore {
-	s := timedStore{store: store, cfg: cfg}
+func (s *timedStore) init(store Store, cfg *Config) {
+	s.store, s.cfg, s.timeout = store, cfg, cfg.StoreTimeout
 	s.txStore, _ = store.(TxStore)
-	_, s.instant = store.(*MemoryStore)
-	return s
+	s.memory, _ = store.(*MemoryStore)
 }
 
 func (s *timedStore) do(ctx context.Context, op string, f func(context.Context) error) error {
 	bounded := context.Background()
-	if !s.instant {
-		var cancel context.CancelFunc
-		bounded, cancel = s.cfg.bound(ctx)
-		defer cancel()
+	if s.memory == nil {
+		bounded = s.bound(ctx)
 	}
 	if s.cfg.Observer == nil {
 		return f(bounded)
@@ -43,12 +41,11 @@ func (s *timedStore) do(ctx context.Context, op string, f func(context.Context) 
 	return err
 }
 
-// bound returns the context for one call to the store or the journal.
-func (c *Config) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), c.StoreTimeout)
-}
-
-func (s *timedStore) claim(ctx context.Context, w Write) (held Record, claimed bool, err error) {
+// claim may put the data that it returns in room, unless that is nil.
+func (s *timedStore) claim(ctx context.Context, w Write, room []byte) (held Record, claimed bool, err error) {
+	if s.memory != nil && s.cfg.Observer == nil {
+		return s.memory.claim(&w, room)
+	}
 	err = s.do(ctx, "claim", func(ctx context.Context) (err error) {
 		held, claimed, err = s.store.Claim(ctx, w)
 		return err

@@ -3,8 +3,8 @@ package bufpool
 
 import "sync"
 
-// maxKept stops one large message from pinning its memory in the pool.
-const maxKept = 256 << 10
+// MaxKept stops one large message from pinning its memory in the pool.
+const MaxKept = 256 << 10
 
 // A Buffer is a reusable slice. Whoever grows B stores it back.
 type Buffer struct{ B []byte }
@@ -16,7 +16,7 @@ func Get() *Buffer { return pool.Get().(*Buffer) }
 
 // Free gives b back. Nothing may refer to its bytes afterwards.
 func (b *Buffer) Free() {
-	if cap(b.B) <= maxKept {
+	if cap(b.B) <= MaxKept {
 		b.B = b.B[:0]
 		pool.Put(b)
 	}
