@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -194,6 +195,9 @@ func (q *Queue[T]) work(era uint64) {
 		cancel()
 		for _, e := range entries {
 			e.done <- err
+		}
+		if len(entries) > 1 {
+			runtime.Gosched() // those just answered may have more, and one long batch is cheaper than two
 		}
 		clear(entries)
 		clear(items)
