@@ -2,7 +2,6 @@ package sqlstore_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"sync"
@@ -56,45 +55,6 @@ func firstRun(ctx context.Context, s store, w idempotency.Write) error {
 	}
 	w.Data = resultData
 	return s.Finish(ctx, w)
-}
-
-// BenchmarkFirstRun times a claim and a save. The floor is a prepared INSERT and
-// UPDATE on the same table, each with its own commit.
-func BenchmarkFirstRun(b *testing.B) {
-	benchDialects(b, func(b *testing.B, d dialect) {
-		for _, goroutines := range []int{1, 64} {
-			b.Run(fmt.Sprintf("goroutines=%d/store", goroutines), func(b *testing.B) {
-				s, _ := d.open(b)
-				rate(b, goroutines, func(i int) error { return firstRun(b.Context(), s, write(i)) })
-			})
-			b.Run(fmt.Sprintf("goroutines=%d/floor", goroutines), func(b *testing.B) {
-				_, db := d.open(b)
-				db.SetMaxIdleConns(goroutines)
-				if d.isSQLite() {
-					db.SetMaxOpenConns(1) // its fastest way with many writers
-					exec(b, db, `PRAGMA synchronous = FULL`)
-				}
-				now := d.pick(`now()`, `unixepoch()`)
-				insert := prepare(b, db, `INSERT INTO idempotency (id, owner, data, done, claimed_at, lease_until, expires_at)
-					VALUES ($1, $2, $3, false, `+now+`, `+now+`, `+now+`) ON CONFLICT DO NOTHING`)
-				update := prepare(b, db, `UPDATE idempotency SET done = true, data = $3, expires_at = `+now+` WHERE id = $1 AND owner = $2`)
-				rate(b, goroutines, func(i int) error {
-					w := write(i)
-					if _, err := insert.Exec(w.ID[:], w.Owner[:], claimData); err != nil {
-						return err
-					}
-					_, err := update.Exec(w.ID[:], w.Owner[:], resultData)
-					return err
-				})
-			})
-		}
-	})
-}
-
-func prepare(b *testing.B, db *sql.DB, statement string) *sql.Stmt {
-	stmt, err := db.PrepareContext(b.Context(), statement)
-	require.NoError(b, err)
-	return stmt
 }
 
 func BenchmarkReplay(b *testing.B) {

@@ -8,8 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strconv"
 	"strings"
 	"testing"
@@ -262,43 +260,5 @@ func TestAScopeHeaderIsOnlyAClaimUnlessTrusted(t *testing.T) {
 		assert.Equal(t, "scope_missing", r.do("POST /a", "", key).code)
 		assert.Len(t, r.sent(""), 1)
 		assert.False(t, r.do("POST /a", "", key, "X-Tenant: b").replayed)
-	}
-}
-
-// BenchmarkFirstRuns sends keyed writes through a bare ReverseProxy, and through ours.
-func BenchmarkFirstRuns(b *testing.B) {
-	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		io.Copy(io.Discard, r.Body)
-		created(w, r)
-	}))
-	defer upstream.Close()
-	target, _ := url.Parse(upstream.URL)
-	bare := httputil.NewSingleHostReverseProxy(target)
-	bare.Transport = &http.Transport{MaxIdleConnsPerHost: 64}
-	body := `{"supplier":"S-1","invoice":"A-7","note":"` + strings.Repeat("x", 205) + `"}`
-	for _, name := range []string{"bare", "guarded"} {
-		b.Run(name, func(b *testing.B) {
-			var handler http.Handler = bare
-			if name == "guarded" {
-				handler = newProxy(b, upstream.URL, noRoutes, 0)
-			}
-			front, client := httptest.NewServer(handler), &http.Transport{MaxIdleConnsPerHost: 64}
-			defer front.Close()
-			b.ReportAllocs()
-			b.SetParallelism(8)
-			b.RunParallel(func(pb *testing.PB) {
-				for i, prefix := 0, fmt.Sprintf("%p-", pb); pb.Next(); i++ {
-					req, _ := http.NewRequest(http.MethodPost, front.URL+"/v1/payments", strings.NewReader(body))
-					req.Header.Set("Idempotency-Key", prefix+strconv.Itoa(i))
-					resp, err := client.RoundTrip(req)
-					if err != nil || resp.StatusCode != http.StatusCreated || resp.Header.Get("Idempotent-Replayed") != "" {
-						b.Error(resp, err)
-						return
-					}
-					io.Copy(io.Discard, resp.Body)
-					resp.Body.Close()
-				}
-			})
-		})
 	}
 }
