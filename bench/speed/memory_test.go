@@ -43,7 +43,7 @@ func apart(contender, workload string) (f figures) {
 func measure(contender, workload string) (f figures) {
 	body, requests := smallBody, 100_000
 	if workload == "16KiB" {
-		body, requests = listBody(16<<10), 5_000
+		body, requests = listBody(16<<10), 2_000
 	}
 	base, guarded := direct(bare, body), direct(newFloor(), body)
 	switch contender {

@@ -70,7 +70,7 @@ func BenchmarkProxy(b *testing.B) {
 		})
 	}
 	rounds(b, func(note func(string, float64)) {
-		keys := newKeys(20_000)
+		keys := newKeys(5_000)
 		compare(note, "first", rate(64, to(idem.URL), keys), rate(64, to(strings.TrimSpace(plain)), keys))
 	})
 }

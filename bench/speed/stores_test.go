@@ -51,7 +51,7 @@ func BenchmarkRedis(b *testing.B) {
 	replay := shared(func(key string) { must(plain.Get(ctx, key).Err()) })
 	ours := through(idempotency.NewRedisStore(client, idempotency.RedisConfig{}))
 
-	for _, c := range []struct{ goroutines, keys int }{{1, 5_000}, {64, 40_000}} {
+	for _, c := range []struct{ goroutines, keys int }{{1, 1_000}, {64, 15_000}} {
 		b.Run(fmt.Sprint("goroutines=", c.goroutines), func(b *testing.B) {
 			rounds(b, func(note func(string, float64)) {
 				must(plain.FlushAll(ctx).Err())
@@ -110,7 +110,7 @@ func againstCommits(b *testing.B, store idempotency.Store, db *sql.DB, now strin
 		must(err)
 	})
 	ours := through(store)
-	for _, c := range []struct{ goroutines, keys int }{{1, 300}, {64, 4_000}} {
+	for _, c := range []struct{ goroutines, keys int }{{1, 100}, {64, 1_500}} {
 		b.Run(fmt.Sprint("goroutines=", c.goroutines), func(b *testing.B) {
 			rounds(b, func(note func(string, float64)) {
 				keys := newKeys(c.keys)
