@@ -36,8 +36,8 @@ type Config struct {
 	// The default is 1 minute.
 	Settle time.Duration
 
-	// StoreTimeout bounds each call to the store or the journal. The default is
-	// 5 seconds.
+	// StoreTimeout bounds each call to the store or the journal, which may end up
+	// to a twentieth sooner. The default is 5 seconds.
 	StoreTimeout time.Duration
 
 	// Journal, if set, keeps a durable record of every attempt.

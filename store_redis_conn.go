@@ -16,13 +16,13 @@ import (
 
 // The limits for each server. Few workers make for long pipelines; the rest
 // stand in for workers that hang on dead connections.
-var redisLaneLimits = batch.Config{MaxBatch: 128, MaxQueued: 1 << 16, Workers: 2, MaxWorkers: 64}
+var redisLaneLimits = batch.Config{MaxBatch: 128, MaxQueued: 1 << 16, Workers: 4, MaxWorkers: 64}
 
 // redisMaxLanes bounds what is remembered of a Cluster whose addresses change.
 const redisMaxLanes = 1024
 
-// A redisConn sends commands through the user's client, on goroutines of its
-// own: by default go-redis lets a socket read outlast its context.
+// A redisConn sends commands through the user's client, mostly on goroutines of
+// its own: by default go-redis lets a socket read outlast its context.
 type redisConn struct {
 	client   redis.UniversalClient
 	cluster  redisCluster // nil unless the client is one
