@@ -95,13 +95,14 @@ func BenchmarkSQL(b *testing.B) {
 }
 
 func againstCommits(b *testing.B, store idempotency.Store, db *sql.DB, now string) {
-	insert, err := db.Prepare(`INSERT INTO plain (id, owner, data, done, claimed_at, lease_until, expires_at)
+	prepare := func(query string) *sql.Stmt { // closed with db
+		stmt, err := db.Prepare(query)
+		must(err)
+		return stmt
+	}
+	insert := prepare(`INSERT INTO plain (id, owner, data, done, claimed_at, lease_until, expires_at)
 		VALUES ($1, $2, $3, false, ` + now + `, ` + now + `, ` + now + `) ON CONFLICT DO NOTHING`)
-	must(err)
-	defer insert.Close()
-	update, err := db.Prepare(`UPDATE plain SET done = true, data = $3, expires_at = ` + now + ` WHERE id = $1 AND owner = $2`)
-	must(err)
-	defer update.Close()
+	update := prepare(`UPDATE plain SET done = true, data = $3, expires_at = ` + now + ` WHERE id = $1 AND owner = $2`)
 	floor := shared(func(key string) {
 		sum := sha256.Sum256([]byte(key))
 		_, err := insert.Exec(sum[:16], sum[16:], smallBody[:64])
