@@ -120,7 +120,7 @@ func (a *attempt) renew(lease time.Duration) error {
 // as in a failover, it puts the claim back before a retry can find the key free.
 func (a *attempt) reclaim(w Write) error {
 	held, claimed, err := a.g.store.claim(a.values, w, nil)
-	a.doubtful = a.doubtful || held.resent
+	a.doubtful = a.doubtful || held.Resent
 	switch {
 	case err != nil:
 		a.doubtful = true

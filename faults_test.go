@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -126,18 +127,66 @@ func TestClaimThatReachesRedisLateDoesNotStrandItsKey(t *testing.T) {
 
 func TestSilentRedisGives503(t *testing.T) {
 	testenv.EachRedis(t, func(t *testing.T, addr string) {
-		proxy, b := testenv.NewFaultProxy(t, addr), &backend{}
-		proxy.BlackHole()
-		// This client would wait for ever.
-		g, once := guardOnRedis(t, redis.Options{Addr: proxy.Addr, ReadTimeout: -1}, idempotency.Config{StoreTimeout: 300 * time.Millisecond})
-		a := serve(once(b), pay())
-		refused(t, a, 503, "store_unavailable")
-		assert.Equal(t, "true", a.header.Get("X-Should-Retry"))
-		assert.NotContains(t, a.body, proxy.Addr)
-		assert.Zero(t, b.count())
-		proxy.Heal()
-		drain(t, g)
+		for _, contextTimeouts := range []bool{false, true} {
+			proxy, b := testenv.NewFaultProxy(t, addr), &backend{}
+			proxy.BlackHole()
+			// Of itself this client would wait for ever.
+			opts := redis.Options{Addr: proxy.Addr, ReadTimeout: -1, ContextTimeoutEnabled: contextTimeouts}
+			g, once := guardOnRedis(t, opts, idempotency.Config{StoreTimeout: 300 * time.Millisecond})
+			a := serve(once(b), pay())
+			refused(t, a, 503, "store_unavailable")
+			assert.Equal(t, "true", a.header.Get("X-Should-Retry"))
+			assert.NotContains(t, a.body, proxy.Addr)
+			assert.Zero(t, b.count())
+			proxy.Heal()
+			drain(t, g)
+		}
 	})
+}
+
+func TestCredentialsProviderThatHangsGives503(t *testing.T) {
+	hang := make(chan struct{})
+	g, once := guardOnRedis(t, redis.Options{
+		Addr: testenv.StartMiniredis(t).Addr(), ContextTimeoutEnabled: true,
+		CredentialsProvider: func() (user, password string) {
+			<-hang
+			return "", ""
+		},
+	}, idempotency.Config{StoreTimeout: 300 * time.Millisecond})
+	refused(t, serve(once(&backend{}), pay()), 503, "store_unavailable")
+	close(hang)
+	drain(t, g)
+}
+
+// A claimCounter is a hook that counts the SET commands that it sees.
+type claimCounter struct{ seen atomic.Int64 }
+
+func (*claimCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*claimCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (c *claimCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() == "set" {
+			c.seen.Add(1)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestLoneCallsGoThroughTheClientsHooks(t *testing.T) {
+	for _, contextTimeouts := range []bool{false, true} {
+		var hook claimCounter
+		client := redis.NewClient(&redis.Options{Addr: testenv.StartMiniredis(t).Addr(), ContextTimeoutEnabled: contextTimeouts})
+		t.Cleanup(func() { client.Close() })
+		h := newGuard(t, idempotency.NewRedisStore(client, idempotency.RedisConfig{}), idempotency.Config{StoreTimeout: patience}).
+			Middleware(idempotency.Route{})(&backend{})
+		client.AddHook(&hook)
+		replays(t, serve(h, pay()), serve(h, pay()))
+		assert.EqualValues(t, 2, hook.seen.Load())
+	}
 }
 
 func TestProcessThatDiesAfterItsEffectIsNeverRunAgain(t *testing.T) {

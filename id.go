@@ -10,7 +10,8 @@ import (
 )
 
 // An ID names a record. It is a hash, so it can be logged and shown to callers
-// without giving away the key. Its text form is 32 hexadecimal digits.
+// without showing the key, though a guess at the key can be checked against it.
+// Its text form is 32 hexadecimal digits.
 type ID [16]byte
 
 // RecordID returns the id of the record for a key in a scope. The scope is

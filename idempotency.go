@@ -122,7 +122,7 @@ func (v *visit) decide(ctx context.Context, fn func(context.Context) Result) (Ou
 
 func (v *visit) tryClaim(ctx context.Context, fn func(context.Context) Result) (Outcome, *Error) {
 	held, claimed, err := v.g.store.claim(ctx, v.claim(), v.call.room)
-	v.doubtful = v.doubtful || held.resent
+	v.doubtful = v.doubtful || held.Resent
 	switch {
 	case err != nil:
 		return Outcome{}, v.claimFailed(err)

@@ -88,9 +88,10 @@ type Record struct {
 	Lease time.Duration // what is left of the lease; zero if it has lapsed or the record is done
 	Age   time.Duration // since the claim or take-over; zero if the record is done
 
-	// resent, in the answer to a claim, says that the store's client sent it more
-	// than once, so that a copy may still arrive.
-	resent bool
+	// Resent is for a store whose client retries by itself. In the answer to a
+	// claim, also one that succeeds, it says that the claim went out more than once.
+	// A copy may then still arrive, and the guard sees to it that it blocks nothing.
+	Resent bool
 }
 
 // Errors that a [Store] returns.

@@ -58,7 +58,7 @@ func NewRedisStore(client redis.UniversalClient, cfg RedisConfig) *RedisStore {
 func (s *RedisStore) Claim(ctx context.Context, w Write) (held Record, claimed bool, err error) {
 	key, value, ttl := s.key(w.ID), &countedValue{value: encodeRedisUnfinished(w)}, redisTTL(w)
 	trips := int32(0)
-	defer func() { held.resent = !held.Done && value.sent.Load() > trips }()
+	defer func() { held.Resent = !held.Done && value.sent.Load() > trips }()
 	if !s.noSetNXGet.Load() {
 		trips++
 		reply := s.conn.do(ctx, key, "set", key, value, "px", ttl, "nx", "get")

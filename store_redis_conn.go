@@ -30,7 +30,7 @@ type redisConn struct {
 	answered func() // called whenever a server has answered
 
 	calls    atomic.Int64 // under way
-	punctual func() *redis.Client
+	punctual bool
 
 	chores *batch.Queue[func(context.Context)] // whatever is not one command on one key
 	known  [len(redisScripts)]atomic.Bool      // whether each script has been sent in full
@@ -55,8 +55,6 @@ type redisRing interface{ SetAddrs(map[string]string) }
 
 func newRedisConn(client redis.UniversalClient, answered func()) *redisConn {
 	c := &redisConn{client: client, answered: answered, lanes: make(map[string]*redisLane)}
-	// It is made late, so that it has the hooks that are added to client after this.
-	c.punctual = sync.OnceValue(func() *redis.Client { return punctualClient(client) })
 	switch client := client.(type) {
 	case nil:
 		c.unusable = errors.New("the client is nil")
@@ -65,7 +63,7 @@ func newRedisConn(client redis.UniversalClient, answered func()) *redisConn {
 	case redisCluster:
 		c.cluster = client
 	default:
-		c.only = batch.New(redisLaneLimits, c.flush)
+		c.only, c.punctual = batch.New(redisLaneLimits, c.flush), isPunctual(client)
 	}
 	c.chores = batch.New(batch.Config{MaxBatch: 1, Workers: 8, MaxWorkers: 64},
 		func(ctx context.Context, chores []func(context.Context)) { chores[0](ctx) })
@@ -92,32 +90,25 @@ func (c *redisConn) do(ctx context.Context, key string, args ...any) *redis.Cmd 
 // nothing to share a pipeline with, the way to a worker and back would take as long
 // as the round trip. It is for the guard's calls, which end only at their deadline.
 func (c *redisConn) doAlone(ctx context.Context, cmd *redis.Cmd) bool {
-	if _, ours := ctx.(*boundContext); !ours || c.calls.Load() > 1 || c.punctual() == nil {
+	if _, ours := ctx.(*boundContext); !ours || c.calls.Load() > 1 || !c.punctual {
 		return false
 	}
-	if err := c.punctual().Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
+	if err := c.client.Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
 		c.answered()
 	}
 	return true
 }
 
-// punctualClient returns a client on the same connections whose reads and writes
-// end at their context's deadline, or nil if there can be none.
-func punctualClient(client redis.UniversalClient) *redis.Client {
+// isPunctual reports whether a client's calls end at their context's deadline: its
+// sockets obey that, and no code of the user's runs while it connects.
+func isPunctual(client redis.UniversalClient) bool {
 	single, ok := client.(*redis.Client)
 	if !ok {
-		return nil
+		return false
 	}
-	opts := single.Options()
-	if opts.ReadTimeout < 0 || opts.WriteTimeout < 0 { // its connections take no deadlines
-		return nil
-	}
-	twin := single.WithTimeout(opts.ReadTimeout)
-	if twin.Options() == opts { // the user's are not ours to change
-		return nil
-	}
-	twin.Options().WriteTimeout, twin.Options().ContextTimeoutEnabled = opts.WriteTimeout, true
-	return twin
+	o := single.Options()
+	return o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0 && o.OnConnect == nil && o.Limiter == nil &&
+		o.CredentialsProvider == nil && o.CredentialsProviderContext == nil && o.StreamingCredentialsProvider == nil
 }
 
 // run runs a script on key.

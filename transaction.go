@@ -32,7 +32,7 @@ type Tx interface {
 	Commit(ctx context.Context, w Write) error
 
 	// Rollback discards the handler's writes. They must stay uncommitted even if
-	// it returns an error, other than the one above.
+	// it returns an error, other than [ErrOutcomeUnknown].
 	Rollback(ctx context.Context) error
 
 	// Interrupt stops the handler's running statements and refuses later ones,

@@ -68,7 +68,7 @@ func (s *shop) handler(route idempotency.Route, rest http.HandlerFunc) (http.Han
 }
 
 func inTx(ctx context.Context, query string) error {
-	tx, ok := sqlstore.Tx(ctx)
+	tx, ok := sqlstore.TxFromContext(ctx)
 	if !ok {
 		return errors.New("no transaction")
 	}

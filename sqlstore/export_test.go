@@ -18,5 +18,5 @@ func FinishArgs(w idempotency.Write) []any {
 // HashField returns the key of a field in the journal's index.
 func HashField(name, value string) []byte { return hashFields(map[string]string{name: value})[0] }
 
-// Handle returns what [Tx] gives to the handler of tx.
+// Handle returns what [TxFromContext] gives to the handler of tx.
 func Handle(tx idempotency.Tx) Querier { return querier{tx.(*transaction)} }

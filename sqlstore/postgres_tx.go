@@ -59,14 +59,14 @@ type Querier interface {
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
-// Tx returns the transaction of the transactional route or call that ctx belongs
+// TxFromContext returns the transaction of the transactional route or call that ctx belongs
 // to, and false if there is none. What is written through it commits together
 // with the saved result, or not at all. Effects outside it are not covered.
 //
 // The transaction is READ COMMITTED, and ends when the handler returns. Close
 // all rows before then, or it may fail to commit. Statements end at the attempt's
 // Timeout whatever their context, except those run through a [sql.Stmt].
-func Tx(ctx context.Context) (Querier, bool) {
+func TxFromContext(ctx context.Context) (Querier, bool) {
 	tx, _ := idempotency.TxFromContext(ctx)
 	if t, ok := tx.(*transaction); ok {
 		return querier{t}, true
@@ -74,7 +74,7 @@ func Tx(ctx context.Context) (Querier, bool) {
 	return nil, false
 }
 
-// Begin implements [idempotency.TxStore]. It is for the guard: handlers use [Tx].
+// Begin implements [idempotency.TxStore]. It is for the guard: handlers use [TxFromContext].
 //
 // On a handle with a limit of n connections, n-2 transactions are open at a time
 // (one if n is 2), and the others wait. With a limit of 1, Begin fails.

@@ -70,7 +70,7 @@ func TestPostgresTransactions(t *testing.T) {
 		for _, transactional := range []bool{true, false} {
 			call := idempotency.Call{Front: "test", Key: fmt.Sprint(transactional), Transactional: transactional}
 			_, err = g.Run(t.Context(), call, func(ctx context.Context) idempotency.Result {
-				q, ok := sqlstore.Tx(ctx)
+				q, ok := sqlstore.TxFromContext(ctx)
 				if assert.Equal(t, transactional, ok) && ok {
 					assert.Equal(t, reflect.TypeFor[sqlstore.Querier]().NumMethod(), reflect.TypeOf(q).NumMethod())
 				}

@@ -1,6 +1,6 @@
 // Package sqlstore keeps an [idempotency.Guard]'s records, and its journal, in
 // PostgreSQL or SQLite. On PostgreSQL a handler can also commit its own writes
-// together with its result: see [Tx].
+// together with its result: see [TxFromContext].
 //
 // The package imports no driver, and is tested with pgx's and with
 // modernc.org/sqlite. A store has nothing to close: the [database/sql.DB] stays

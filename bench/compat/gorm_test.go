@@ -20,7 +20,7 @@ import (
 
 // inTx is the recipe of docs/transactions.md.
 func inTx(ctx context.Context, orm *gorm.DB) *gorm.DB {
-	tx, _ := sqlstore.Tx(ctx)
+	tx, _ := sqlstore.TxFromContext(ctx)
 	session := orm.Session(&gorm.Session{SkipDefaultTransaction: true}).WithContext(ctx)
 	session.Statement.ConnPool = tx
 	return session

@@ -182,7 +182,7 @@ func (p payer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if this.Fate == panicBefore {
 		panic(http.ErrAbortHandler)
 	}
-	if tx, ok := sqlstore.Tx(r.Context()); ok {
+	if tx, ok := sqlstore.TxFromContext(r.Context()); ok {
 		if _, err := tx.ExecContext(r.Context(), `INSERT INTO payments VALUES ($1, $2)`, this.Invoice, this.N); err != nil {
 			noEffect()
 			return

@@ -37,8 +37,7 @@ func compare(note func(string, float64), name string, ours, floor float64) {
 // for a replay, one call at a time on each goroutine.
 func BenchmarkRedis(b *testing.B) {
 	addr, ctx := testenv.StartRedis(b).Addr, b.Context()
-	client, plain := redis.NewClient(&redis.Options{Addr: addr}), redis.NewClient(&redis.Options{Addr: addr, PoolSize: 64})
-	defer client.Close()
+	plain := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 64})
 	defer plain.Close()
 	save := redis.NewScript(`if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2], 'PX', 86400000) end return 1`)
 	must(save.Load(ctx, plain).Err())
@@ -49,10 +48,15 @@ func BenchmarkRedis(b *testing.B) {
 		must(save.EvalSha(ctx, plain, []string{key}, "owner", smallBody).Err())
 	})
 	replay := shared(func(key string) { must(plain.Get(ctx, key).Err()) })
-	ours := through(idempotency.NewRedisStore(client, idempotency.RedisConfig{}))
 
-	for _, c := range []struct{ goroutines, keys int }{{1, 1_000}, {64, 15_000}} {
-		b.Run(fmt.Sprint("goroutines=", c.goroutines), func(b *testing.B) {
+	for _, c := range []struct {
+		goroutines, keys int
+		contextTimeouts  bool
+	}{{1, 1_000, false}, {1, 1_000, true}, {64, 15_000, false}} {
+		b.Run(fmt.Sprint("goroutines=", c.goroutines, "/ContextTimeoutEnabled=", c.contextTimeouts), func(b *testing.B) {
+			client := redis.NewClient(&redis.Options{Addr: addr, ContextTimeoutEnabled: c.contextTimeouts})
+			defer client.Close()
+			ours := through(idempotency.NewRedisStore(client, idempotency.RedisConfig{}))
 			rounds(b, func(note func(string, float64)) {
 				must(plain.FlushAll(ctx).Err())
 				keys := newKeys(c.keys)

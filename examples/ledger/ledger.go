@@ -70,7 +70,7 @@ func createTransfer(w http.ResponseWriter, r *http.Request) {
 }
 
 func book(ctx context.Context, t *transfer) error {
-	tx, ok := sqlstore.Tx(ctx)
+	tx, ok := sqlstore.TxFromContext(ctx)
 	if !ok {
 		return errors.New("the route is not transactional")
 	}
