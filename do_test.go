@@ -141,8 +141,8 @@ func TestDoTakesATimeoutForUnknownUntilItIsSettled(t *testing.T) {
 				task.Reconcile = func(_ context.Context, p payment) (receipt, error) { return receipt{p.Amount}, nil }
 			},
 			"by an operator": func(t *testing.T, g *idempotency.Guard, _ *payTask) {
-				assert.ErrorContains(t, g.ResolveHappened(t.Context(), payID, &idempotency.Response{Body: []byte("paid")}, "seen"), "JSON")
-				assert.NoError(t, g.ResolveHappened(t.Context(), payID, &idempotency.Response{Body: []byte(`{"Number":7}`)}, "seen"))
+				assert.ErrorContains(t, g.ResolveHappened(t.Context(), payID, holder(t, g), &idempotency.Response{Body: []byte("paid")}, "seen"), "JSON")
+				assert.NoError(t, g.ResolveHappened(t.Context(), payID, holder(t, g), &idempotency.Response{Body: []byte(`{"Number":7}`)}, "seen"))
 			},
 		} {
 			t.Run(fmt.Sprint(cause, ", ", name), func(t *testing.T) {

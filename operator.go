@@ -53,7 +53,8 @@ type RecordInfo struct {
 }
 
 // ErrNotResolvable means that a record is not in a state that an operator's
-// resolution applies to, or changed while it was being resolved.
+// resolution applies to, is now another attempt's, or changed while it was being
+// resolved.
 var ErrNotResolvable = errors.New("idempotency: the record cannot be resolved")
 
 const (
@@ -152,13 +153,15 @@ func (g *Guard) describe(ctx context.Context, held Record) (RecordInfo, error) {
 // ResolveHappened settles an unknown outcome as having happened. Retries then get
 // resp. For a record made by [Do], resp.Body is the JSON of the value to return.
 //
-// The reason, which is required, is in the journal before anything changes.
-func (g *Guard) ResolveHappened(ctx context.Context, id ID, resp *Response, reason string) error {
+// The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
+// that has passed to another is left alone. The reason, which is required, is in
+// the journal before anything changes.
+func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp *Response, reason string) error {
 	res, err := resp.result()
 	if err != nil {
 		return err
 	}
-	r, err := g.openResolution(ctx, id, reason)
+	r, err := g.openResolution(ctx, id, attempt, reason)
 	switch {
 	case err != nil:
 		return err
@@ -189,9 +192,9 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, resp *Response, reas
 // effect. The key is freed all the same, a warning is logged, and early says how
 // long the danger lasts.
 //
-// The reason, which is required, is in the journal before anything changes.
-func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, reason string) (early time.Duration, err error) {
-	r, err := g.openResolution(ctx, id, reason)
+// The attempt and the reason are as for [Guard.ResolveHappened].
+func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason string) (early time.Duration, err error) {
+	r, err := g.openResolution(ctx, id, attempt, reason)
 	if err != nil {
 		return 0, err
 	}
@@ -224,7 +227,10 @@ type resolution struct {
 	info   RecordInfo
 }
 
-func (g *Guard) openResolution(ctx context.Context, id ID, reason string) (*resolution, error) {
+func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason string) (*resolution, error) {
+	if attempt == "" {
+		return nil, errors.New("idempotency: a resolution needs the attempt that it is about, from RecordInfo.Attempt")
+	}
 	if strings.TrimSpace(reason) == "" || len(reason) > maxReasonBytes {
 		return nil, fmt.Errorf("idempotency: a resolution needs a reason of 1 to %d bytes", maxReasonBytes)
 	}
@@ -235,6 +241,10 @@ func (g *Guard) openResolution(ctx context.Context, id ID, reason string) (*reso
 	}
 	if r.info, err = g.describe(ctx, r.held); err != nil {
 		return nil, err
+	}
+	// Every change below is conditional on this owner, so no later attempt can slip in.
+	if attempt != r.info.Attempt {
+		return nil, fmt.Errorf("%w: it is now that of attempt %s, not %.64q; look at it again", ErrNotResolvable, r.info.Attempt, attempt)
 	}
 	if r.info.State == StateRunning || g.backlog.find(claimKey{id, r.held.Owner}) != nil {
 		return nil, fmt.Errorf("%w: its attempt is still running", ErrNotResolvable)

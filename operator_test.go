@@ -22,6 +22,14 @@ func listed(t *testing.T, g *idempotency.Guard, states ...idempotency.State) (id
 	return ids
 }
 
+// holder returns the attempt that holds payID.
+func holder(t *testing.T, g *idempotency.Guard) string {
+	t.Helper()
+	info, err := g.Lookup(t.Context(), payID)
+	require.NoError(t, err)
+	return info.Attempt
+}
+
 func TestOperatorResolvesAnOutcomeAsHappened(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var journal notebook
@@ -37,8 +45,8 @@ func TestOperatorResolvesAnOutcomeAsHappened(t *testing.T) {
 		}, info)
 
 		resp := &idempotency.Response{Status: 201, Header: http.Header{"Location": {"/c/1"}}, Body: []byte("ch_1")}
-		assert.ErrorContains(t, operator.ResolveHappened(t.Context(), payID, resp, " "), "reason")
-		require.NoError(t, operator.ResolveHappened(t.Context(), payID, resp, "it is on the statement"))
+		assert.ErrorContains(t, operator.ResolveHappened(t.Context(), payID, holder(t, operator), resp, " "), "reason")
+		require.NoError(t, operator.ResolveHappened(t.Context(), payID, holder(t, operator), resp, "it is on the statement"))
 		assert.Equal(t, "started unknown resolved_happened", journal.verdicts())
 		assert.Equal(t, "it is on the statement", journal.all()[2].Reason)
 
@@ -48,8 +56,8 @@ func TestOperatorResolvesAnOutcomeAsHappened(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, resp, info.Response)
 
-		assert.ErrorIs(t, operator.ResolveHappened(t.Context(), payID, resp, "again"), idempotency.ErrNotResolvable)
-		_, err = operator.ResolveDidNotHappen(t.Context(), payID, "a success stays")
+		assert.ErrorIs(t, operator.ResolveHappened(t.Context(), payID, holder(t, operator), resp, "again"), idempotency.ErrNotResolvable)
+		_, err = operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "a success stays")
 		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
 
 		time.Sleep(time.Hour + time.Second) // the route's TTL, not the operator's
@@ -70,7 +78,7 @@ func TestOperatorFreesAKey(t *testing.T) {
 					})
 					serve(f.a, pay())
 					time.Sleep(after)
-					early, err := f.gb.ResolveDidNotHappen(t.Context(), payID, "not on the statement")
+					early, err := f.gb.ResolveDidNotHappen(t.Context(), payID, holder(t, f.gb), "not on the statement")
 					require.NoError(t, err)
 					assert.Equal(t, horizon-after, early)
 					if early > 0 {
@@ -87,6 +95,38 @@ func TestOperatorFreesAKey(t *testing.T) {
 	}
 }
 
+func TestEvidenceOfOneAttemptCannotSettleALaterOne(t *testing.T) {
+	for name, effect := range map[string]idempotency.Effect{"unknown": idempotency.EffectUnknown, "saved failure": idempotency.EffectDone} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var journal notebook
+				f := newFleet(t, idempotency.Config{Journal: &journal}, idempotency.Route{}, func(w http.ResponseWriter, r *http.Request) {
+					idempotency.Declare(r.Context(), effect)
+					w.WriteHeader(http.StatusBadGateway)
+				})
+				serve(f.a, pay())
+				first := holder(t, f.gb)
+				_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, first, "not on the statement")
+				require.NoError(t, err)
+				serve(f.a, pay())
+				second, entries := holder(t, f.gb), len(journal.all())
+
+				_, err = f.gb.ResolveDidNotHappen(t.Context(), payID, first, "the same statement")
+				require.ErrorIs(t, err, idempotency.ErrNotResolvable)
+				assert.ErrorContains(t, err, second)
+				assert.ErrorIs(t, f.gb.ResolveHappened(t.Context(), payID, first, &idempotency.Response{}, "why"), idempotency.ErrNotResolvable)
+				_, err = f.gb.ResolveDidNotHappen(t.Context(), payID, "", "why")
+				assert.ErrorContains(t, err, "needs the attempt")
+				assert.Len(t, journal.all(), entries)
+
+				serve(f.a, pay())
+				assert.Equal(t, 2, f.backend.count())
+				assert.Equal(t, second, holder(t, f.gb))
+			})
+		})
+	}
+}
+
 func TestRunningRecordCannotBeResolved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var journal notebook
@@ -94,8 +134,8 @@ func TestRunningRecordCannotBeResolved(t *testing.T) {
 		slow := newWire(f.store)
 		operator := newGuard(t, slow, idempotency.Config{Journal: &journal})
 		f.die(pay())
-		assert.ErrorIs(t, operator.ResolveHappened(t.Context(), payID, &idempotency.Response{}, "why"), idempotency.ErrNotResolvable)
-		_, err := operator.ResolveDidNotHappen(t.Context(), payID, "why")
+		assert.ErrorIs(t, operator.ResolveHappened(t.Context(), payID, holder(t, operator), &idempotency.Response{}, "why"), idempotency.ErrNotResolvable)
+		_, err := operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "why")
 		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
 		assert.Empty(t, journal.all())
 
@@ -106,7 +146,7 @@ func TestRunningRecordCannotBeResolved(t *testing.T) {
 			time.Sleep(time.Second)
 			return apply()
 		})
-		_, err = operator.ResolveDidNotHappen(t.Context(), payID, "why")
+		_, err = operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "why")
 		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
 		assert.Equal(t, "resolved_did_not_happen resolve_failed", journal.verdicts())
 		assert.Equal(t, []idempotency.ID{payID}, listed(t, operator, idempotency.StateRunning))
@@ -118,7 +158,7 @@ func TestNothingIsResolvedWithoutTheJournal(t *testing.T) {
 		var journal notebook
 		f := lostOnce(t, idempotency.Config{Journal: &journal}, nil)
 		journal.broken.Store(true)
-		_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, "why")
+		_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, holder(t, f.gb), "why")
 		assert.ErrorIs(t, err, idempotency.ErrJournalUnavailable)
 		refused(t, serve(f.b, pay()), 500, "outcome_unknown")
 	})

@@ -175,7 +175,7 @@ func TestHolderThatWasTakenOverIsCanceledAndCannotSave(t *testing.T) {
 		})
 		f.die(pay())
 		time.Sleep(2 * lease)
-		_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, "checked")
+		_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, holder(t, f.gb), "checked")
 		require.NoError(t, err)
 		second := serve(f.b, pay())
 

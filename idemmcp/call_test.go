@@ -184,7 +184,9 @@ func TestUnknownOutcomeBlocksForADayOrUntilAnOperatorSettlesIt(t *testing.T) {
 		}
 
 		for tool, got := range map[string]reply{"send": lost, "typed": typed} {
-			require.NoError(t, r.core.ResolveHappened(t.Context(), got.record(t), &idempotency.Response{Body: []byte("sent by hand")}, "seen"))
+			info, err := r.core.Lookup(t.Context(), got.record(t))
+			require.NoError(t, err)
+			require.NoError(t, r.core.ResolveHappened(t.Context(), info.ID, info.Attempt, &idempotency.Response{Body: []byte("sent by hand")}, "seen"))
 			settled := r.call(tool, toAlice)
 			assert.Equal(t, "sent by hand", settled.texts[0])
 			assert.Equal(t, tool == "typed", settled.isError, "a client would refuse a success without structured content")

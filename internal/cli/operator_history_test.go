@@ -33,7 +33,7 @@ func TestAnOldResolutionCannotSettleALaterAttempt(t *testing.T) {
 	d.pay("k", "A-7", 0)
 	for _, verdict := range []string{"--did-not-happen", "--happened"} {
 		_, stderr := d.idem(2, append(resolve, verdict)...)
-		assert.Contains(t, stderr, "the record is now that of attempt "+d.attempt("k"))
+		assert.Contains(t, stderr, "it is now that of attempt "+d.attempt("k"))
 	}
 	assert.Contains(t, d.pay("k", "A-7", 201).Body.String(), "outcome_unknown")
 	assert.Contains(t, d.text("stats"), "; 1 resolution\n")

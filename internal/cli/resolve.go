@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"context"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -131,9 +131,8 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 		return v, err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
-	store := &oneAttempt{Store: b.Store, id: id, attempt: strings.TrimSpace(f.attempt)}
 	// This command says in its own words all that the guard would log.
-	g, err := idempotency.New(store, idempotency.Config{Journal: b.Journal, Logger: slog.New(slog.DiscardHandler)})
+	g, err := idempotency.New(b.Store, idempotency.Config{Journal: b.Journal, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return v, err
 	}
@@ -142,10 +141,10 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 	if err != nil {
 		return v, err
 	}
-	v = resolveView{ID: id, Attempt: info.Attempt}
+	v = resolveView{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(f.attempt)), info.Attempt)}
 	if f.didNotHappen {
 		v.Verdict = idempotency.VerdictResolvedDidNotHappen
-		v.Early, err = g.ResolveDidNotHappen(cmd.Context(), id, f.reason)
+		v.Early, err = g.ResolveDidNotHappen(cmd.Context(), id, v.Attempt, f.reason)
 		return v, err
 	}
 	// Do decodes the body into a type of its caller's, which only an empty one is sure to fit.
@@ -158,30 +157,7 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 		}
 	}
 	v.Verdict, v.Status = idempotency.VerdictResolvedHappened, resp.Status
-	return v, g.ResolveHappened(cmd.Context(), id, resp, f.reason)
-}
-
-// oneAttempt is a store that gives a record only while it is one attempt's. A
-// resolution changes only the attempt that it has read, so no later one can slip
-// in between this check and the change.
-type oneAttempt struct {
-	idempotency.Store
-	id      idempotency.ID
-	attempt string // if empty, the first that is read
-}
-
-func (s *oneAttempt) Get(ctx context.Context, id idempotency.ID) (idempotency.Record, error) {
-	held, err := s.Store.Get(ctx, id)
-	if err != nil || id != s.id {
-		return held, err
-	}
-	if s.attempt == "" {
-		s.attempt = held.Owner.String()
-	}
-	if !strings.EqualFold(s.attempt, held.Owner.String()) {
-		return idempotency.Record{}, fmt.Errorf("the record is now that of attempt %s, not %.64q; look at it again with: idem show %s", held.Owner, s.attempt, id)
-	}
-	return held, nil
+	return v, g.ResolveHappened(cmd.Context(), id, v.Attempt, resp, f.reason)
 }
 
 func allowsBody(status int) bool {
