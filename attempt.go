@@ -119,7 +119,7 @@ func (a *attempt) renew(lease time.Duration) error {
 // reclaim finds out why a renewal was refused. If the store has lost the record,
 // as in a failover, it puts the claim back before a retry can find the key free.
 func (a *attempt) reclaim(w Write) error {
-	held, claimed, err := a.g.store.claim(a.values, w, nil)
+	held, claimed, err := a.g.claimAgain(a.values, w)
 	a.doubtful = a.doubtful || held.Resent
 	switch {
 	case err != nil:

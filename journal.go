@@ -40,7 +40,8 @@ type Entry struct {
 	Reason   string        `json:"reason,omitempty"` // an operator's, for a resolution
 
 	// Replaces is the lost attempt from which this one took the key over, because a
-	// look-up or its transaction showed that it had no effect.
+	// look-up or its transaction showed that it had no effect. For a resolution it
+	// is the attempt that was settled.
 	Replaces string `json:"replaces,omitempty"`
 
 	// Transactional says that the attempt's effect is committed with its result:

@@ -133,6 +133,8 @@ func (g *Guard) describe(ctx context.Context, held Record) (RecordInfo, error) {
 			info.Response = &Response{Status: rec.status, Body: rec.body}
 		}
 		return info, nil
+	case rec.isFreed():
+		return RecordInfo{}, ErrNotFound
 	case held.Lease > 0:
 		info.State = StateRunning
 	case rec.has(flagTransactional):
@@ -151,7 +153,8 @@ func (g *Guard) describe(ctx context.Context, held Record) (RecordInfo, error) {
 }
 
 // ResolveHappened settles an unknown outcome as having happened. Retries then get
-// resp. For a record made by [Do], resp.Body is the JSON of the value to return.
+// resp, which is final whatever its status. For a record made by [Do], resp.Body
+// is the JSON of the value to return.
 //
 // The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
 // that has passed to another is left alone. The reason, which is required, is in
@@ -171,6 +174,7 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 		return errors.New("idempotency: this record was made by Do, so the response's body must be JSON")
 	}
 	done := doneRecord(r.rec.front, r.rec.identity, res)
+	done.flags |= flagResolved
 	w := Write{ID: id, Owner: r.held.Owner, Data: done.appendTo(nil), TTL: r.rec.ttl}
 
 	return r.apply(ctx, VerdictResolvedHappened, res.Status, func() error {
@@ -186,7 +190,7 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 }
 
 // ResolveDidNotHappen frees the key of an unknown outcome, or of a saved failure
-// (status 400 and up), so that the next retry runs.
+// (status 400 and up) that no operator supplied, so that the next retry runs.
 //
 // If the attempt began less than Timeout plus Settle ago it may still take
 // effect. The key is freed all the same, a warning is logged, and early says how
@@ -202,6 +206,9 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 	if r.info.State == StateDone {
 		if r.rec.status < 400 {
 			return 0, fmt.Errorf("%w: it succeeded, with status %d", ErrNotResolvable, r.rec.status)
+		}
+		if r.rec.has(flagResolved) {
+			return 0, fmt.Errorf("%w: an operator has settled it as having happened, with status %d", ErrNotResolvable, r.rec.status)
 		}
 		free = func() error { return g.store.forget(ctx, id, r.held.Owner) }
 		// The record no longer says when its attempt began, or what its Timeout was.
@@ -257,7 +264,7 @@ func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason strin
 func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, change func() error) error {
 	e := Entry{
 		Time: time.Now().UTC(), ID: r.held.ID, Attempt: r.owner.String(), Front: r.rec.front, Operation: r.rec.operation,
-		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason,
+		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, Replaces: r.info.Attempt,
 	}
 	if err := r.g.journal(ctx, e); err != nil {
 		return NewError(ErrJournalUnavailable, e.ID, "The journal could not be written, so nothing was changed.").because(err)
@@ -270,6 +277,8 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 	}
 	if errors.Is(err, ErrNotOwner) {
 		err = fmt.Errorf("%w: it changed meanwhile; look at it again", ErrNotResolvable)
+	} else {
+		err = fmt.Errorf("idempotency: the resolution was not confirmed, but may have been applied; look at the record again: %w", err)
 	}
 	e.Time, e.Verdict, e.Status = time.Now().UTC(), VerdictResolveFailed, 0
 	return errors.Join(err, r.g.journal(ctx, e))
@@ -280,7 +289,7 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 // between says "nothing happened", so the key is free even if the release fails.
 func (r *resolution) free(ctx context.Context) error {
 	rec := r.rec
-	rec.flags = flagTransactional
+	rec.flags = flagTransactional | flagResolved
 	w := Write{ID: r.held.ID, Owner: r.owner, Data: rec.appendTo(nil), TTL: time.Hour}
 	if err := r.g.store.takeOver(ctx, r.held.Owner, w); err != nil {
 		return err

@@ -49,6 +49,7 @@ func TestOperatorResolvesAnOutcomeAsHappened(t *testing.T) {
 		require.NoError(t, operator.ResolveHappened(t.Context(), payID, holder(t, operator), resp, "it is on the statement"))
 		assert.Equal(t, "started unknown resolved_happened", journal.verdicts())
 		assert.Equal(t, "it is on the statement", journal.all()[2].Reason)
+		assert.Equal(t, info.Attempt, journal.all()[2].Replaces)
 
 		replays(t, answer{status: 201, body: "ch_1"}, serve(f.b, pay()))
 		refused(t, serve(f.b, post("/charges", "k", "other")), 422, "request_mismatch")
@@ -125,6 +126,61 @@ func TestEvidenceOfOneAttemptCannotSettleALaterOne(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFailureThatAnOperatorSuppliedIsFinal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := lostOnce(t, idempotency.Config{}, nil)
+		seen := holder(t, f.gb)
+		require.NoError(t, f.gb.ResolveHappened(t.Context(), payID, seen, &idempotency.Response{Status: 502, Body: []byte("paid")}, "at the bank"))
+		_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, seen, "an older statement")
+		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
+		replays(t, answer{status: 502, body: "paid"}, serve(f.b, pay()))
+		assert.Equal(t, 1, f.backend.count())
+	})
+}
+
+func TestHolderThatComesBackWhileItsKeyIsBeingFreedKeepsIt(t *testing.T) {
+	for name, takes := range map[string]time.Duration{"with its result": lease, "still running": 4 * lease} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f := newFleet(t, idempotency.Config{}, idempotency.Route{}, taking(takes))
+				slow := newWire(f.store)
+				operator := newGuard(t, slow, idempotency.Config{})
+				f.die(pay())
+				time.Sleep(2 * lease)
+				slow.once("Release", func(apply func() error) error {
+					f.wire.cut.Store(false)
+					time.Sleep(time.Second)
+					return apply()
+				})
+				_, err := operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "not yet on the statement")
+				require.NoError(t, err)
+
+				time.Sleep(4 * lease)
+				replays(t, answer{status: 200, body: "done"}, serve(f.b, pay()))
+				assert.Equal(t, 1, f.backend.count())
+			})
+		})
+	}
+}
+
+func TestKeyIsFreeThoughItsResolutionWasCutShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := lostOnce(t, idempotency.Config{}, nil)
+		flaky := newWire(f.store)
+		operator := newGuard(t, flaky, idempotency.Config{})
+		flaky.once("TakeOver", loseReply)
+		_, err := operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "why")
+		require.ErrorIs(t, err, errOutage)
+		assert.ErrorContains(t, err, "may have been applied")
+
+		_, err = operator.Lookup(t.Context(), payID)
+		assert.ErrorIs(t, err, idempotency.ErrNotFound)
+		assert.Empty(t, listed(t, operator))
+		assert.False(t, serve(f.b, pay()).replayed())
+		assert.Equal(t, 2, f.backend.count())
+	})
 }
 
 func TestRunningRecordCannotBeResolved(t *testing.T) {

@@ -23,8 +23,9 @@ const (
 	flagNotKept                   // the result is a status alone
 	flagTransactional             // without a result, nothing happened
 	flagGaveUp                    // the holder has ended, and no late result will come
+	flagResolved                  // an operator wrote it: a final result, or else the mark of a freed key
 
-	knownFlags = flagGaveUp<<1 - 1
+	knownFlags = flagResolved<<1 - 1
 )
 
 // maxOperationBytes bounds the description that an unfinished record carries.
@@ -55,6 +56,10 @@ type record struct {
 }
 
 func (r *record) has(flag byte) bool { return r.flags&flag != 0 }
+
+// isFreed reports whether r is the mark that an operator's release passes through.
+// It stands for no record at all.
+func (r *record) isFreed() bool { return r.has(flagResolved) && !r.has(flagResult) }
 
 func doneRecord(front string, who identity, res Result) record {
 	rec := record{flags: flagResult, front: front, identity: who, status: max(res.Status, 0)}

@@ -60,7 +60,7 @@ func (l *Ledger) Add(e idempotency.Entry) error {
 	if len(l.runs) >= MaxRuns {
 		return fmt.Errorf("the journal has more than %d runs; move its oldest files or rows away", MaxRuns)
 	}
-	if e.Replaces != "" {
+	if e.Replaces != "" && kindOf(e.Verdict) != Resolved {
 		l.replace(e)
 	}
 	switch r, ok := l.started[e.Attempt]; {
@@ -194,9 +194,18 @@ func (l *Ledger) observe(e idempotency.Entry) {
 func (l *Ledger) resolve(e idempotency.Entry) {
 	if e.Verdict == idempotency.VerdictResolveFailed {
 		l.canceled[e.Attempt] = true
-	} else if r := l.latest[e.ID]; r != nil {
+	} else if r := l.settledBy(e); r != nil {
 		l.resolutions = append(l.resolutions, resolution{r, e})
 	}
+}
+
+// settledBy returns the run that a resolution is about. Its entry can reach the
+// journal after that of a later run.
+func (l *Ledger) settledBy(e idempotency.Entry) *Run {
+	if r := l.latest[e.ID]; r != nil && (e.Replaces == "" || r.Inferred || r.Attempt == e.Replaces) {
+		return r
+	}
+	return cmp.Or(l.started[e.Replaces], l.lost[e.Replaces])
 }
 
 type resolution struct {
@@ -211,7 +220,7 @@ func (res resolution) apply() {
 	}
 	if res.Verdict == idempotency.VerdictResolvedHappened {
 		r.Effect, r.Status, r.Witness = Done, res.Status, Operator
-	} else if r.Effect != Found {
+	} else if r.Effect != Found && r.Effect != Done {
 		r.Effect, r.Status, r.Witness = None, 0, Operator
 	}
 }
