@@ -156,6 +156,8 @@ func TestHolderThatComesBackWhileItsKeyIsBeingFreedKeepsIt(t *testing.T) {
 				})
 				_, err := operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "not yet on the statement")
 				require.NoError(t, err)
+				_, err = operator.Lookup(t.Context(), payID)
+				require.NoError(t, err, "the key is not left free")
 
 				time.Sleep(4 * lease)
 				replays(t, answer{status: 200, body: "done"}, serve(f.b, pay()))

@@ -107,7 +107,7 @@ func TestWhatThisVersionStoresOpens(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			store, journal, save := open(t, "")
 			_, runs := play(t, store, journal)
-			assert.EqualValues(t, 20, runs)
+			assert.EqualValues(t, 21, runs)
 			save(dir)
 
 			store, journal, _ = open(t, dir)

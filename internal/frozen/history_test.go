@@ -40,6 +40,7 @@ func play(t *testing.T, store idempotency.Store, journal idempotency.Journal) (t
 	require.NoError(t, err)
 	h := &history{t: t, guard: g}
 	h.routes()
+	h.resolution()
 	h.proxy()
 	h.functions()
 	h.tools()
@@ -99,6 +100,22 @@ func (h *history) routes() {
 	h.note(h.post(scoped(idempotency.Route{Intent: &idempotency.Intent{Fields: []string{"invoice"}, Headers: []string{"Task"}, Ignore: []string{"note"}}}),
 		"/intent", `{"invoice":"A-7","amount":500,"note":"x"}`, "Task", "1"))
 	h.note(h.post(scoped(idempotency.Route{Intent: &idempotency.Intent{}}), "/whole?a=1", `{"to":"alice"}`))
+}
+
+func (h *history) resolution() {
+	ctx, id := h.t.Context(), idempotency.RecordID("", "settled")
+	send := func() string {
+		return h.post(h.guard.Middleware(idempotency.Route{})(h), "/lost", "", "Idempotency-Key", "settled")
+	}
+	send()
+	info, err := h.guard.Lookup(ctx, id)
+	require.NoError(h.t, err)
+	if info.State == idempotency.StateUnknown {
+		require.NoError(h.t, h.guard.ResolveHappened(ctx, id, info.Attempt, &idempotency.Response{Status: 502, Body: []byte("paid")}, "seen"))
+	}
+	_, err = h.guard.ResolveDidNotHappen(ctx, id, info.Attempt, "not seen")
+	require.ErrorIs(h.t, err, idempotency.ErrNotResolvable)
+	h.note(send())
 }
 
 func (h *history) proxy() {
