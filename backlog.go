@@ -89,47 +89,6 @@ func (g *Guard) apply(ctx context.Context, j job) error {
 	}
 }
 
-// save finishes w.Owner's record. A result outweighs an operator's word that there
-// is none, so the mark of a freed key gives way to it.
-func (g *Guard) save(ctx context.Context, w Write) error {
-	if err := g.store.finish(ctx, w); !errors.Is(err, ErrNotOwner) {
-		return err
-	}
-	held, err := g.store.get(ctx, w.ID)
-	if err == nil {
-		var cleared bool
-		if cleared, err = g.clearFreed(ctx, held); !cleared {
-			return ErrNotOwner
-		}
-	}
-	if err != nil && !errors.Is(err, ErrNotFound) {
-		return err
-	}
-	return g.store.finish(ctx, w)
-}
-
-// claimAgain puts back the record of an attempt that has lost it, unless another has the key.
-func (g *Guard) claimAgain(ctx context.Context, w Write) (held Record, claimed bool, err error) {
-	if held, claimed, err = g.store.claim(ctx, w, nil); claimed || err != nil {
-		return held, claimed, err
-	}
-	if cleared, err := g.clearFreed(ctx, held); !cleared || err != nil {
-		return held, false, err
-	}
-	resent := held.Resent
-	held, claimed, err = g.store.claim(ctx, w, nil)
-	held.Resent = held.Resent || resent
-	return held, claimed, err
-}
-
-// clearFreed removes held if it is the mark of a freed key, as its operator is about to.
-func (g *Guard) clearFreed(ctx context.Context, held Record) (bool, error) {
-	if rec, err := decodeRecord(held); err != nil || !rec.isFreed() {
-		return false, nil //nolint:nilerr // what cannot be read is not the mark, and stays
-	}
-	return true, g.store.release(ctx, held.ID, held.Owner)
-}
-
 // repair applies what is known to be due to an unfinished record, and reports
 // whether there was anything. It looks in this guard's backlog and, if thorough,
 // in the store.

@@ -283,17 +283,3 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 	e.Time, e.Verdict, e.Status = time.Now().UTC(), VerdictResolveFailed, 0
 	return errors.Join(err, r.g.journal(ctx, e))
 }
-
-// free takes the record over before it releases it, since only a take-over
-// checks that the holder has not renewed its lease meanwhile. The record in
-// between says "nothing happened", so the key is free even if the release fails.
-func (r *resolution) free(ctx context.Context) error {
-	rec := r.rec
-	rec.flags = flagTransactional | flagResolved
-	w := Write{ID: r.held.ID, Owner: r.owner, Data: rec.appendTo(nil), TTL: time.Hour}
-	if err := r.g.store.takeOver(ctx, r.held.Owner, w); err != nil {
-		return err
-	}
-	_ = r.g.store.release(ctx, w.ID, w.Owner)
-	return nil
-}
