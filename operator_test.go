@@ -128,6 +128,16 @@ func TestEvidenceOfOneAttemptCannotSettleALaterOne(t *testing.T) {
 	}
 }
 
+func TestHandlersOwnSuccessCannotBeFreed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := defaultFleet(t, taking(0))
+		first := serve(f.a, pay())
+		_, err := f.gb.ResolveDidNotHappen(t.Context(), payID, holder(t, f.gb), "why")
+		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
+		replays(t, first, serve(f.b, pay()))
+	})
+}
+
 func TestFailureThatAnOperatorSuppliedIsFinal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := lostOnce(t, idempotency.Config{}, nil)
