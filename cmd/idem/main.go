@@ -8,7 +8,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/idempotency/idempotency/internal/cli"
+	"github.com/idempotency/idempotency/internal/app/cli"
 )
 
 func main() {

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/cli"
+	"github.com/idempotency/idempotency/internal/app/cli"
 )
 
 const module = "github.com/idempotency/idempotency"

@@ -17,8 +17,8 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/idemmcp"
-	"github.com/idempotency/idempotency/internal/config"
-	"github.com/idempotency/idempotency/internal/proxy"
+	"github.com/idempotency/idempotency/internal/app/config"
+	"github.com/idempotency/idempotency/internal/app/proxy"
 )
 
 // A history makes one record of every kind, under every kind of key. Played on an

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/app/backend"
+)
+
+const defaultStore = "sqlite:idem.db"
+
+// storeFlags say where the records and the journal are.
+type storeFlags struct{ backend.Options }
+
+func (f *storeFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.Store, "store", defaultStore,
+		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory, or mcp for that of stdio servers")
+	flags.StringVar(&f.Journal, "journal", "",
+		"the `PLACE` of the journal: file:PATH, sqlite:PATH, postgres://… or off (default: in a SQL store, else file:"+backend.DefaultJournalFile+")")
+	fromEnvironment(flags, "store", "journal")
+}
+
+// open opens the backend for an operator's command, and a guard on it.
+func (f *storeFlags) open(cmd *cobra.Command, access backend.Access) (*backend.Backend, *idempotency.Guard, error) {
+	return f.openWith(cmd, access, idempotency.Config{})
+}
+
+func (f *storeFlags) openWith(cmd *cobra.Command, access backend.Access, cfg idempotency.Config) (*backend.Backend, *idempotency.Guard, error) {
+	opts := f.Options
+	opts.Access, opts.Logger = access, newLogger(cmd)
+	b, err := backend.Open(cmd.Context(), opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	cfg.Journal, cfg.Logger = b.Journal, opts.Logger
+	g, err := idempotency.New(b.Store, cfg)
+	if err != nil {
+		return nil, nil, errors.Join(err, b.Close())
+	}
+	return b, g, nil
+}
+
+// guardFlags set up the guard of a command that serves.
+type guardFlags struct {
+	storeFlags
+	cfg idempotency.Config
+}
+
+func (f *guardFlags) register(cmd *cobra.Command) {
+	f.storeFlags.register(cmd)
+	flags := cmd.Flags()
+	flags.DurationVar(&f.cfg.Lease, "lease", 30*time.Second, "how long an attempt may go unheard of before its outcome is unknown")
+	flags.DurationVar(&f.cfg.Wait, "wait", 5*time.Second, "how long a duplicate waits for the running attempt; 0 for not at all")
+	flags.DurationVar(&f.cfg.Timeout, "timeout", 5*time.Minute, "the longest an attempt may take")
+	flags.DurationVar(&f.cfg.Settle, "settle", time.Minute, "how long after the timeout a lost attempt might still take effect")
+	flags.BoolVar(&f.AllowEviction, "allow-eviction", false, "start on a Redis that may evict records, which lets writes repeat")
+	fromEnvironment(flags, "lease", "wait", "timeout", "settle", "allow-eviction")
+}
+
+// open opens the backend for serving, and a guard on it. observer may be nil.
+func (f *guardFlags) open(cmd *cobra.Command, observer idempotency.Observer) (*backend.Backend, *idempotency.Guard, error) {
+	cfg := f.cfg
+	cfg.Observer = observer
+	if cfg.Wait == 0 {
+		cfg.Wait = -1
+	}
+	// A mistaken flag must not leave a new database behind.
+	if _, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), cfg); err != nil {
+		return nil, nil, err
+	}
+	return f.openWith(cmd, backend.Serve, cfg)
+}
+
+// drainContext bounds a shutdown by the time that running attempts may need.
+func drainContext(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), timeout+15*time.Second)
+}

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/app/history"
+)
+
+const (
+	maxListed = 100_000
+
+	// stateFailed is what list calls a done record whose result is a failure.
+	stateFailed idempotency.State = "failed"
+
+	// clockSlack allows for the clocks of the hosts that wrote a record and an entry.
+	clockSlack = time.Hour
+)
+
+func listCommand() *cobra.Command {
+	var flags reportFlags
+	var states []string
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the records that are not done, or saved failures",
+		Long: `List the records that are not done, oldest first, with their fields from the journal.
+--state failed lists the saved failures, which retries get until they expire or are resolved.
+To see others that are done, use "idem find" or "idem show".`,
+		Example: `  idem list --state unknown
+  idem list --state failed
+  idem list --store redis://127.0.0.1:6379 --journal file:journal.jsonl --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			src := flags.sources(cmd)
+			defer src.close()
+			records, err := listRecords(src, viewAll(states, func(s string) idempotency.State { return idempotency.State(s) }))
+			switch {
+			case err != nil:
+				return err
+			case flags.json:
+				return printJSON(cmd, struct {
+					Records []recordView `json:"records"`
+				}{records})
+			}
+			return printRecords(newPage(cmd), records)
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringSliceVar(&states, "state", nil, "only those in this `STATE`: unknown, running, abandoned, unreadable or failed")
+	return cmd
+}
+
+// listings returns the records in these states: from the store those that are not
+// done, and by way of the journal the saved failures.
+func listings(src *sources, states []idempotency.State) (lists []iter.Seq2[idempotency.RecordInfo, error], err error) {
+	var unfinished []idempotency.State
+	for _, state := range states {
+		switch state {
+		case idempotency.StateUnknown, idempotency.StateRunning, idempotency.StateAbandoned, idempotency.StateUnreadable:
+			unfinished = append(unfinished, state)
+		case stateFailed:
+		default:
+			return nil, fmt.Errorf("cannot list state %q: want unknown, running, abandoned, unreadable or failed", state)
+		}
+	}
+	g, err := src.store()
+	if err != nil {
+		return nil, err
+	}
+	if len(states) == 0 || len(unfinished) > 0 {
+		lists = append(lists, g.List(src.cmd.Context(), unfinished...))
+	}
+	if slices.Contains(states, stateFailed) {
+		journal, err := src.journal()
+		if err != nil {
+			return nil, fmt.Errorf("--state failed: %w", err)
+		}
+		lists = append(lists, history.SavedFailures(src.cmd.Context(), journal, g.Lookup))
+	}
+	return lists, nil
+}
+
+func listRecords(src *sources, states []idempotency.State) ([]recordView, error) {
+	lists, err := listings(src, states)
+	if err != nil {
+		return nil, err
+	}
+	records := []recordView{}
+collect:
+	for _, list := range lists {
+		for info, err := range list {
+			if err != nil {
+				return nil, err
+			}
+			if len(records) == maxListed {
+				warnf(src.cmd, "there are more records than these %d", maxListed)
+				break collect
+			}
+			if info.State == idempotency.StateDone {
+				info.State = stateFailed
+			}
+			records = append(records, viewRecord(info))
+		}
+	}
+	slices.SortFunc(records, func(a, b recordView) int {
+		return cmp.Or(a.Time.Compare(b.Time), slices.Compare(a.ID[:], b.ID[:]))
+	})
+	if len(records) > 0 && src.flags.Journal != "off" {
+		if err := addFields(src, records); err != nil {
+			warnf(src.cmd, "the records' fields are missing: %v", err)
+		}
+	}
+	return records, nil
+}
+
+func addFields(src *sources, records []recordView) error {
+	journal, err := src.journal()
+	if err != nil {
+		return err
+	}
+	var since time.Time
+	if oldest := records[0].Time; !oldest.IsZero() {
+		since = oldest.Add(-clockSlack)
+	}
+	ids := viewAll(records, func(r recordView) idempotency.ID { return r.ID })
+	entries, err := history.Entries(src.cmd.Context(), journal, ids, since)
+	attempts := map[idempotency.ID][]history.Attempt{}
+	for _, a := range history.Fold(entries) {
+		attempts[a.ID] = append(attempts[a.ID], a)
+	}
+	for i := range records {
+		records[i].describe(attempts[records[i].ID])
+	}
+	return err
+}
+
+func printRecords(p *page, records []recordView) error {
+	if len(records) == 0 {
+		p.linef("No records.")
+		return p.close()
+	}
+	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "OPERATION", "FIELDS")
+	for _, r := range records {
+		lands := "-"
+		if r.SettlesIn > 0 {
+			lands = "for " + waitText(r.SettlesIn)
+		}
+		state := string(r.State)
+		if r.State == stateFailed {
+			state += " " + statusText(r.Status)
+		}
+		p.row(r.ID.String(), state, timeText(r.Time), lands, cmp.Or(r.Operation, "-"), fieldsText(r.Fields))
+	}
+	return p.close()
+}

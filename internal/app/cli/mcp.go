@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/idemmcp"
+	"github.com/idempotency/idempotency/internal/app/backend"
+	"github.com/idempotency/idempotency/internal/app/child"
+	"github.com/idempotency/idempotency/internal/app/config"
+	"github.com/idempotency/idempotency/internal/app/proxy"
+)
+
+// messageTimeout bounds the time that a client may take to send a message.
+const messageTimeout = 2 * time.Minute
+
+type mcpFlags struct {
+	serverFlags
+	file           configFlag
+	name, upstream string
+}
+
+func mcpCommand() *cobra.Command {
+	var f mcpFlags
+	cmd := &cobra.Command{
+		Use:   "mcp (--name NAME -- COMMAND [ARG…] | --upstream URL)",
+		Short: "Make a repeated MCP tool call run once",
+		Long: `Make a repeated MCP tool call run once.
+
+With a command, idem starts that stdio server and stands in for it. Its store is
+then "mcp" by default: a SQLite file in the user's state directory. With
+--upstream, it serves Streamable HTTP in front of a remote server.`,
+		Example: `  idem mcp --name mail -- npx my-mail-server
+  idem mcp --upstream https://mail.example/mcp --listen 127.0.0.1:8080`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if (len(args) == 0) == (f.upstream == "") {
+				return errors.New("give either --upstream URL or, after --, the command of a stdio server")
+			}
+			cfg, err := f.file.load()
+			if err != nil {
+				return err
+			}
+			cfg.MCP.Name, cfg.MCP.Logger = f.name, newLogger(cmd)
+			if f.upstream != "" {
+				return f.serveHTTP(cmd, cfg)
+			}
+			return f.serveStdio(cmd, cfg.MCP, args)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false) // what follows the command is the server's
+	flags.StringVar(&f.name, "name", "", "the `NAME` that keeps this server's keys apart from others' (default: the upstream's URL)")
+	flags.StringVar(&f.upstream, "upstream", "", "the `URL` of a Streamable HTTP server")
+	fromEnvironment(flags, "name", "upstream")
+	f.file.register(cmd)
+	f.register(cmd, "127.0.0.1:8080")
+	return cmd
+}
+
+func (f *mcpFlags) serveHTTP(cmd *cobra.Command, cfg *config.Config) error {
+	up, err := proxy.ParseUpstream(f.upstream)
+	if err != nil {
+		return fmt.Errorf("--upstream: %w", err)
+	}
+	if f.name == "" && (up.HasQuery() || strings.Contains(f.upstream, "@")) {
+		return errors.New("give --name: the upstream's user or query may choose the account, but as it may be secret it cannot name it")
+	}
+	tools := cfg.MCP
+	tools.Name = cmp.Or(tools.Name, up.String())
+	if !cfg.Scope.IsZero() {
+		tools.Scope, tools.BindCredentials = cfg.Scope.Of, cfg.Scope.BindsCredentials()
+	}
+	if cfg.Scope.BindsCredentials() {
+		tools.Credentials = cfg.Credentials
+	}
+	return f.serve(cmd, service{
+		timeout: longestTimeout(tools),
+		about:   []slog.Attr{slog.String("upstream", up.String())},
+		handler: func(guard *idempotency.Guard, _ prometheus.Registerer) (http.Handler, error) {
+			g, err := idemmcp.New(guard, tools)
+			if err != nil {
+				return nil, err
+			}
+			return mcpDoor(g.Middleware(up.Endpoint(tools.Logger))), nil
+		},
+	})
+}
+
+// mcpDoor does for the upstream what it can no longer do for itself.
+func mcpDoor(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+		switch {
+		case local != nil && local.IP.IsLoopback() && r.Header.Get("Origin") != "" && !isLoopback(r.Host):
+			// A web page has made its own name point at this machine.
+			http.Error(w, "A browser must reach this server as localhost.", http.StatusForbidden)
+		case strings.HasPrefix(r.URL.Path, "/.well-known/"):
+			http.NotFound(w, r)
+		default:
+			if r.ContentLength != 0 {
+				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(messageTimeout)) // lifted at the body's end
+			}
+			// Every URL leads to the one upstream, so none makes another caller.
+			r = r.WithContext(r.Context())
+			r.URL, r.RequestURI = &url.URL{Path: "/"}, "/"
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func isLoopback(hostPort string) bool {
+	host := (&url.URL{Host: hostPort}).Hostname()
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+}
+
+func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []string) (err error) {
+	if f.name == "" {
+		return errors.New("give the server a --name, which keeps its keys apart from other servers'")
+	}
+	server := exec.Command(args[0], args[1:]...)
+	if server.Err != nil {
+		return server.Err
+	}
+	if err := f.useStateDir(cmd); err != nil {
+		return err
+	}
+	b, guard, err := f.open(cmd, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	g, err := idemmcp.New(guard, tools)
+	if err != nil {
+		return err
+	}
+
+	// Else a write to a host that has gone would end this process in the middle of a call.
+	brokenPipe := make(chan os.Signal, 1)
+	signal.Notify(brokenPipe, syscall.SIGPIPE)
+	defer signal.Stop(brokenPipe)
+
+	server.Stderr = cmd.ErrOrStderr()
+	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "IDEM_STORE=") || strings.HasPrefix(v, "IDEM_JOURNAL=") // they may hold passwords
+	})
+	process, err := child.Start(server)
+	if err != nil {
+		return err
+	}
+	tools.Logger.LogAttrs(cmd.Context(), slog.LevelInfo, "guarding",
+		slog.String("name", tools.Name), slog.String("store", b.StoreName), slog.String("journal", b.JournalName))
+	host := struct {
+		io.Reader
+		io.Writer
+	}{cmd.InOrStdin(), cmd.OutOrStdout()}
+	if err = g.Relay(cmd.Context(), host, process); err != nil {
+		err = errors.Join(err, process.Wait())
+	}
+
+	ctx, cancel := drainContext(cmd.Context(), max(f.cfg.Timeout, longestTimeout(tools)))
+	defer cancel()
+	return errors.Join(err, guard.Shutdown(ctx))
+}
+
+// useStateDir keeps the defaults out of the directory that the host happens to be in.
+func (f *mcpFlags) useStateDir(cmd *cobra.Command) error {
+	if !cmd.Flags().Changed("store") {
+		f.Store = backend.MCPStore
+	}
+	if f.Journal != "" || backend.HoldsJournal(f.Store) {
+		return nil
+	}
+	dir, err := backend.StateDir(true)
+	f.Journal = "file:" + filepath.Join(dir, backend.DefaultJournalFile)
+	return err
+}
+
+func longestTimeout(cfg idemmcp.Config) (longest time.Duration) {
+	for _, t := range cfg.Tools {
+		longest = max(longest, t.Timeout)
+	}
+	return longest
+}

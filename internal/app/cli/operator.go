@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/app/backend"
+	"github.com/idempotency/idempotency/internal/app/history"
+)
+
+// reportFlags are those of every operator's command.
+type reportFlags struct {
+	storeFlags
+	json bool
+}
+
+func (f *reportFlags) register(cmd *cobra.Command) {
+	f.storeFlags.register(cmd)
+	cmd.Flags().BoolVar(&f.json, "json", false, "print JSON")
+}
+
+// sources opens the store and the journal apart, each when it is first needed,
+// so that a command can go on with the one that is there.
+type sources struct {
+	cmd   *cobra.Command
+	flags *storeFlags
+
+	backends []*backend.Backend
+	guard    *idempotency.Guard
+	storeErr error
+
+	journalName string // once it is open
+}
+
+func (f *reportFlags) sources(cmd *cobra.Command) *sources {
+	return &sources{cmd: cmd, flags: &f.storeFlags}
+}
+
+func (s *sources) close() {
+	for _, b := range s.backends {
+		_ = b.Close() // nothing was written
+	}
+}
+
+func (s *sources) journal() (idempotency.Journal, error) {
+	opts := s.flags.Options
+	opts.Access, opts.Logger = backend.ReadJournal, newLogger(s.cmd)
+	b, err := backend.Open(s.cmd.Context(), opts)
+	if err != nil {
+		return nil, err
+	}
+	s.backends, s.journalName = append(s.backends, b), b.JournalName
+	return b.Journal, nil
+}
+
+func (s *sources) store() (*idempotency.Guard, error) {
+	if s.guard == nil && s.storeErr == nil {
+		var b *backend.Backend
+		if b, s.guard, s.storeErr = s.flags.open(s.cmd, backend.ReadStore); s.storeErr == nil {
+			s.backends = append(s.backends, b)
+		}
+	}
+	return s.guard, s.storeErr
+}
+
+// lookup is a [history.Lookup] that warns once if there is no store.
+func (s *sources) lookup(ctx context.Context, id idempotency.ID) (idempotency.RecordInfo, error) {
+	warned := s.storeErr != nil
+	g, err := s.store()
+	if err == nil {
+		return g.Lookup(ctx, id)
+	}
+	if !warned {
+		warnf(s.cmd, "going by the journal alone: %v", err)
+	}
+	return idempotency.RecordInfo{}, history.ErrNoStore
+}
+
+// oneID accepts a record's id as a command's only argument.
+func oneID(id *idempotency.ID) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) (err error) {
+		if len(args) != 1 {
+			return fmt.Errorf("give one record's id; see %s --help", cmd.CommandPath())
+		}
+		if *id, err = idempotency.ParseID(strings.TrimSpace(args[0])); err == nil && id.IsZero() {
+			err = errors.New("no record has an id of all zeros")
+		}
+		return err
+	}
+}
+
+// periodFlags are --since and --until.
+type periodFlags struct{ since, until string }
+
+func (f *periodFlags) register(cmd *cobra.Command, what string) {
+	cmd.Flags().StringVar(&f.since, "since", "", what+" from this `TIME` on: 2026-01-31 (UTC), 2026-01-31T12:00:00+01:00, or an age such as 12h or 7d")
+	cmd.Flags().StringVar(&f.until, "until", "", what+" before this `TIME`")
+}
+
+func (f *periodFlags) parse() (p history.Period, err error) {
+	if p.Since, err = parseMoment("--since", f.since); err != nil {
+		return p, err
+	}
+	if p.Until, err = parseMoment("--until", f.until); err == nil && !p.Until.IsZero() && !p.Since.Before(p.Until) {
+		err = errors.New("--since must be before --until, which is not part of the period")
+	}
+	return p, err
+}
+
+func parseMoment(flag, text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly, "2006-01-02T15:04:05", "2006-01-02T15:04"} {
+		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
+			return t.UTC(), nil
+		}
+	}
+	if number, ok := strings.CutSuffix(text, "d"); ok {
+		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
+			return time.Now().UTC().AddDate(0, 0, -int(days)), nil
+		}
+	}
+	if age, err := time.ParseDuration(text); err == nil && age > 0 {
+		return time.Now().UTC().Add(-age), nil
+	}
+	return time.Time{}, fmt.Errorf("%s %q: want a date such as 2026-01-31, a time such as 2026-01-31T12:00:00Z, or an age such as 12h or 7d", flag, text)
+}

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf16"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency/internal/app/printable"
+)
+
+// A page is a command's text. All that goes on it is made printable, so no caller
+// of its methods can forget to.
+type page struct {
+	out   *bufio.Writer
+	table *tabwriter.Writer
+}
+
+func newPage(cmd *cobra.Command) *page {
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	return &page{out, tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)}
+}
+
+func (p *page) linef(format string, args ...any) {
+	_ = p.table.Flush() // out keeps the error for close
+	fmt.Fprintln(p.out, printable.String(fmt.Sprintf(format, args...)))
+}
+
+func (p *page) row(cells ...string) {
+	for len(cells) > 0 && cells[len(cells)-1] == "" {
+		cells = cells[:len(cells)-1]
+	}
+	for i, cell := range cells {
+		if i > 0 {
+			fmt.Fprint(p.table, "\t")
+		}
+		fmt.Fprint(p.table, printable.String(cell))
+	}
+	fmt.Fprintln(p.table)
+}
+
+func (p *page) close() error {
+	_ = p.table.Flush()
+	return p.out.Flush()
+}
+
+func warnf(cmd *cobra.Command, format string, args ...any) {
+	fmt.Fprintln(cmd.ErrOrStderr(), "idem: warning:", printable.String(fmt.Sprintf(format, args...)))
+}
+
+// printJSON also escapes what encoding/json leaves for a terminal to act on,
+// such as C1 controls and changes of direction.
+func printJSON[T any](cmd *cobra.Command, v T) error {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	enc.SetIndent("", "  ")
+	if err := enc.Encode(v); err != nil {
+		return err
+	}
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	for _, c := range buf.String() {
+		if c == '\n' || strconv.IsPrint(c) {
+			_, _ = out.WriteRune(c) // out keeps the error for Flush
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			fmt.Fprintf(out, `\u%04x`, unit)
+		}
+	}
+	return out.Flush()
+}
+
+// counted returns "1 run" or "2 runs".
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+func timeText(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+func statusText(status int) string {
+	if status == 0 {
+		return "-"
+	}
+	return strconv.Itoa(status)
+}
+
+// waitText rounds up, so that no wait reads as 0s.
+func waitText(d time.Duration) string { return (d + time.Second - 1).Truncate(time.Second).String() }
+
+// fieldsText quotes where it must, so that one value cannot pass for two fields.
+func fieldsText(fields map[string]string) string {
+	quote := func(s string) string {
+		if s == "" || strings.ContainsAny(s, ` ="\`) {
+			return strconv.Quote(s)
+		}
+		return s
+	}
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		pairs = append(pairs, quote(name)+"="+quote(fields[name]))
+	}
+	return strings.Join(pairs, " ")
+}

@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/app/config"
+	"github.com/idempotency/idempotency/internal/app/proxy"
+)
+
+// configFlag names the config file.
+type configFlag struct{ path string }
+
+func (f *configFlag) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.path, "config", "", "the YAML `FILE` that says what to guard, and how")
+	fromEnvironment(cmd.Flags(), "config")
+}
+
+// load returns the zero Config if no file is named.
+func (f *configFlag) load() (*config.Config, error) {
+	if f.path == "" {
+		return new(config.Config), nil
+	}
+	return config.Load(f.path)
+}
+
+// noArguments does not quote a stray argument, which may be a URL with a password.
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes only flags; see %[1]s --help", cmd.CommandPath())
+	}
+	return nil
+}
+
+func proxyCommand() *cobra.Command {
+	var (
+		server   serverFlags
+		file     configFlag
+		upstream string
+	)
+	cmd := &cobra.Command{
+		Use:   "proxy --upstream URL",
+		Short: "Guard the writes to an HTTP backend",
+		Long: `Guard the writes to an HTTP backend.
+
+A POST or PATCH with an Idempotency-Key goes upstream once, and its retries get
+the same response. With --config, so do writes whose callers send no key. All
+else passes through.`,
+		Example: `  idem proxy --upstream http://127.0.0.1:9000
+  idem proxy --upstream http://127.0.0.1:9000 --config idem.yaml --store redis://127.0.0.1:6379 --admin 127.0.0.1:9090`,
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if upstream == "" {
+				return errors.New("name the backend, as in --upstream http://127.0.0.1:9000")
+			}
+			up, err := proxy.ParseUpstream(upstream)
+			if err != nil {
+				return fmt.Errorf("--upstream: %w", err)
+			}
+			cfg, err := file.load()
+			if err != nil {
+				return err
+			}
+			log := newLogger(cmd)
+			for _, w := range cfg.Warnings {
+				log.LogAttrs(cmd.Context(), slog.LevelWarn, "the config may not do what was meant",
+					slog.String("file", w.File), slog.Int("line", w.Line), slog.String("warning", w.Message))
+			}
+			return server.serve(cmd, proxyService(proxy.Options{Upstream: up, Config: cfg, Logger: log}))
+		},
+	}
+	cmd.Flags().StringVar(&upstream, "upstream", "", "the backend's `URL`")
+	fromEnvironment(cmd.Flags(), "upstream")
+	file.register(cmd)
+	server.register(cmd, "127.0.0.1:8080")
+	return cmd
+}
+
+func proxyService(opts proxy.Options) service {
+	svc := service{about: []slog.Attr{slog.String("upstream", opts.Upstream.String()), slog.Int("routes", len(opts.Config.Routes))}}
+	for _, r := range opts.Config.Routes {
+		svc.timeout = max(svc.timeout, r.Timeout)
+	}
+	svc.handler = func(g *idempotency.Guard, metrics prometheus.Registerer) (http.Handler, error) {
+		p := proxy.New(g, opts)
+		return p, metrics.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "idempotency_unguarded_writes_total",
+			Help: "Writes that went upstream with neither a key nor an intent.",
+		}, func() float64 { return float64(p.UnguardedWrites()) }))
+	}
+	return svc
+}

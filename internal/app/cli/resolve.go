@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/app/backend"
+)
+
+const maxResolvedBodyBytes = 16 << 20
+
+var headerFlag = regexp.MustCompile("^([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\\x00-\\x08\\x0a-\\x1f\\x7f]*)$")
+
+type resolveFlags struct {
+	reportFlags
+	happened, didNotHappen bool
+	attempt, reason        string
+	body, bodyFile         string
+	status                 int
+	headers                []string
+}
+
+type resolveView struct {
+	ID      idempotency.ID      `json:"id"`
+	Attempt string              `json:"attempt"`
+	Verdict idempotency.Verdict `json:"verdict"`
+	Status  int                 `json:"status,omitzero"`
+	Early   time.Duration       `json:"early_ns,omitzero"`
+}
+
+func resolveCommand() *cobra.Command {
+	var f resolveFlags
+	var id idempotency.ID
+	cmd := &cobra.Command{
+		Use:   "resolve ID --happened|--did-not-happen --reason TEXT",
+		Short: "Settle an unknown outcome",
+		Long: `Settle an unknown outcome, after you have checked the target's own record.
+
+--happened saves the response that retries will get. By default that is status 200 and
+{"outcome":"happened","id":"ID"}; a caller of Do gets its result's zero value.
+
+--did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.
+
+A key keeps its id when it runs again. Give --attempt, from "idem show", so that what you
+learned of one attempt cannot settle a later one.`,
+		Example: `  idem resolve 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d --happened --reason 'payment 881 at the bank' \
+    --status 201 --body '{"payment":881}'
+  idem resolve 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d --did-not-happen --reason 'not on the statement'`,
+		Args: oneID(&id),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			v, err := f.resolve(cmd, id)
+			if errors.Is(err, idempotency.ErrNotFound) {
+				return fmt.Errorf("there is no record %s: it has expired, was freed, or is in another store", id)
+			} else if err != nil {
+				return err
+			}
+			if v.Early > 0 {
+				warnf(cmd, "the key is free, but the attempt may still take effect for %s; a retry before then could repeat it", waitText(v.Early))
+			}
+			if f.Journal == "off" {
+				warnf(cmd, "the journal is off, so the reason is not kept")
+			}
+			if f.json {
+				return printJSON(cmd, v)
+			}
+			p := newPage(cmd)
+			if f.happened {
+				p.linef("Attempt %s of %s is settled as happened. Retries get status %d.", v.Attempt, id, v.Status)
+			} else {
+				p.linef("Attempt %s of %s is settled as not having happened. The next retry runs.", v.Attempt, id)
+			}
+			return p.close()
+		},
+	}
+	f.register(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&f.happened, "happened", false, "the attempt had its effect")
+	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the attempt had no effect")
+	flags.StringVar(&f.attempt, "attempt", "", "refuse unless the record is still that of this `ATTEMPT`")
+	flags.StringVar(&f.reason, "reason", "", "how you know, for the journal (required)")
+	flags.IntVar(&f.status, "status", http.StatusOK, "the response's status")
+	flags.StringVar(&f.body, "body", "", "the response's body")
+	flags.StringVar(&f.bodyFile, "body-file", "", "read the response's body from this `FILE`, or - for standard input")
+	flags.StringArrayVar(&f.headers, "header", nil, "a header of the response, as `'Name: value'` (repeatable)")
+	return cmd
+}
+
+func (f *resolveFlags) check(cmd *cobra.Command) error {
+	given := cmd.Flags().Changed
+	switch {
+	case f.happened == f.didNotHappen:
+		return errors.New("give either --happened or --did-not-happen")
+	case strings.TrimSpace(f.reason) == "":
+		return errors.New("give a --reason, to say how you know")
+	case given("attempt") && strings.TrimSpace(f.attempt) == "":
+		return errors.New(`--attempt is empty; "idem show" prints a record's attempt`)
+	case f.didNotHappen && (given("status") || given("body") || given("body-file") || given("header")):
+		return errors.New("--status, --body, --body-file and --header go with --happened")
+	case given("body") && given("body-file"):
+		return errors.New("give either --body or --body-file")
+	case f.status < 200 || f.status > 599:
+		return fmt.Errorf("--status %d: want 200 to 599", f.status)
+	}
+	return nil
+}
+
+func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolveView, err error) {
+	if err := f.check(cmd); err != nil {
+		return v, err
+	}
+	resp, err := f.response(cmd)
+	if err != nil {
+		return v, err
+	}
+	opts := f.Options
+	opts.Access, opts.Logger = backend.Resolve, newLogger(cmd)
+	b, err := backend.Open(cmd.Context(), opts)
+	if err != nil {
+		return v, err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	// This command says in its own words all that the guard would log.
+	g, err := idempotency.New(b.Store, idempotency.Config{Journal: b.Journal, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return v, err
+	}
+
+	info, err := g.Lookup(cmd.Context(), id)
+	if err != nil {
+		return v, err
+	}
+	v = resolveView{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(f.attempt)), info.Attempt)}
+	if f.didNotHappen {
+		v.Verdict = idempotency.VerdictResolvedDidNotHappen
+		v.Early, err = g.ResolveDidNotHappen(cmd.Context(), id, v.Attempt, f.reason)
+		return v, err
+	}
+	// Do decodes the body into a type of its caller's, which only an empty one is sure to fit.
+	if resp.Body == nil && info.Front != "do" && allowsBody(resp.Status) {
+		resp.Body = fmt.Appendf(nil, `{"outcome":"happened","id":"%s"}`, id)
+	}
+	if len(resp.Body) > 0 && resp.Header["Content-Type"] == nil {
+		if resp.Header.Set("Content-Type", "application/json"); !json.Valid(resp.Body) {
+			resp.Header.Set("Content-Type", "text/plain; charset=utf-8")
+		}
+	}
+	v.Verdict, v.Status = idempotency.VerdictResolvedHappened, resp.Status
+	return v, g.ResolveHappened(cmd.Context(), id, v.Attempt, resp, f.reason)
+}
+
+func allowsBody(status int) bool {
+	return status != http.StatusNoContent && status != http.StatusResetContent && status != http.StatusNotModified
+}
+
+// response has a nil Body if the flags give none.
+func (f *resolveFlags) response(cmd *cobra.Command) (resp *idempotency.Response, err error) {
+	resp = &idempotency.Response{Status: f.status, Header: http.Header{}}
+	for _, text := range f.headers {
+		parts := headerFlag.FindStringSubmatch(text)
+		if parts == nil {
+			return nil, fmt.Errorf("--header %q: want 'Name: value', on one line", text)
+		}
+		resp.Header.Add(parts[1], strings.TrimSpace(parts[2]))
+	}
+	if cmd.Flags().Changed("body") {
+		resp.Body = append([]byte{}, f.body...)
+	} else if cmd.Flags().Changed("body-file") {
+		if resp.Body, err = readBodyFile(cmd, f.bodyFile); err != nil {
+			return nil, fmt.Errorf("--body-file: %w", err)
+		}
+	}
+	if len(resp.Body) > 0 && !allowsBody(resp.Status) {
+		return nil, fmt.Errorf("a response with status %d has no body", resp.Status)
+	}
+	return resp, nil
+}
+
+func readBodyFile(cmd *cobra.Command, path string) ([]byte, error) {
+	in := cmd.InOrStdin()
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		in = file
+	}
+	body, err := io.ReadAll(io.LimitReader(in, maxResolvedBodyBytes+1))
+	if len(body) > maxResolvedBodyBytes {
+		return nil, fmt.Errorf("it is larger than %d bytes", maxResolvedBodyBytes)
+	}
+	return body, err
+}

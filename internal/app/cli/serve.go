@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/idemotel"
+	"github.com/idempotency/idempotency/internal/app/backend"
+)
+
+const (
+	readHeaderTimeout = 10 * time.Second
+	clientIdleTimeout = 2 * time.Minute
+	adminTimeout      = 30 * time.Second
+	readyTimeout      = 2 * time.Second
+)
+
+// serverFlags set up a command that serves HTTP.
+type serverFlags struct {
+	guardFlags
+	listen, admin string
+	grace         time.Duration
+}
+
+func (f *serverFlags) register(cmd *cobra.Command, defaultListen string) {
+	f.guardFlags.register(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.listen, "listen", defaultListen, "the `ADDRESS` to serve on")
+	flags.StringVar(&f.admin, "admin", "", "the `ADDRESS` of /healthz, /readyz and /metrics (default: none)")
+	flags.DurationVar(&f.grace, "grace", 10*time.Second, "how long unguarded requests and streams may go on after SIGTERM")
+	fromEnvironment(flags, "listen", "admin", "grace")
+}
+
+// A service is what a command serves.
+type service struct {
+	// handler is called once the guard is open. The server bounds only a request's
+	// header and idle connections, so that streams can last. A request's context
+	// ends when a drain has taken --grace.
+	handler func(*idempotency.Guard, prometheus.Registerer) (http.Handler, error)
+
+	timeout time.Duration // the longest that overrides --timeout, if any does
+	about   []slog.Attr   // for the line that says where it listens
+}
+
+// serve serves until the command's context ends, and then drains.
+func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
+	if f.grace < 0 {
+		return fmt.Errorf("--grace is %v: want zero or more", f.grace)
+	}
+	// Listening comes first, so that a port in use leaves no new database behind.
+	listener, err := net.Listen("tcp", f.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer listener.Close()
+	about := []slog.Attr{slog.String("url", "http://"+listener.Addr().String())}
+
+	var (
+		adminListener net.Listener
+		observer      idempotency.Observer
+		metrics       = prometheus.NewRegistry()
+	)
+	if f.admin != "" {
+		if adminListener, err = net.Listen("tcp", f.admin); err != nil {
+			return fmt.Errorf("--admin: %w", err)
+		}
+		defer adminListener.Close()
+		about = append(about, slog.String("admin", "http://"+adminListener.Addr().String()))
+		if observer, err = newObserver(metrics); err != nil {
+			return err
+		}
+	}
+
+	b, guard, err := f.open(cmd, observer)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	handler, err := svc.handler(guard, metrics)
+	if err != nil {
+		return err
+	}
+
+	ctx, log := cmd.Context(), newLogger(cmd)
+	requests, endRequests := context.WithCancel(context.WithoutCancel(ctx))
+	defer endRequests()
+	server, failed := newServer(handler, log), make(chan error, 2)
+	server.BaseContext = func(net.Listener) context.Context { return requests }
+	defer server.Close()
+	go func() { failed <- server.Serve(listener) }()
+
+	var draining atomic.Bool
+	if adminListener != nil {
+		admin := newServer(adminHandler(b, metrics, &draining), log)
+		admin.ReadTimeout, admin.WriteTimeout = adminTimeout, adminTimeout
+		defer admin.Close()
+		go func() { failed <- admin.Serve(adminListener) }()
+	}
+	if b.SplitsJournal() {
+		log.LogAttrs(ctx, slog.LevelInfo, "the journal is a file, and lacks the attempts of other proxies on this store: "+
+			"if there are several, give them all one --journal postgres://…")
+	}
+	about = append(append(about, svc.about...), slog.String("store", b.StoreName), slog.String("journal", b.JournalName))
+	log.LogAttrs(ctx, slog.LevelInfo, "listening", about...)
+
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+	draining.Store(true)
+	log.LogAttrs(ctx, slog.LevelInfo, "draining")
+	// This ends streams. A guarded attempt does not heed its request's context.
+	defer time.AfterFunc(f.grace, endRequests).Stop()
+	return errors.Join(err, drain(ctx, server, guard, max(f.cfg.Timeout, svc.timeout, f.grace)))
+}
+
+func drain(ctx context.Context, server *http.Server, guard *idempotency.Guard, timeout time.Duration) error {
+	serverCtx, cancel := drainContext(ctx, timeout)
+	defer cancel()
+	err := server.Shutdown(serverCtx)
+	if err != nil {
+		err = errors.Join(errors.New("some connections were still busy at the end of the drain"), server.Close())
+	}
+	// A client that used up the server's time must not cost the guard its pending saves.
+	guardCtx, cancel := drainContext(ctx, timeout)
+	defer cancel()
+	return errors.Join(err, guard.Shutdown(guardCtx))
+}
+
+func newServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: readHeaderTimeout,
+		IdleTimeout:       clientIdleTimeout,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+}
+
+func newObserver(metrics *prometheus.Registry) (idempotency.Observer, error) {
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(metrics),
+		otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
+	if err != nil {
+		return nil, err
+	}
+	return idemotel.New(idemotel.Config{MeterProvider: metric.NewMeterProvider(metric.WithReader(exporter))})
+}
+
+func adminHandler(b *backend.Backend, metrics *prometheus.Registry, draining *atomic.Bool) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
+		defer cancel()
+		switch {
+		case draining.Load():
+			http.Error(w, "draining", http.StatusServiceUnavailable)
+		case b.Ready(ctx) != nil:
+			http.Error(w, "the store does not answer", http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintln(w, "ok")
+		}
+	})
+	return mux
+}
