@@ -1,18 +1,17 @@
 package idempotency
 
 import (
-	"cmp"
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
+	"iter"
 	"log/slog"
-	"os"
-	"path/filepath"
-	"sync"
+	"time"
 
-	"github.com/idempotency/idempotency/internal/batch"
+	"github.com/idempotency/idempotency/internal/entryjson"
+	"github.com/idempotency/idempotency/internal/jsonl"
 )
 
 // FileJournalConfig sets up a [FileJournal]. The zero value is ready for use.
@@ -33,22 +32,8 @@ type FileJournalConfig struct {
 // A FileJournal is a [Journal] in a JSON Lines file. Several processes may use
 // one file, if it is on a local disk.
 type FileJournal struct {
-	path   string
-	cfg    FileJournalConfig
-	queue  *batch.Queue[*queuedLine]
-	commit func(*os.File, []byte) error // tests make it fail
-
-	mu     sync.Mutex
-	file   *os.File // nil after a failure or a rotation, until the next write
-	closed bool
+	files *jsonl.Journal
 }
-
-type queuedLine struct {
-	line []byte
-	err  error
-}
-
-var errJournalReadOnly = errors.New("it was opened with ReadOnly")
 
 // OpenFileJournal opens the journal at path, and creates it with mode 0600 if
 // need be. Its directory must exist.
@@ -59,41 +44,11 @@ func OpenFileJournal(path string, cfg FileJournalConfig) (*FileJournal, error) {
 	case cfg.MaxBytes < 0:
 		return nil, fmt.Errorf("idempotency: FileJournalConfig.MaxBytes is %d: want a size, or zero for no rotation", cfg.MaxBytes)
 	}
-	j := &FileJournal{path: path, cfg: cfg, commit: writeAndSync}
-	j.queue = batch.New(batch.Config{MaxBatch: 512}, j.flush)
-	if err := j.open(); err != nil {
-		return nil, j.wrap("open", err)
-	}
-	return j, nil
-}
-
-func (j *FileJournal) open() error {
-	// The path is used again at each write, whatever the working directory is by then.
-	path, err := filepath.Abs(j.path)
+	files, err := jsonl.Open(path, jsonl.Config(cfg))
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("idempotency: %w", err)
 	}
-	j.path = path
-	if !j.cfg.ReadOnly {
-		if _, err := j.current(); err != nil {
-			return err
-		}
-	}
-	// Rotation must rename the file, not a link to it.
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		j.path = target
-	}
-	if !j.cfg.ReadOnly {
-		return nil
-	}
-	f, err := openRegular(j.path, os.O_RDONLY)
-	if err == nil {
-		return f.Close()
-	}
-	if rotated, _ := listRotated(j.path); errors.Is(err, fs.ErrNotExist) && len(rotated) > 0 {
-		return nil
-	}
-	return err
+	return &FileJournal{files}, nil
 }
 
 // Append implements [Journal]. Concurrent calls share one write and one fsync,
@@ -101,164 +56,153 @@ func (j *FileJournal) open() error {
 // An entry whose line would exceed 1 MiB is refused.
 func (j *FileJournal) Append(ctx context.Context, e Entry) error {
 	line, err := encodeJournalLine(e)
-	if err != nil {
-		return j.wrap("append to", err)
+	if err == nil {
+		err = j.files.Append(ctx, line)
 	}
-	q := &queuedLine{line: line}
-	if err := j.queue.Do(ctx, q); err != nil {
-		return j.wrap("append to", err)
+	return j.wrap("append to", err)
+}
+
+// Search implements [Journal]. It reads the rotated files and then the current
+// one, and yields once each entry that was there when it began, even if files
+// are rotated meanwhile. It logs and skips damaged lines. A line of a newer
+// format, or a file that cannot be read, is an error.
+func (j *FileJournal) Search(ctx context.Context, q Query) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		err := jsonl.Read(ctx, j.files, journalFormat, newLineFilter(q).rulesOut,
+			func(e Entry) bool { return !q.Match(e) || yield(e, nil) })
+		if err != nil {
+			yield(Entry{}, j.wrap("search", err))
+		}
 	}
-	return j.wrap("append to", q.err)
 }
 
 // Rotate renames the file to its path plus the time, and starts a new one. It
 // leaves an empty file as it is.
-func (j *FileJournal) Rotate() error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	size, err := j.current()
-	if err == nil && size > 0 {
-		if err = j.rotate(); err == nil {
-			_, err = j.current()
-		}
-	}
-	return j.wrap("rotate", err)
-}
+func (j *FileJournal) Rotate() error { return j.wrap("rotate", j.files.Rotate()) }
 
 // Close waits for the write in progress and closes the file. Call it after
 // [Guard.Shutdown]: from then on Append and Rotate fail with [fs.ErrClosed].
-func (j *FileJournal) Close() error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.closed = true
-	return j.wrap("close", j.drop())
-}
-
-func (j *FileJournal) flush(ctx context.Context, lines []*queuedLine) {
-	size := 1
-	for _, q := range lines {
-		size += len(q.line)
-	}
-	data := append(make([]byte, 0, size), '\n')
-	for _, q := range lines {
-		data = append(data, q.line...)
-	}
-
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	err := j.write(ctx, data)
-	if err != nil {
-		_ = j.drop() // the next batch starts afresh; err says more than this could
-	}
-	for _, q := range lines {
-		q.err = err
-	}
-}
-
-// write appends data, whose first byte is a newline that is written only to
-// end a torn line.
-func (j *FileJournal) write(ctx context.Context, data []byte) error {
-	size, err := j.current()
-	if err != nil {
-		return err
-	}
-	if j.cfg.MaxBytes > 0 && size > 0 && size+int64(len(data)-1) > j.cfg.MaxBytes {
-		// A file that grows too large is better than requests that are refused.
-		if err := j.rotate(); err != nil && !errors.Is(err, errRotating) {
-			j.logger().LogAttrs(ctx, slog.LevelError, "idempotency: the journal could not be rotated",
-				slog.String("file", j.path), slog.Any("error", err))
-		}
-		if size, err = j.current(); err != nil {
-			return err
-		}
-	}
-	// Another process may yet tear a line between this look and the write. Search
-	// copes with that, so no lock is needed that a stopped process could hold.
-	last := []byte{'\n'}
-	if size > 0 {
-		if _, err := j.file.ReadAt(last, size-1); err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-	}
-	if last[0] == '\n' {
-		data = data[1:]
-	}
-	return j.commit(j.file, data)
-}
-
-func writeAndSync(f *os.File, data []byte) error {
-	if _, err := f.Write(data); err != nil {
-		return err
-	}
-	return f.Sync()
-}
-
-// current makes j.file the file that is now at the path, and returns its size.
-func (j *FileJournal) current() (int64, error) {
-	switch {
-	case j.cfg.ReadOnly:
-		return 0, errJournalReadOnly
-	case j.closed:
-		return 0, fs.ErrClosed
-	}
-	if j.file == nil || !isAt(j.file, j.path) {
-		_ = j.drop() // all that was acknowledged is synced
-		f, err := openRegular(j.path, os.O_RDWR|os.O_APPEND|os.O_CREATE)
-		if err != nil {
-			return 0, err
-		}
-		// Also when the file was there: whoever made it may not have synced its name.
-		if err := syncDir(filepath.Dir(j.path)); err != nil {
-			return 0, errors.Join(err, f.Close())
-		}
-		j.file = f
-	}
-	info, err := j.file.Stat()
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
-}
-
-// rotate moves j.file aside. The next call of current syncs the directory.
-func (j *FileJournal) rotate() error {
-	f := j.file
-	j.file = nil
-	return moveAside(f, j.path)
-}
-
-func (j *FileJournal) drop() error {
-	f := j.file
-	if f == nil {
-		return nil
-	}
-	j.file = nil
-	return f.Close()
-}
+func (j *FileJournal) Close() error { return j.wrap("close", j.files.Close()) }
 
 func (j *FileJournal) wrap(verb string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("idempotency: %s the journal %q: %w", verb, j.path, err)
+	return fmt.Errorf("idempotency: %s the journal %q: %w", verb, j.files.Path(), err)
 }
 
-func (j *FileJournal) logger() *slog.Logger { return cmp.Or(j.cfg.Logger, slog.Default()) }
+const (
+	journalVersion   = 1
+	journalLineMark  = `{"v":`
+	journalLineStart = `{"v":1,"time":"`
+)
 
-// openRegular looks before it opens, as opening a pipe can block for good.
-func openRegular(path string, flag int) (*os.File, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%q is not a regular file", path)
+// A journalLine is the stored form of an entry.
+type journalLine struct {
+	Version int `json:"v"`
+	Entry
+}
+
+var journalFormat = jsonl.Format[Entry]{
+	Cut:    cutJournalLine,
+	Decode: decodeJournalLine,
+	Time:   func(e Entry) time.Time { return e.Time },
+}
+
+func encodeJournalLine(e Entry) ([]byte, error) {
+	e.Time = e.Time.UTC()
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false) // so that grep finds "A&B"
+	if err := enc.Encode(journalLine{journalVersion, e}); err != nil {
+		return nil, err
 	}
-	return os.OpenFile(path, flag, 0o600)
+	return buf.Bytes(), nil
 }
 
-// isAt reports whether path still names f.
-func isAt(f *os.File, path string) bool {
-	opened, err := f.Stat()
-	if err != nil {
+func decodeJournalLine(text []byte) (Entry, error) {
+	if e, ok := entryjson.Decode[ID, Verdict](text, journalLineStart); ok {
+		return Entry(e), nil
+	}
+	var line journalLine
+	if err := json.Unmarshal(text, &line); err == nil && line.Version == journalVersion {
+		return line.Entry, nil
+	}
+	// A later format need not decode as an Entry.
+	var head struct {
+		Version int `json:"v"`
+	}
+	if json.Unmarshal(text, &head) == nil && head.Version > journalVersion {
+		return Entry{}, fmt.Errorf("its format is version %d, and this program reads version %d: upgrade it", head.Version, journalVersion)
+	}
+	return Entry{}, jsonl.ErrDamaged
+}
+
+// cutJournalLine splits off an entry that was written straight after a torn
+// line. The mark followed by a digit occurs nowhere inside an entry: quotes in
+// strings are escaped, and a field named "v" has a string for its value.
+func cutJournalLine(text []byte) (first, rest []byte) {
+	for from := 1; from < len(text); {
+		i := bytes.Index(text[from:], []byte(journalLineMark))
+		if i < 0 {
+			break
+		}
+		start := from + i
+		if from = start + len(journalLineMark); from < len(text) && '0' <= text[from] && text[from] <= '9' {
+			// A whole line of a later format may nest anything.
+			if !bytes.HasPrefix(text, []byte(journalLineStart)) && json.Valid(text) {
+				break
+			}
+			return text[:start], text[start:]
+		}
+	}
+	return text, nil
+}
+
+// A lineFilter rules out lines for a query at a fraction of the cost of
+// decoding them.
+type lineFilter struct {
+	Query
+	id     []byte
+	values [][]byte
+}
+
+func newLineFilter(q Query) *lineFilter {
+	f := &lineFilter{Query: q}
+	if !q.ID.IsZero() {
+		f.id = []byte(q.ID.String())
+	}
+	for _, value := range q.Fields {
+		f.values = append(f.values, []byte(value+`"`))
+	}
+	return f
+}
+
+// rulesOut reports whether text surely does not match. It leaves alone what is
+// not laid out as a whole entry of ours, so that damage is still reported.
+func (f *lineFilter) rulesOut(text []byte) bool {
+	rest, ok := bytes.CutPrefix(text, []byte(journalLineStart))
+	return ok && (f.lacksValue(rest) || f.outOfTime(rest)) &&
+		bytes.HasSuffix(rest, []byte("}")) && bytes.Contains(rest, []byte(`verdict":"`))
+}
+
+func (f *lineFilter) lacksValue(text []byte) bool {
+	if !bytes.Contains(text, f.id) {
+		return true
+	}
+	for _, value := range f.values {
+		if !bytes.Contains(text, value) {
+			return bytes.IndexByte(text, '\\') < 0 // an escape could spell it
+		}
+	}
+	return false
+}
+
+func (f *lineFilter) outOfTime(text []byte) bool {
+	if f.Since.IsZero() && f.Until.IsZero() {
 		return false
 	}
-	named, err := os.Stat(path)
-	return err == nil && os.SameFile(opened, named)
+	stamp, _, _ := bytes.Cut(text, []byte(`"`))
+	var t time.Time
+	return t.UnmarshalText(stamp) == nil && !Query{Since: f.Since, Until: f.Until}.Match(Entry{Time: t})
 }

@@ -1,9 +1,10 @@
 package idempotency_test
 
 import (
-	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/http"
@@ -13,14 +14,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/batch"
 	"github.com/idempotency/idempotency/internal/journaltest"
 )
 
@@ -130,62 +129,33 @@ func TestFileJournalReadOnlyChangesNothing(t *testing.T) {
 	assert.Equal(t, goldenJournalLine+"{", fileText(t, path))
 }
 
-func TestFileJournalBatchSharesOneCommitAndItsFailure(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		defer time.Sleep(batch.Linger)
-		j := openFileJournal(t, journalPath(t), idempotency.FileJournalConfig{})
-		var sizes []int
-		gate, errDisk := make(chan struct{}), errors.New("no space left")
-		j.InterceptCommit(func(data []byte, commit func([]byte) error) error {
-			<-gate
-			if sizes = append(sizes, bytes.Count(data, []byte("}\n"))); len(sizes) == 2 {
-				return errors.Join(commit(data[:100]), errDisk)
-			}
-			return commit(data)
-		})
-		var wg sync.WaitGroup
-		wg.Go(func() { assert.NoError(t, j.Append(t.Context(), journaltest.Entry(0))) })
-		synctest.Wait()
-		for range 20 {
-			wg.Go(func() { assert.ErrorIs(t, j.Append(t.Context(), journaltest.Entry(9)), errDisk) })
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		assert.ErrorIs(t, j.Append(ctx, journaltest.Entry(8)), context.DeadlineExceeded, "a hung disk holds no caller")
-		close(gate)
-		wg.Wait()
-
-		journaltest.Append(t, j, journaltest.Entry(1))
-		assert.Equal(t, []int{1, 20, 1}, sizes)
-		assert.Equal(t, entrySeries(2), wholeJournal(t, j))
-	})
+func journalLineOf(n int) string {
+	b, _ := json.Marshal(journaltest.Entry(n))
+	return `{"v":1,` + string(b[1:]) + "\n"
 }
 
 func TestFileJournalSurvivesALineTornAnywhere(t *testing.T) {
-	for _, when := range []string{"before the append", "just before its write"} {
-		t.Run(when, func(t *testing.T) {
-			path := journalPath(t)
-			j := openFileJournal(t, path, idempotency.FileJournalConfig{})
-			var late string
-			j.InterceptCommit(func(data []byte, _ func([]byte) error) error {
-				appendText(t, path, late+string(data))
-				return nil
-			})
-			want := entrySeries(len(goldenJournalLine) - 1)
-			for cut, e := range want {
-				if late = goldenJournalLine[:cut]; when == "before the append" {
-					appendText(t, path, late)
-					late = ""
-				}
-				journaltest.Append(t, j, e)
+	for name, end := range map[string]string{"ended by the next append": "\n", "joined to the next entry": ""} {
+		t.Run(name, func(t *testing.T) {
+			path, want := journalPath(t), entrySeries(len(goldenJournalLine)-1)
+			for cut := range want {
+				appendText(t, path, goldenJournalLine[:cut]+end+journalLineOf(cut))
 			}
+			j := openFileJournal(t, path, idempotency.FileJournalConfig{})
 			assert.Equal(t, want, wholeJournal(t, j))
 			assert.Equal(t, want[1:], journaltest.Search(t, j, idempotency.Query{Since: want[1].Time}))
-			if late == "" {
-				assert.Equal(t, len(want)*2-1, strings.Count(fileText(t, path), "\n"), "each has a line of its own")
-			}
 		})
 	}
+}
+
+func TestFileJournalOrdersRotatedFilesByTheirFirstEntries(t *testing.T) {
+	path := journalPath(t)
+	j := openFileJournal(t, path, idempotency.FileJournalConfig{})
+	journaltest.Append(t, j, journaltest.Entry(0))
+	require.NoError(t, j.Rotate())
+	appendText(t, path+".1", journalLineOf(1))
+	journaltest.Append(t, j, journaltest.Entry(2))
+	assert.Equal(t, entrySeries(3), wholeJournal(t, j))
 }
 
 func TestFileJournalLogsWhatItSkips(t *testing.T) {
@@ -286,4 +256,74 @@ func TestFileJournalBehindAGuard(t *testing.T) {
 	assert.ErrorIs(t, j.Rotate(), fs.ErrClosed)
 	refused(t, serve(h, post("/charges", "other", "{}")), http.StatusServiceUnavailable, "journal_unavailable")
 	assert.Equal(t, 1, runs)
+}
+
+func FuzzFileJournalReadsALineAsEncodingJSONDoes(f *testing.F) {
+	const line = `{"v":1,"time":"2026-01-31T12:00:07.5Z","id":"000102030405060708090a0b0c0d0e0f","attempt":"a","scope":"s",` +
+		`"front":"http","operation":"POST /é","fields":{"a":"1","b":""},"verdict":"ran","status":201,"duration_ns":15,` +
+		`"instance":"i","reason":"r","replaces":"b","transactional":true}`
+	f.Add(line)
+	for _, edit := range [][2]string{
+		{"201", "0201"}, {"201", "-1"}, {"201", ""}, {"201", "2e1"}, {":15", ":99999999999999999999"}, {`"b"`, `"a"`},
+		{"é", "\xff"}, {"é", `\u00e9`}, {"é", "\t"}, {`"a":"1","b":""`, ""}, {`""}`, `""`}, {"true", "false"},
+		{"true}", "true}}"}, {"0e0f", "0e"}, {"0e0f", "0e0f10"}, {"0e0f", "0E0F"}, {"07.5Z", "07+01:00"}, {"-01-", "-13-"}, {`,"scope"`, `,"other"`},
+	} {
+		f.Add(strings.Replace(line, edit[0], edit[1], 1))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if !strings.HasPrefix(text, `{"v":1,`) || strings.Count(strings.ToLower(text), `"v"`) > 1 ||
+			strings.Contains(text, "\n") || strings.TrimSpace(text) != text {
+			t.Skip("not a single line of this format")
+		}
+		var want, got []idempotency.Entry
+		var e idempotency.Entry
+		if json.Unmarshal([]byte(text), &e) == nil {
+			want = append(want, e)
+		}
+		path := journalPath(t)
+		appendText(t, path, text+"\n")
+		j := openFileJournal(t, path, idempotency.FileJournalConfig{ReadOnly: true, Logger: slog.New(slog.DiscardHandler)})
+		for e, err := range j.Search(t.Context(), idempotency.Query{}) {
+			require.NoError(t, err)
+			got = append(got, e)
+		}
+		require.Equal(t, want, got)
+	})
+}
+
+func BenchmarkFileJournalAppend(b *testing.B) {
+	for _, writers := range []int{1, 64} {
+		b.Run(fmt.Sprintf("writers=%d", writers), func(b *testing.B) {
+			j, e := openFileJournal(b, journalPath(b), idempotency.FileJournalConfig{}), journaltest.Entry(0)
+			var wg sync.WaitGroup
+			for w := range writers {
+				wg.Go(func() {
+					for i := w; i < b.N; i += writers {
+						assert.NoError(b, j.Append(b.Context(), e))
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}
+
+func BenchmarkFileJournalSearchMillion(b *testing.B) {
+	const million = 1_000_000
+	path := journalPath(b)
+	for n := 0; n < million; {
+		var chunk strings.Builder
+		for end := n + 10_000; n < end; n++ {
+			chunk.WriteString(journalLineOf(n))
+		}
+		appendText(b, path, chunk.String())
+	}
+	j, last := openFileJournal(b, path, idempotency.FileJournalConfig{ReadOnly: true}), journaltest.Entry(million-1)
+	for name, q := range map[string]idempotency.Query{"all": {}, "id": {ID: last.ID}, "field": {Fields: last.Fields}, "since": {Since: last.Time}} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				require.NoError(b, searchError(b.Context(), j, q))
+			}
+		})
+	}
 }

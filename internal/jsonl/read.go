@@ -1,4 +1,4 @@
-package idempotency
+package jsonl
 
 import (
 	"bufio"
@@ -7,38 +7,53 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"log/slog"
 	"slices"
 	"time"
 )
 
-// maxLoggedLines is how many of a file's damaged lines a search logs by number.
+// maxLoggedLines is how many of a file's damaged lines are logged by number.
 const maxLoggedLines = 10
 
-// Search implements [Journal]. It reads the rotated files and then the current
-// one, and yields once each entry that was there when it began, even if files
-// are rotated meanwhile. It logs and skips damaged lines. A line of a newer
-// format, or a file that cannot be read, is an error.
-func (j *FileJournal) Search(ctx context.Context, q Query) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		// The buffer holds a torn line and the whole one that may be joined to it.
-		s := &fileSearch{lines: bufio.NewReaderSize(nil, 2*maxJournalLineBytes), log: j.logger()}
-		err := s.run(ctx, j.path, newLineFilter(q), func(e Entry) bool { return yield(e, nil) })
-		if err != nil && !errors.Is(err, errSearchStopped) {
-			yield(Entry{}, j.wrap("search", err))
-		}
+// ErrDamaged is the answer of a [Format]'s Decode to text that is to be logged
+// and skipped.
+var ErrDamaged = errors.New("the line is damaged")
+
+// A Format says how to read entries of type E.
+type Format[E any] struct {
+	// Cut splits off the first entry of a line. There is a rest only if one
+	// process appended straight after a line that another had torn.
+	Cut func(line []byte) (first, rest []byte)
+
+	// Decode reads an entry. Any error but [ErrDamaged] ends the reading.
+	Decode func(text []byte) (E, error)
+
+	// Time returns when an entry was written, which orders the files whose names do not.
+	Time func(E) time.Time
+}
+
+// Read passes to yield, until that returns false, each entry that was there when
+// it began: those of the rotated files and then the current one's, each once,
+// even if files are rotated meanwhile. Text for which skip reports true is not
+// decoded.
+func Read[E any](ctx context.Context, j *Journal, format Format[E], skip func(text []byte) bool, yield func(E) bool) error {
+	// The buffer holds a torn line and the whole one that may be joined to it.
+	s := &reader[E]{format: format, lines: bufio.NewReaderSize(nil, 2*MaxLineBytes), log: j.logger()}
+	if err := s.run(ctx, j.path, skip, yield); !errors.Is(err, errStopped) {
+		return err
 	}
+	return nil
 }
 
-var errSearchStopped = errors.New("the caller wants no more entries")
+var errStopped = errors.New("the caller wants no more entries")
 
-type fileSearch struct {
-	lines *bufio.Reader
-	log   *slog.Logger
+type reader[E any] struct {
+	format Format[E]
+	lines  *bufio.Reader
+	log    *slog.Logger
 }
 
-func (s *fileSearch) run(ctx context.Context, path string, filter *lineFilter, yield func(Entry) bool) error {
+func (s *reader[E]) run(ctx context.Context, path string, skip func([]byte) bool, yield func(E) bool) error {
 	view, err := viewJournal(ctx, path)
 	if err != nil {
 		return err
@@ -58,7 +73,7 @@ func (s *fileSearch) run(ctx context.Context, path string, filter *lineFilter, y
 				next = i
 			}
 		}
-		if err := s.read(ctx, queues[next][0], filter, yield); err != nil {
+		if err := s.read(ctx, queues[next][0], skip, yield); err != nil {
 			return err
 		}
 		queues[next] = queues[next][1:]
@@ -66,7 +81,7 @@ func (s *fileSearch) run(ctx context.Context, path string, filter *lineFilter, y
 	if view.live.file == nil {
 		return nil
 	}
-	return s.read(ctx, &view.live, filter, yield)
+	return s.read(ctx, &view.live, skip, yield)
 }
 
 // viewJournal tries for about five seconds to catch the files between rotations.
@@ -90,21 +105,21 @@ func viewJournal(ctx context.Context, path string) (*journalView, error) {
 }
 
 // began returns the time of f's first entry, or zero if it has none.
-func (s *fileSearch) began(ctx context.Context, f *journalFile) time.Time {
+func (s *reader[E]) began(ctx context.Context, f *journalFile) time.Time {
 	if f.began.IsZero() {
 		// What is wrong with the file is reported when its turn comes.
-		_ = s.scan(ctx, f, &lineFilter{}, func(int) {}, func(e Entry) bool {
-			f.began = e.Time
+		_ = s.scan(ctx, f, func([]byte) bool { return false }, func(int) {}, func(e E) bool {
+			f.began = s.format.Time(e)
 			return false
 		})
 	}
 	return f.began
 }
 
-func (s *fileSearch) read(ctx context.Context, f *journalFile, filter *lineFilter, yield func(Entry) bool) error {
+func (s *reader[E]) read(ctx context.Context, f *journalFile, skip func([]byte) bool, yield func(E) bool) error {
 	defer f.close()
 	skipped := 0
-	err := s.scan(ctx, f, filter, func(line int) {
+	err := s.scan(ctx, f, skip, func(line int) {
 		if skipped++; skipped <= maxLoggedLines {
 			s.log.LogAttrs(ctx, slog.LevelWarn, "idempotency: skipped a damaged line of the journal",
 				slog.String("file", f.path()), slog.Int("line", line))
@@ -120,7 +135,7 @@ func (s *fileSearch) read(ctx context.Context, f *journalFile, filter *lineFilte
 	return nil
 }
 
-func (s *fileSearch) scan(ctx context.Context, f *journalFile, filter *lineFilter, damaged func(line int), yield func(Entry) bool) error {
+func (s *reader[E]) scan(ctx context.Context, f *journalFile, skip func([]byte) bool, damaged func(line int), yield func(E) bool) error {
 	r, left, err := f.content()
 	if err != nil {
 		return err
@@ -141,16 +156,16 @@ func (s *fileSearch) scan(ctx context.Context, f *journalFile, filter *lineFilte
 			text = bytes.TrimPrefix(text, []byte("\uFEFF"))
 		}
 		for rest := bytes.TrimSpace(text); len(rest) > 0; {
-			if text, rest = cutJournalLine(rest); filter.rulesOut(text) {
+			if text, rest = s.format.Cut(rest); skip(text) {
 				continue
 			}
-			switch e, err := decodeJournalLine(text); {
-			case errors.Is(err, errDamagedLine):
+			switch e, err := s.format.Decode(text); {
+			case errors.Is(err, ErrDamaged):
 				damaged(number)
 			case err != nil:
 				return fmt.Errorf("line %d: %w", number, err)
-			case filter.Match(e) && !yield(e):
-				return errSearchStopped
+			case !yield(e):
+				return errStopped
 			}
 		}
 	}
@@ -159,7 +174,7 @@ func (s *fileSearch) scan(ctx context.Context, f *journalFile, filter *lineFilte
 
 // nextLine returns a line and its size, which is zero at the end of the file.
 // Of a line that is too long for the buffer it returns only the size.
-func (s *fileSearch) nextLine(ctx context.Context) (text []byte, size int64, err error) {
+func (s *reader[E]) nextLine(ctx context.Context) (text []byte, size int64, err error) {
 	for ctx.Err() == nil {
 		text, err = s.lines.ReadSlice('\n')
 		if size += int64(len(text)); size > int64(len(text)) {
