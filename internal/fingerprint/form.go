@@ -1,7 +1,6 @@
 package fingerprint
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -10,11 +9,9 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-)
 
-// maxParts bounds the work on a body of tiny parts, each of which costs a
-// header map. It is ten times what ParseMultipartForm accepts.
-const maxParts = 10_000
+	"github.com/idempotency/idempotency/internal/parts"
+)
 
 // Form returns the digest of a request whose body was already consumed: form is
 // its PostForm and multi its MultipartForm, which may be nil. For a urlencoded
@@ -105,46 +102,37 @@ func (s *scratch) addMultipart(contentType string, body []byte) bool {
 	if err != nil {
 		return false
 	}
-	parts, ok := readParts(body, params["boundary"])
+	read, ok := readParts(body, params["boundary"])
 	if !ok {
 		return false
 	}
 	// Only a form's parts are found by name; elsewhere their place matters.
-	if mediaType == "multipart/form-data" && !slices.ContainsFunc(parts, func(p part) bool { return p.name == "" }) {
-		slices.SortStableFunc(parts, func(a, b part) int { return strings.Compare(a.name, b.name) })
+	if mediaType == "multipart/form-data" && !slices.ContainsFunc(read, func(p part) bool { return p.name == "" }) {
+		slices.SortStableFunc(read, func(a, b part) int { return strings.Compare(a.name, b.name) })
 	}
 	delete(params, "boundary")
 	s.buf = appendCount(appendText(append(s.buf, kindMultipart), mediaType), len(params))
 	for _, name := range sortedNames(params) {
 		s.buf = appendText(appendText(s.buf, name), params[name])
 	}
-	for _, p := range parts {
+	for _, p := range read {
 		s.buf = append(s.buf, p.digest[:]...)
 	}
 	return true
 }
 
-func readParts(body []byte, boundary string) (parts []part, ok bool) {
-	// The reader takes a body that is cut off inside a part's header for a whole
-	// one, and skips what follows the last boundary, which not every server does.
-	_, epilogue, closed := bytes.Cut(body, []byte("--"+boundary+"--"))
-	if !closed || len(bytes.Trim(epilogue, " \t\r\n")) > 0 {
-		return nil, false
-	}
-	reader := multipart.NewReader(bytes.NewReader(body), boundary)
+func readParts(body []byte, boundary string) (read []part, ok bool) {
 	h, chunk := sha256.New(), make([]byte, 4096)
-	for len(parts) <= maxParts {
-		p, err := reader.NextRawPart()
-		if err != nil {
-			// Not errors.Is: a wrapped EOF means that the body is cut off.
-			return parts, err == io.EOF
-		}
+	err := parts.Each(body, boundary, isLineSpace, func(p *multipart.Part) error {
 		h.Reset()
 		h.Write(appendValues(chunk[:0], p.Header))
-		if _, err := io.CopyBuffer(h, p, chunk); err != nil {
-			return nil, false
-		}
-		parts = append(parts, part{p.FormName(), [32]byte(h.Sum(chunk[:0]))})
-	}
-	return nil, false
+		_, err := io.CopyBuffer(h, p, chunk)
+		read = append(read, part{p.FormName(), [32]byte(h.Sum(chunk[:0]))})
+		return err
+	})
+	return read, err == nil
 }
+
+// isLineSpace is narrower than what an intent allows after the closing boundary.
+// Widening it would change stored fingerprints.
+func isLineSpace(c rune) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }

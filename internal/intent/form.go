@@ -14,8 +14,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/parts"
 )
 
 // A formField is one value of a query or a form.
@@ -123,9 +125,6 @@ func uploadText(file *multipart.FileHeader) (string, error) {
 	return fileText(f)
 }
 
-// maxParts is the fingerprint's limit, and ten times that of ParseMultipartForm.
-const maxParts = 10_000
-
 func multipartContent(contentType string, body []byte) (content, error) {
 	fields, digests, err := readParts(contentType, body)
 	if err != nil {
@@ -136,40 +135,28 @@ func multipartContent(contentType string, body []byte) (content, error) {
 	}}, nil
 }
 
-// readParts returns a form's fields and, by name, the digests of its parts. Its
-// errors leave out the reader's own, which quote the body.
+// readParts returns a form's fields and, by name, the digests of its parts.
 func readParts(contentType string, body []byte) (fields []formField, digests map[string][]string, err error) {
 	_, params, err := mime.ParseMediaType(contentType)
 	if err != nil || params["boundary"] == "" {
 		return nil, nil, errors.New("has no boundary in its Content-Type")
 	}
-	// The reader takes a body that is cut off inside a part's header for a whole
-	// one, and skips what follows the last boundary, which not every server does.
-	_, epilogue, closed := bytes.Cut(body, []byte("--"+params["boundary"]+"--"))
-	if !closed || len(bytes.TrimSpace(epilogue)) > 0 {
-		return nil, nil, errors.New("does not end with its closing boundary")
-	}
-	reader, digests := multipart.NewReader(bytes.NewReader(body), params["boundary"]), map[string][]string{}
+	digests = map[string][]string{}
 	var data bytes.Buffer
-	for len(fields) <= maxParts {
-		part, err := reader.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF means that the body is cut off
-			return fields, digests, nil
-		}
-		if data.Reset(); err == nil {
-			_, err = data.ReadFrom(part)
-		}
-		if err != nil {
-			return nil, nil, fmt.Errorf("does not parse at part %d", len(fields)+1)
+	err = parts.Each(body, params["boundary"], unicode.IsSpace, func(part *multipart.Part) error {
+		data.Reset()
+		if _, err := data.ReadFrom(part); err != nil {
+			return parts.Unparsable(len(fields) + 1)
 		}
 		name := part.FormName()
 		if name == "" || len(part.Header["Content-Disposition"]) > 1 {
-			return nil, nil, fmt.Errorf("has no clear name for part %d", len(fields)+1)
+			return fmt.Errorf("has no clear name for part %d", len(fields)+1)
 		}
 		fields = append(fields, partField(part, data.Bytes()))
 		digests[name] = append(digests[name], partDigest(part, data.Bytes()))
-	}
-	return nil, nil, fmt.Errorf("has more than %d parts", maxParts)
+		return nil
+	})
+	return fields, digests, err
 }
 
 func partField(part *multipart.Part, data []byte) formField {
