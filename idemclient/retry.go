@@ -9,9 +9,11 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/backoff"
 )
 
-// longest keeps sums and doublings of pauses from overflowing.
+// longest keeps sums of pauses from overflowing.
 const longest = 100 * 365 * 24 * time.Hour
 
 // pause says whether to try again after the nth attempt, and how soon.
@@ -19,12 +21,12 @@ func (t *Transport) pause(ctx context.Context, a attempt, n int) (pause time.Dur
 	if n >= cmp.Or(t.MaxAttempts, 5) || ctx.Err() != nil || !a.retryable() {
 		return 0, false
 	}
-	ceiling := min(cmp.Or(t.MaxBackoff, 8*time.Second), longest)
-	backoff := min(cmp.Or(t.Backoff, 500*time.Millisecond), ceiling)
-	for ; n > 1 && backoff < ceiling; n-- {
-		backoff = min(2*backoff, ceiling)
+	pauses := backoff.Pause{First: cmp.Or(t.Backoff, 500*time.Millisecond), Max: min(cmp.Or(t.MaxBackoff, 8*time.Second), longest)}
+	most := pauses.Next()
+	for ; n > 1 && most < pauses.Max; n-- {
+		most = pauses.Next()
 	}
-	pause = backoff - backoff/2
+	pause = most - most/2
 	if a.resp != nil {
 		asked := retryAfter(a.resp.Header)
 		if asked > min(cmp.Or(t.MaxRetryAfter, time.Minute), longest-1) {
@@ -33,7 +35,7 @@ func (t *Transport) pause(ctx context.Context, a attempt, n int) (pause time.Dur
 		pause = max(pause, asked)
 	}
 	// Jitter only adds, so that no retry comes before the time that was asked for.
-	pause += rand.N(backoff/2 + 1)
+	pause += rand.N(most/2 + 1)
 
 	// The last answer tells the caller more than a deadline that passed in a pause.
 	deadline, ok := ctx.Deadline()

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/keyheader"
 )
@@ -17,7 +18,6 @@ import (
 const (
 	front     = "mcp"
 	keyMember = "idempotencyKey"
-	keyHeader = "Idempotency-Key"
 )
 
 // An upstream is a front's way to the server.
@@ -183,7 +183,7 @@ func (c *toolCall) explicitKey() (string, error) {
 			return "", errors.New("it is not a string")
 		}
 	}
-	if values := c.who.header[keyHeader]; len(values) > 0 {
+	if values := c.who.header[defaults.KeyHeader]; len(values) > 0 {
 		return keyheader.Parse(values)
 	}
 	return "", nil

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/backoff"
+	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
@@ -143,11 +145,12 @@ func (u *httpUpstream) awaitEarlier(context.Context) {}
 
 // resume follows a stream that ended early, for as long as the server lets us.
 func (u *httpUpstream) resume(ctx context.Context, a *awaited, events *sseParser) {
+	pause := backoff.Pause{First: minResumePause, Max: maxResumePause}
 	for failures := 0; !a.arrived && events.lastID != "" && failures < maxResumeFailures; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(min(max(events.retry, minResumePause<<failures), maxResumePause)):
+		case <-time.After(min(max(events.retry, pause.Next()), maxResumePause)):
 		}
 		events.restart()
 		r := u.newRequest(ctx, http.MethodGet, request{})
@@ -156,6 +159,7 @@ func (u *httpUpstream) resume(ctx context.Context, a *awaited, events *sseParser
 		resp := &capture{events: events}
 		if u.front.fetch(r, resp); resp.isStream {
 			failures = 0
+			pause.Reset()
 		} else {
 			failures++
 		}
@@ -166,8 +170,8 @@ func (u *httpUpstream) newRequest(ctx context.Context, method string, req reques
 	r := withBody(ctx, u.r, req.body)
 	r.Method, r.Header = method, u.r.Header.Clone()
 	r.Header.Set("Content-Length", strconv.Itoa(len(req.body)))
-	r.Header.Del("Accept-Encoding") // we must be able to read the answer
-	r.Header.Del(keyHeader)         // the body differs in each attempt, by its id
+	r.Header.Del("Accept-Encoding")  // we must be able to read the answer
+	r.Header.Del(defaults.KeyHeader) // the body differs in each attempt, by its id
 	if req.method == "" || r.Header.Get("Mcp-Method") == "" {
 		return r
 	}

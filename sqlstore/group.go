@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/batch"
 )
 
@@ -80,10 +81,11 @@ func (g group[T]) do(ctx context.Context, it T, size int) error {
 // whileLocked calls try until its error is not errLocked, or ctx ends.
 func whileLocked(ctx context.Context, try func() error) error {
 	err := try()
-	for pause := firstPause; errors.Is(err, errLocked); pause = min(2*pause, longestPause) {
+	pause := backoff.Pause{First: firstPause, Max: longestPause}
+	for errors.Is(err, errLocked) {
 		select {
 		case <-ctx.Done():
-		case <-time.After(rand.N(pause)):
+		case <-time.After(rand.N(pause.Next())):
 		}
 		if err = ctx.Err(); err == nil {
 			err = try()

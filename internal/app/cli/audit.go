@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/idempotency/idempotency/internal/app/audit"
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 const progressPause = 200 * time.Millisecond
@@ -51,7 +52,7 @@ The exit status is 0 if the two agree, 1 on a finding, and 2 on an error.`,
 	flags.StringArrayVar(&f.matches, "match", nil, "a field that identifies an effect, and its column if that differs: `FIELD[=COLUMN]` (repeatable)")
 	flags.StringArrayVar(&f.where, "where", nil, "count only the rows with `COLUMN=VALUE` (repeatable; one column's values are alternatives)")
 	flags.BoolVar(&f.opts.Loose, "loose", false, "compare values regardless of letter case and leading zeros")
-	flags.DurationVar(&f.opts.Margin, "margin", 6*time.Minute, "how long after it began a lost attempt may take to reach the export; its record's own timeout plus settle, if that is longer")
+	flags.DurationVar(&f.opts.Margin, "margin", defaults.Timeout+defaults.Settle, "how long after it began a lost attempt may take to reach the export; its record's own timeout plus settle, if that is longer")
 	flags.IntVar(&f.limit, "limit", 50, "how many findings of each kind to print as text; 0 for all")
 	return cmd
 }

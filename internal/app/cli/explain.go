@@ -16,10 +16,11 @@ import (
 
 	"github.com/idempotency/idempotency/internal/app/printable"
 	"github.com/idempotency/idempotency/internal/app/proxy"
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 // maxSampleBytes is one more than any route takes.
-const maxSampleBytes = 1<<30 + 1
+const maxSampleBytes = defaults.RequestBytesLimit + 1
 
 func explainCommand() *cobra.Command {
 	var (

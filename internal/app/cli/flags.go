@@ -9,6 +9,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/backend"
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 const defaultStore = "sqlite:idem.db"
@@ -54,10 +55,10 @@ type guardFlags struct {
 func (f *guardFlags) register(cmd *cobra.Command) {
 	f.storeFlags.register(cmd)
 	flags := cmd.Flags()
-	flags.DurationVar(&f.cfg.Lease, "lease", 30*time.Second, "how long an attempt may go unheard of before its outcome is unknown")
-	flags.DurationVar(&f.cfg.Wait, "wait", 5*time.Second, "how long a duplicate waits for the running attempt; 0 for not at all")
-	flags.DurationVar(&f.cfg.Timeout, "timeout", 5*time.Minute, "the longest an attempt may take")
-	flags.DurationVar(&f.cfg.Settle, "settle", time.Minute, "how long after the timeout a lost attempt might still take effect")
+	flags.DurationVar(&f.cfg.Lease, "lease", defaults.Lease, "how long an attempt may go unheard of before its outcome is unknown")
+	flags.DurationVar(&f.cfg.Wait, "wait", defaults.Wait, "how long a duplicate waits for the running attempt; 0 for not at all")
+	flags.DurationVar(&f.cfg.Timeout, "timeout", defaults.Timeout, "the longest an attempt may take")
+	flags.DurationVar(&f.cfg.Settle, "settle", defaults.Settle, "how long after the timeout a lost attempt might still take effect")
 	flags.BoolVar(&f.AllowEviction, "allow-eviction", false, "start on a Redis that may evict records, which lets writes repeat")
 	fromEnvironment(flags, "lease", "wait", "timeout", "settle", "allow-eviction")
 }

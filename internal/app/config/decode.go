@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 // A Mistake is one thing that is wrong in a file.
@@ -228,8 +230,6 @@ var (
 	byteSize = regexp.MustCompile(`^(\d{1,10}) ?(B|KiB|MiB|GiB)?$`)
 )
 
-const maxDuration = 50 * 365 * 24 * time.Hour
-
 func (d *decoder) duration(n node) time.Duration {
 	days, rest := "0", n.Value
 	if m := withDays.FindStringSubmatch(n.Value); m != nil {
@@ -240,7 +240,7 @@ func (d *decoder) duration(n node) time.Duration {
 	perHour, err1 := time.ParseDuration(days + "h")
 	part, err2 := time.ParseDuration(rest)
 	total := 24*perHour + part
-	if err1 != nil || err2 != nil || perHour > maxDuration/24 || total < time.Millisecond || total > maxDuration {
+	if err1 != nil || err2 != nil || perHour > defaults.DurationLimit/24 || total < time.Millisecond || total > defaults.DurationLimit {
 		d.want(n, "a duration from 1ms to 50 years, such as 90s, 12h or 30d")
 		return 0
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 const maxRoutes = 1000
@@ -95,8 +96,8 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		"ttl":                into(&r.TTL, d.duration),
 		"wait":               into(&r.Wait, d.wait),
 		"timeout":            into(&r.Timeout, d.duration),
-		"max_request_bytes":  into(&r.MaxRequestBytes, d.size(1024)),
-		"max_response_bytes": into(&r.MaxResponseBytes, d.size(128)),
+		"max_request_bytes":  into(&r.MaxRequestBytes, d.size(defaults.RequestBytesLimit>>20)),
+		"max_response_bytes": into(&r.MaxResponseBytes, d.size(defaults.ResponseBytesLimit>>20)),
 	})
 	match = given["match"]
 	if r.Line = match.line; given != nil && !match.given() {

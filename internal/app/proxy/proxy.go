@@ -16,6 +16,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/config"
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 // Options set up a [Proxy].
@@ -102,17 +103,10 @@ type route struct {
 	handler http.Handler
 }
 
-// The library's defaults, which the proxy needs to know.
-const (
-	defaultKeyHeader        = "Idempotency-Key"
-	defaultMaxRequestBytes  = 16 << 20
-	defaultMaxResponseBytes = 4 << 20
-)
-
 func newRoute(r config.Route) *route {
-	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, defaultKeyHeader))
-	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaultMaxRequestBytes)
-	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaultMaxResponseBytes)
+	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, defaults.KeyHeader))
+	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaults.MaxRequestBytes)
+	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaults.MaxResponseBytes)
 	return &route{Route: r}
 }
 
