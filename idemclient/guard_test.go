@@ -72,6 +72,12 @@ func refuse(why error) step {
 	}
 }
 
+// commitUnknown answers as a transactional route whose commit got no answer.
+func commitUnknown(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+	w.Header().Set("Idempotency-Error", "commit_unknown")
+	w.WriteHeader(http.StatusServiceUnavailable)
+}
+
 func (s *shop) server(t *testing.T, steps ...step) *httptest.Server {
 	var n atomic.Int32
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -105,6 +111,9 @@ func TestTheOutcomeCoversAllAttempts(t *testing.T) {
 		"dropped, then the store is down": {"/pay", 201, []step{drop, storeDown}, maybe, 1},
 		"dropped, then a replayed 402":    {"/pay", 402, []step{drop, pass}, failed, 1},
 		"the handler's 500":               {"/pay", 500, []step{pass}, maybe, 1},
+		"a commit in doubt":               {"/pay", 201, []step{commitUnknown}, maybe, 0},
+		"in doubt, then a run":            {"/pay", 201, []step{commitUnknown, pass}, nil, 1},
+		"in doubt, then no store":         {"/pay", 201, []step{commitUnknown, storeDown}, maybe, 0},
 		"a panic":                         {"/pay", 0, []step{pass}, maybe, 1},
 		"dropped, then a 307":             {"/pay", 201, []step{drop, answer(307), pass}, nil, 1},
 		"the handler's 307, then dropped": {"/old", 201, []step{pass, drop, pass}, nil, 1},

@@ -61,10 +61,11 @@ func TestWhatAnHTTPFailureMeans(t *testing.T) {
 		status, runs int
 		verdict      string
 	}{
-		"401": {status(401), 401, 2, ""},
-		"404": {status(404), 404, 2, ""},
-		"202": {status(202), 200, 1, "outcome_unknown"},
-		"502": {status(502), 200, 1, "outcome_unknown"},
+		"401":                           {status(401), 401, 2, ""},
+		"404":                           {status(404), 404, 2, ""},
+		"202":                           {status(202), 200, 1, "outcome_unknown"},
+		"502":                           {status(502), 200, 1, "outcome_unknown"},
+		"503, as for a commit in doubt": {status(503), 200, 1, "outcome_unknown"},
 		"never reached": {func(w http.ResponseWriter, r *http.Request) {
 			idempotency.WriteError(w, r, idempotency.NewError(idempotency.ErrUpstreamUnreachable, idempotency.ID{}, ""))
 		}, 200, 2, "upstream_unreachable"},

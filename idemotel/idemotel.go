@@ -92,7 +92,7 @@ func (o *observer) startSeries(front string) {
 		return
 	}
 	o.fronts.Store(front, nil)
-	for _, v := range []idempotency.Verdict{idempotency.VerdictNoEffect, idempotency.VerdictUnknown, "outcome_unknown"} {
+	for _, v := range []idempotency.Verdict{idempotency.VerdictNoEffect, idempotency.VerdictUnknown, "outcome_unknown", "commit_unknown"} {
 		o.attempts.Add(context.Background(), 0, attemptLabels(front, v))
 	}
 }

@@ -128,6 +128,7 @@ func TestAttemptsAreCountedByVerdictAndFront(t *testing.T) {
 			"front=http,verdict=ran": 2, "front=http,verdict=replayed": 1, "front=http,verdict=no_effect": 0,
 			"front=http,verdict=request_mismatch": 1, "front=http,verdict=key_missing": 1,
 			"front=http,verdict=unknown": 1, "front=http,verdict=outcome_unknown": 2,
+			"front=http,verdict=commit_unknown": 0, "front=job,verdict=commit_unknown": 0,
 			"front=job,verdict=ran": 1, "front=job,verdict=no_effect": 0,
 			"front=job,verdict=unknown": 0, "front=job,verdict=outcome_unknown": 0,
 		}, sums(t, reader, "idempotency.attempts", "{attempt}"))

@@ -40,6 +40,7 @@ func runShared(t *testing.T, d dialect) {
 		{"deleting keeps up with inserts", sweeping},
 		{"queries use their indexes", plans},
 		{"the journal takes any bytes", journalBytes},
+		{"an older reader sees a commit in doubt", journalCommitUnknown},
 		{"a search crosses pages", journalPages},
 		{"the journal outlives records and can be pruned", journalPruning},
 	} {

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"iter"
 	"math"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/entryjson"
 )
 
 const (
@@ -61,8 +59,7 @@ type entry struct {
 }
 
 func (j *journal) Append(ctx context.Context, e idempotency.Entry) error {
-	e.Time = e.Time.UTC()
-	text, err := json.Marshal(e)
+	text, err := encodeEntry(e)
 	if err != nil {
 		return fmt.Errorf("sqlstore: encoding a journal entry: %w", err)
 	}
@@ -126,15 +123,6 @@ func (j *journal) search(ctx context.Context, q idempotency.Query, yield func(id
 		}
 	}
 	return nil
-}
-
-func decodeEntry(text []byte) (idempotency.Entry, error) {
-	if e, ok := entryjson.Decode[idempotency.ID, idempotency.Verdict](text, `{"time":"`); ok {
-		return idempotency.Entry(e), nil
-	}
-	var e idempotency.Entry
-	err := json.Unmarshal(text, &e)
-	return e, err
 }
 
 // A cursor is a search's place. Its end is fixed at the start, so that a search

@@ -1,6 +1,7 @@
 package sqlstore_test
 
 import (
+	"encoding/json"
 	"strconv"
 	"strings"
 	"testing"
@@ -30,6 +31,18 @@ func journalBytes(t *testing.T, d dialect) {
 
 	e.Reason = strings.Repeat("x", 1<<20)
 	assert.ErrorContains(t, j.Append(t.Context(), e), "the limit is 1048576")
+}
+
+func journalCommitUnknown(t *testing.T, d dialect) {
+	s, db := d.open(t)
+	e := journaltest.Entry(0)
+	e.Verdict, e.Transactional = "commit_unknown", true
+	journaltest.Append(t, s.Journal(), e)
+
+	var older idempotency.Entry
+	require.NoError(t, json.Unmarshal(scalar[[]byte](t, db, `SELECT entry FROM idempotency_journal`), &older))
+	e.Verdict = "store_unavailable"
+	assert.Equal(t, e, older)
 }
 
 func journalPages(t *testing.T, d dialect) {

@@ -69,7 +69,9 @@ func roundTrip(t *testing.T, j idempotency.Journal) {
 	full := Entry(1)
 	full.Reason, full.Replaces, full.Transactional = "the bank confirmed it", Entry(0).Attempt, true
 	bare := idempotency.Entry{Time: Entry(2).Time, Attempt: Entry(2).Attempt, Verdict: "key_missing"}
-	assert.Equal(t, Append(t, j, full, bare), Search(t, j, idempotency.Query{}))
+	inDoubt := Entry(3)
+	inDoubt.Verdict, inDoubt.Transactional = "commit_unknown", true
+	assert.Equal(t, Append(t, j, full, bare, inDoubt), Search(t, j, idempotency.Query{}))
 }
 
 func queries(t *testing.T, j idempotency.Journal) {

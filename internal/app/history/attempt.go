@@ -33,7 +33,7 @@ func (a Attempt) Kind() Kind { return kindOf(a.Verdict) }
 
 func kindOf(v idempotency.Verdict) Kind {
 	switch v {
-	case idempotency.VerdictStarted, idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown:
+	case idempotency.VerdictStarted, idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown, verdictCommitUnknown:
 		return Ran
 	case idempotency.VerdictReplayed:
 		return Replayed

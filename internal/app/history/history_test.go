@@ -19,12 +19,17 @@ import (
 func runsOf(t *testing.T, script string) []*history.Run {
 	t.Helper()
 	var entries []idempotency.Entry
+	var passed time.Duration
 	for i, step := range strings.Split(script, ", ") {
+		if step == "an hour passes" {
+			passed += time.Hour
+			continue
+		}
 		words := append(strings.Fields(step), "0")
 		status, _ := strconv.Atoi(words[2])
 		attempt, replaces, _ := strings.Cut(words[0], ">")
 		entries = append(entries, idempotency.Entry{
-			Time: time.Unix(int64(i), 0), ID: idempotency.ID{step[0]}, Attempt: attempt, Replaces: replaces,
+			Time: time.Unix(int64(i), 0).Add(passed), ID: idempotency.ID{step[0]}, Attempt: attempt, Replaces: replaces,
 			Verdict: idempotency.Verdict(words[1]), Status: status, Transactional: step[0] == 't',
 		})
 	}
@@ -75,6 +80,17 @@ func TestWhatTheJournalSaysOfEffects(t *testing.T) {
 		{"t1 started", "unknown", 0, 1, 0},
 		{"t1 started, t1 in_progress", "", 0, 0, 0},
 		{"t1 started, t1 store_unavailable, t2 replayed 201", "done", 1, 1, 0},
+		{"t1 started, t1 commit_unknown 503", "unknown", 0, 1, 0},
+		{"t1 commit_unknown 503", "unknown", 0, 1, 0},
+		{"t1 started, t1 commit_unknown 503, t2 store_unavailable 503", "unknown", 0, 1, 0},
+		{"t1 started, t1 commit_unknown 503, t2 replayed 201", "done", 1, 1, 0},
+		{"t1 started, t2 replayed 201, t1 commit_unknown 503", "done", 1, 1, 0},
+		{"t1 started, t1 commit_unknown 503, t2 started, t2 ran 201", "none done", 1, 1, 0},
+		{"t1 started, t2 started, t1 commit_unknown 503, t2 ran 201", "none done", 1, 1, 0},
+		{"t1 started, t1 commit_unknown 503, t2 replayed 201, t3 started, t3 ran 201", "done done", 2, 2, 0},
+		// After an hour, the committed record may have expired.
+		{"t1 started, t1 commit_unknown 503, an hour passes, t2 started, t2 ran 201", "unknown done", 1, 2, 0},
+		{"t1 started, t1 commit_unknown 503, t2>t1 started, t2>t1 ran 201", "none done", 1, 1, 0},
 	} {
 		t.Run(tt.script, func(t *testing.T) {
 			runs := runsOf(t, tt.script)

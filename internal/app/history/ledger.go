@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/entryjson"
 )
 
 // MaxRuns is how many runs a ledger holds.
@@ -19,6 +21,14 @@ const (
 	verdictNotKept          idempotency.Verdict = "response_not_kept"
 	verdictStoreUnavailable idempotency.Verdict = "store_unavailable"
 )
+
+// verdictCommitUnknown ends a transactional run that had its effect once, or left nothing.
+const verdictCommitUnknown idempotency.Verdict = entryjson.CommitUnknown
+
+// promptRetry is how soon the next run under a key must begin to show that a commit
+// in doubt left nothing. A later one may have found the committed record expired,
+// and the journal does not hold the TTL.
+const promptRetry = time.Minute
 
 // A Ledger follows runs through a journal. It keeps nothing of replays and
 // refusals, and the fields only of runs that may be lost.
@@ -45,6 +55,12 @@ func NewLedger(subject func(idempotency.Entry) (string, bool)) *Ledger {
 
 // Finish returns the runs, oldest first. It ends the use of the ledger.
 func (l *Ledger) Finish() []*Run {
+	// This waits until now, as the next run's entry can come before the run's own verdict.
+	for _, r := range l.runs {
+		if r.commitUnknown && r.retriedPromptly && r.Effect == Unknown {
+			r.Effect, r.Witness = None, Store
+		}
+	}
 	for _, res := range l.resolutions {
 		if !l.canceled[res.Attempt] {
 			res.apply()
@@ -102,7 +118,7 @@ func (l *Ledger) replace(e idempotency.Entry) {
 // begin returns nil for a run that is not followed.
 func (l *Ledger) begin(e idempotency.Entry) *Run {
 	if earlier := l.latest[e.ID]; earlier != nil {
-		earlier.Gone = true
+		earlier.Gone, earlier.retriedPromptly = true, e.Time.Sub(earlier.Began) < promptRetry
 		delete(l.latest, e.ID)
 	}
 	subject, ok := l.subject(e)
@@ -142,8 +158,10 @@ func (l *Ledger) end(r *Run, e idempotency.Entry) {
 		r.Effect, r.Status, r.Witness = None, e.Status, Itself
 	case e.Verdict == idempotency.VerdictUnknown:
 		r.gaveUp = true
+	case e.Verdict == verdictCommitUnknown:
+		r.commitUnknown = true
 	case r.transactional && e.Verdict == verdictStoreUnavailable:
-		// This refusal may stand for a commit that got no answer.
+		// Older programs write this refusal for a commit that got no answer, too.
 	default:
 		r.Effect, r.neverRan = None, true
 	}

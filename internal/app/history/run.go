@@ -63,6 +63,7 @@ type Run struct {
 	Settling bool // the store says that it may still take effect
 
 	gaveUp, ended, transactional, neverRan bool
+	commitUnknown, retriedPromptly         bool
 
 	fields map[string]string // kept only while a later attempt may replace it
 }

@@ -1,0 +1,39 @@
+package sqlstore
+
+import (
+	"encoding/json"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/entryjson"
+)
+
+// An entryRow is the stored form of an entry.
+//
+// A row has no version that would stop an older reader, and that reader would take
+// the verdict commit_unknown for "no effect". So the verdict is stored as
+// store_unavailable, which in a transactional entry it reads as a commit in doubt.
+type entryRow struct {
+	idempotency.Entry
+	CommitUnknown bool `json:"commit_unknown,omitzero"`
+}
+
+func encodeEntry(e idempotency.Entry) ([]byte, error) {
+	row := entryRow{Entry: e}
+	row.Time = e.Time.UTC()
+	if e.Verdict == entryjson.CommitUnknown {
+		row.Verdict, row.CommitUnknown = "store_unavailable", true
+	}
+	return json.Marshal(row)
+}
+
+func decodeEntry(text []byte) (idempotency.Entry, error) {
+	if e, ok := entryjson.Decode[idempotency.ID, idempotency.Verdict](text, `{"time":"`); ok {
+		return idempotency.Entry(e), nil
+	}
+	var row entryRow
+	err := json.Unmarshal(text, &row)
+	if row.CommitUnknown {
+		row.Verdict = entryjson.CommitUnknown
+	}
+	return row.Entry, err
+}
