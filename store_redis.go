@@ -3,14 +3,16 @@ package idempotency
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
+	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/idempotency/idempotency/internal/redisconn"
 )
 
 // RedisConfig holds the settings of a [RedisStore]. The zero value is ready to use.
@@ -31,12 +33,11 @@ type RedisConfig struct {
 // restart or a failover, no longer stops its action from running again; see
 // [RedisStore.Check] and docs/redis.md.
 type RedisStore struct {
-	conn   *redisConn
+	conn   *redisconn.Conn
 	prefix string
 	logger *slog.Logger
 
-	noSetNXGet atomic.Bool  // the server is older than 7.0
-	nextCheck  atomic.Int64 // when to ask about eviction again, in Unix seconds
+	nextCheck atomic.Int64 // when to ask about eviction again, in Unix seconds
 }
 
 var _ Store = (*RedisStore)(nil)
@@ -49,153 +50,155 @@ var _ Store = (*RedisStore)(nil)
 // would be claimed afresh, so with a Ring every call fails.
 func NewRedisStore(client redis.UniversalClient, cfg RedisConfig) *RedisStore {
 	s := &RedisStore{prefix: cmp.Or(cfg.Prefix, "idem:"), logger: cfg.Logger}
-	s.conn = newRedisConn(client, s.watchEviction)
+	s.conn = redisconn.New(client, redisconn.Config{
+		Answered: s.checkIfDue,
+		EndsOnlyAtDeadline: func(ctx context.Context) bool {
+			_, fromGuard := ctx.(*boundContext)
+			return fromGuard
+		},
+	})
 	return s
 }
 
 // Claim implements [Store]. It takes one round trip, or two if it finds
 // another's unfinished record or a full server.
 func (s *RedisStore) Claim(ctx context.Context, w Write) (held Record, claimed bool, err error) {
-	key, value, ttl := s.key(w.ID), &countedValue{value: encodeRedisUnfinished(w)}, redisTTL(w)
-	trips := int32(0)
-	defer func() { held.Resent = !held.Done && value.sent.Load() > trips }()
-	if !s.noSetNXGet.Load() {
-		trips++
-		reply := s.conn.do(ctx, key, "set", key, value, "px", ttl, "nx", "get")
-		old, err := reply.Text()
-		switch {
-		case err == nil:
-			v, ok := parseRedisValue(old)
-			switch {
-			case !ok:
-				return Record{}, false, redisError(key, errRedisForeign)
-			case v.done:
-				return v.record(w.ID, 0), false, nil
-			case v.owner == w.Owner: // the client sent the claim twice
-				return Record{}, true, nil
-			}
-		case errors.Is(err, redis.Nil):
-			return Record{}, true, nil
-		case redis.HasErrorPrefix(err, "syntax error"):
-			s.noSetNXGet.Store(true)
-		case !redisSaid(err, redisFull): // a full server refuses SET even if the key exists
-			return Record{}, false, redisError(key, err)
-		}
+	key := s.key(w.ID)
+	r, claimed, err := s.conn.Claim(ctx, key, toRedis(w))
+	if claimed || err != nil {
+		return Record{Resent: r.Resent}, claimed, redisError(key, err)
 	}
-
-	trips++
-	held, err = readRedisRecord(w.ID, key, s.conn.run(ctx, redisClaim, key, value, ttl))
-	switch {
-	case errors.Is(err, ErrNotFound), err == nil && !held.Done && held.Owner == w.Owner:
-		return Record{}, true, nil
-	default:
-		return held, false, err
-	}
-}
-
-// A countedValue is an argument that notes each time go-redis writes it out.
-type countedValue struct {
-	value []byte
-	sent  atomic.Int32
-}
-
-func (v *countedValue) MarshalBinary() ([]byte, error) {
-	v.sent.Add(1)
-	return v.value, nil
+	return fromRedis(w.ID, r), false, nil
 }
 
 // Renew implements [Store]. It succeeds on a full server too.
 func (s *RedisStore) Renew(ctx context.Context, w Write) error {
-	return s.write(ctx, redisRenew, w.ID, encodeRedisUnfinished(w), redisTTL(w))
+	key := s.key(w.ID)
+	accepted, err := s.conn.Renew(ctx, key, toRedis(w))
+	return redisWriteError(key, accepted, err)
 }
 
 // Finish implements [Store]. It succeeds on a full server too.
 func (s *RedisStore) Finish(ctx context.Context, w Write) error {
-	return s.write(ctx, redisFinish, w.ID, encodeRedisDone(w.Owner, w.Data), redisTTL(w))
+	key := s.key(w.ID)
+	accepted, err := s.conn.Finish(ctx, key, toRedis(w))
+	return redisWriteError(key, accepted, err)
 }
 
 // Release implements [Store].
 func (s *RedisStore) Release(ctx context.Context, id ID, owner Owner) error {
-	return s.write(ctx, redisDelete, id, appendRedisHead(nil, redisStateUnfinished, owner))
+	key := s.key(id)
+	accepted, err := s.conn.Release(ctx, key, owner)
+	return redisWriteError(key, accepted, err)
 }
 
 // TakeOver implements [Store].
 func (s *RedisStore) TakeOver(ctx context.Context, from Owner, w Write) error {
-	return s.write(ctx, redisTakeOver, w.ID, encodeRedisUnfinished(w), redisTTL(w),
-		appendRedisHead(nil, redisStateUnfinished, from))
+	key := s.key(w.ID)
+	accepted, err := s.conn.TakeOver(ctx, key, from, toRedis(w))
+	return redisWriteError(key, accepted, err)
 }
 
 // Forget implements [Store].
 func (s *RedisStore) Forget(ctx context.Context, id ID, owner Owner) error {
-	return s.write(ctx, redisDelete, id, appendRedisHead(nil, redisStateDone, owner))
+	key := s.key(id)
+	accepted, err := s.conn.Forget(ctx, key, owner)
+	return redisWriteError(key, accepted, err)
 }
 
 // Get implements [Store].
 func (s *RedisStore) Get(ctx context.Context, id ID) (Record, error) {
 	key := s.key(id)
-	return readRedisRecord(id, key, s.conn.run(ctx, redisGet, key))
-}
-
-func (s *RedisStore) key(id ID) string {
-	var digits [2 * len(id)]byte
-	hex.Encode(digits[:], id[:])
-	return s.prefix + string(digits[:])
-}
-
-func (s *RedisStore) write(ctx context.Context, script redisScript, id ID, args ...any) error {
-	key := s.key(id)
-	verdict, err := s.conn.run(ctx, script, key, args...).Int64()
-	switch {
-	case err != nil:
-		return redisError(key, err)
-	case verdict == 0:
-		return ErrNotOwner
+	r, found, err := s.conn.Get(ctx, key)
+	if !found {
+		return Record{}, cmp.Or(redisError(key, err), ErrNotFound)
 	}
-	return nil
+	return fromRedis(id, r), nil
 }
 
-// readRedisRecord reads a script's reply: a value and its PTTL, or an empty list.
-func readRedisRecord(id ID, key string, reply *redis.Cmd) (Record, error) {
-	parts, err := reply.Slice()
+// ListUnfinished implements [Store]. It scans the keys of each master in turn,
+// about limit of them and at most a thousand for a page, so most pages are short
+// or empty. If a master restarts or is replaced meanwhile, the listing starts
+// over; a key that a Cluster moves to another master meanwhile can be missed.
+func (s *RedisStore) ListUnfinished(ctx context.Context, cursor string, limit int) (page []Record, next string, err error) {
+	at, err := redisconn.ParseCursor(cursor)
 	if err != nil {
-		return Record{}, redisError(key, err)
+		return nil, "", fmt.Errorf("idempotency: %w", err)
 	}
-	if len(parts) == 0 {
-		return Record{}, ErrNotFound
+	listed, at, err := s.conn.ListUnfinished(ctx, s.prefix, at, limit)
+	if err != nil {
+		return nil, "", redisError(s.prefix, err)
 	}
-	text, _ := parts[0].(string)
-	left, isInt := parts[len(parts)-1].(int64)
-	v, ok := parseRedisValue(text)
-	if !ok || !isInt {
-		return Record{}, redisError(key, errRedisForeign)
+	for _, l := range listed {
+		page = append(page, fromRedis(l.ID, l.Record))
 	}
-	return v.record(id, left), nil
+	return page, at.String(), nil
 }
 
-// What the server's errors contain. A script's errors have other text before
-// it, which differs between versions.
+// ErrRedisMayEvict is wrapped by the error of [RedisStore.Check] when a server
+// is set to delete keys as it runs out of memory. An action whose record is
+// evicted can run again.
+var ErrRedisMayEvict = errors.New("idempotency: Redis may evict records")
+
+// Check asks the server, or every master of a Cluster, whether it may evict the
+// store's keys. If one may, the error wraps [ErrRedisMayEvict]; any other error
+// means that one could not be asked. It needs INFO or else CONFIG GET.
+//
+// A store that is in use also asks by itself, in the background, and logs a
+// warning once. Call Check at start-up to refuse such a server instead.
+func (s *RedisStore) Check(ctx context.Context) error {
+	return s.conn.Check(ctx, ErrRedisMayEvict)
+}
+
 const (
-	redisFull       = "OOM command not allowed"
-	redisWrongType  = "WRONGTYPE"
-	redisUnreadable = "UNREADABLE"
-	redisReadOnly   = "READONLY"
+	redisCheckEvery   = 10 * time.Minute // settings change, and so do masters
+	redisCheckTimeout = 30 * time.Second
 )
 
-var errRedisForeign = errors.New("its value is corrupt, foreign or of a newer format")
+// checkIfDue starts a Check in the background if one is due.
+func (s *RedisStore) checkIfDue() {
+	now, due := time.Now(), s.nextCheck.Load()
+	if now.Unix() < due || !s.nextCheck.CompareAndSwap(due, now.Add(redisCheckEvery).Unix()) {
+		return
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), redisCheckTimeout)
+		defer cancel()
+		if err := s.Check(ctx); errors.Is(err, ErrRedisMayEvict) {
+			s.nextCheck.Store(math.MaxInt64)
+			cmp.Or(s.logger, slog.Default()).WarnContext(ctx,
+				"idempotency: Redis may evict records, and their actions could then run twice", slog.Any("error", err))
+		}
+	}()
+}
 
-func redisSaid(err error, text string) bool {
-	_, ok := errors.AsType[redis.Error](err)
-	return ok && strings.Contains(err.Error(), text)
+func (s *RedisStore) key(id ID) string { return redisconn.Key(s.prefix, id) }
+
+func toRedis(w Write) redisconn.Write {
+	return redisconn.Write{Owner: w.Owner, Data: w.Data, Lease: w.Lease, TTL: w.TTL}
+}
+
+func fromRedis(id ID, r redisconn.Record) Record {
+	return Record{ID: id, Owner: r.Owner, Data: r.Data, Done: r.Done, Lease: r.Lease, Age: r.Age, Resent: r.Resent}
+}
+
+func redisWriteError(key string, accepted bool, err error) error {
+	if err == nil && !accepted {
+		return ErrNotOwner
+	}
+	return redisError(key, err)
 }
 
 // redisError puts an error about a key in the words of [Store].
 func redisError(key string, err error) error {
 	switch {
-	case errors.Is(err, errRedisForeign), redisSaid(err, redisUnreadable), redisSaid(err, redisWrongType):
+	case err == nil:
+		return nil
+	case redisconn.IsUnreadable(err):
 		return fmt.Errorf("%w: Redis key %q: %w", ErrRecordUnreadable, key, err)
-	case redisSaid(err, redisFull):
+	case redisconn.IsFull(err):
 		return fmt.Errorf("%w: Redis: %w", ErrStoreFull, err)
-	case redisSaid(err, redisReadOnly):
+	case redisconn.IsReplica(err):
 		return fmt.Errorf("idempotency: Redis: the server is a replica, and the store needs the master: %w", err)
 	}
 	return fmt.Errorf("idempotency: Redis: %w", err)

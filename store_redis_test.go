@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"log/slog"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/storetest"
 )
 
 func redisClosing[C redis.UniversalClient](t testing.TB, client C) C {
@@ -245,4 +247,410 @@ func TestRedisRefusesWhatItCannotUse(t *testing.T) {
 		_, _, err := redisStoreOn(redisClientAt(t, addr)).ListUnfinished(t.Context(), cursor, 1)
 		assert.ErrorContains(t, err, "not a cursor")
 	}
+}
+
+func TestRedisCheck(t *testing.T) {
+	for _, tc := range []struct {
+		name, limit, policy string
+		denied              []any
+		evicts              bool
+		says                string
+	}{
+		{name: "no eviction", limit: "1gb", policy: "noeviction"},
+		{name: "no limit", limit: "0", policy: "allkeys-lru"},
+		{name: "evicts", limit: "1gb", policy: "volatile-ttl", evicts: true, says: "volatile-ttl"},
+		{name: "CONFIG denied", limit: "1gb", policy: "volatile-lru", denied: []any{"-config"}, evicts: true, says: "volatile-lru"},
+		{name: "INFO denied", limit: "1gb", policy: "allkeys-lfu", denied: []any{"-info"}, evicts: true, says: "allkeys-lfu"},
+		{name: "both denied", limit: "1gb", policy: "volatile-lru", denied: []any{"-info", "-config"}, says: "NOPERM"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			client := testenv.StartRedis(t, "--maxmemory", tc.limit, "--maxmemory-policy", tc.policy).Client()
+			require.NoError(t, client.Do(t.Context(), append([]any{"acl", "setuser", "default"}, tc.denied...)...).Err())
+			s := redisStoreOn(client)
+			switch err := s.Check(t.Context()); {
+			case tc.says == "":
+				assert.NoError(t, err)
+			case tc.evicts:
+				assert.ErrorIs(t, err, idempotency.ErrRedisMayEvict)
+				assert.ErrorContains(t, err, tc.says)
+			default:
+				assert.NotErrorIs(t, err, idempotency.ErrRedisMayEvict)
+				assert.ErrorContains(t, err, tc.says)
+			}
+			w := redisClaimed(t, s, redisWrite())
+			assert.Equal(t, []idempotency.ID{w.ID}, redisListed(t, s, ""))
+		})
+	}
+}
+
+type redisLogLines chan string
+
+func (l redisLogLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+func TestRedisWarnsOfEvictionOnceAndOffTheRequestsPath(t *testing.T) {
+	server := testenv.StartRedis(t, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru")
+	proxy := testenv.NewFaultProxy(t, server.Addr)
+	lines := make(redisLogLines, 100)
+	s := idempotency.NewRedisStore(redisClientAt(t, proxy.Addr), idempotency.RedisConfig{Logger: slog.New(slog.NewTextHandler(lines, nil))})
+
+	question := proxy.Hold("memory")
+	redisClaimed(t, s, redisWrite())
+	<-question.Caught
+	redisClaimed(t, s, redisWrite())
+	question.Deliver()
+	assert.Regexp(t, "level=WARN.*volatile-lru", <-lines)
+
+	for range 20 {
+		redisClaimed(t, s, redisWrite())
+	}
+	assert.Empty(t, lines)
+}
+
+// The commands are the ones that docs/redis.md lists.
+func TestRedisNeedsOnlyTheDocumentedCommands(t *testing.T) {
+	t.Parallel()
+	client := testenv.StartRedis(t).Client()
+	require.NoError(t, client.Do(t.Context(), "acl", "setuser", "default", "-@all", "+acl",
+		"+get", "+set", "+del", "+pttl", "+pexpireat", "+time",
+		"+persist", "+renamenx", "+eval", "+evalsha", "+scan", "+info").Err())
+	client.Do(t.Context(), "acl", "setuser", "default", "+pexpiretime") // unknown before 7.0
+	redisConforms(t, client)
+}
+
+func TestRedisIsRightWhenRepliesAreLost(t *testing.T) {
+	testenv.EachRedis(t, func(t *testing.T, addr string) {
+		ctx, proxy := t.Context(), testenv.NewFaultProxy(t, addr)
+		s, first := redisStoreOn(redisClientAt(t, proxy.Addr)), redisWrite()
+		first.Lease = 0
+		second := redisRival(first)
+		for _, step := range []func() error{
+			func() error { redisClaimed(t, s, first); return nil },
+			func() error { return s.Release(ctx, first.ID, first.Owner) },
+			func() error { redisClaimed(t, s, first); return nil },
+			func() error { return s.Renew(ctx, first) },
+			func() error { return s.TakeOver(ctx, first.Owner, second) },
+			func() error { return s.Finish(ctx, second) },
+			func() error { redisReplays(t, s, second); return nil },
+			func() error { return s.Forget(ctx, second.ID, second.Owner) },
+		} {
+			dropped := proxy.DropReply(redisKey(first))
+			require.NoError(t, step())
+			<-dropped
+		}
+		_, err := s.Get(ctx, first.ID)
+		assert.ErrorIs(t, err, idempotency.ErrNotFound)
+	})
+}
+
+func TestRedisGivesOneClaimPerKeyWhenPipelinesAreSentAgain(t *testing.T) {
+	testenv.EachRedis(t, func(t *testing.T, addr string) {
+		proxy := testenv.NewFaultProxy(t, addr)
+		s := redisStoreOn(redisClosing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr, MaxRetries: 20, MinRetryBackoff: -1, MaxRetryBackoff: -1})))
+		var wg sync.WaitGroup
+		winners := make([]chan idempotency.Owner, 8)
+		for i := range winners {
+			w := redisWrite()
+			winners[i] = make(chan idempotency.Owner, 8)
+			proxy.DropReply(redisKey(w))
+			for range cap(winners[i]) {
+				wg.Go(func() {
+					w := redisRival(w)
+					if _, claimed, err := s.Claim(t.Context(), w); assert.NoError(t, err) && claimed {
+						winners[i] <- w.Owner
+					}
+				})
+			}
+		}
+		wg.Wait()
+		for _, w := range winners {
+			assert.Len(t, w, 1)
+		}
+	})
+}
+
+func TestRedisReturnsWithItsContextWhenTheServerNeverAnswers(t *testing.T) {
+	proxy := testenv.NewFaultProxy(t, testenv.StartMiniredis(t).Addr())
+	proxy.BlackHole()
+	for name, client := range map[string]redis.UniversalClient{
+		"single":  redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: -1}),
+		"cluster": redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{proxy.Addr}, ReadTimeout: -1}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := redisStoreOn(redisClosing(t, client))
+			calls := redisCalls(s, redisWrite())
+			calls["Check"] = s.Check
+			calls["ListUnfinished"] = func(ctx context.Context) error { _, _, err := s.ListUnfinished(ctx, "", 1); return err }
+			for method, call := range calls {
+				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+				assert.ErrorIs(t, call(ctx), context.DeadlineExceeded, method)
+				cancel()
+			}
+		})
+	}
+}
+
+func TestRedisGoesOnPastDeadConnections(t *testing.T) {
+	proxy := testenv.NewFaultProxy(t, testenv.StartMiniredis(t).Addr())
+	s := redisStoreOn(redisClosing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: -1})))
+	for range 6 {
+		w := redisWrite()
+		held := proxy.Hold(redisKey(w))
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { <-held.Caught; cancel() }()
+		_, _, err := s.Claim(ctx, w)
+		require.ErrorIs(t, err, context.Canceled)
+	}
+	redisClaimed(t, s, redisWrite())
+}
+
+// go-redis leaves a pipeline's commands without an error if it gets no connection.
+func TestRedisNeverTakesNoConnectionForAnAnswer(t *testing.T) {
+	server := testenv.StartMiniredis(t)
+	server.RequireAuth("right")
+	down := testenv.NewFaultProxy(t, server.Addr())
+	down.Down()
+	for want, opt := range map[string]*redis.Options{
+		"WRONGPASS": {Addr: server.Addr(), Password: "wrong"},
+		"refused":   {Addr: down.Addr, MaxRetries: -1, DialerRetries: 1},
+	} {
+		s := redisStoreOn(redisClosing(t, redis.NewClient(opt)))
+		var wg sync.WaitGroup
+		for range 8 {
+			for method, call := range redisCalls(s, redisWrite()) {
+				wg.Go(func() { assert.ErrorContains(t, call(t.Context()), want, method) })
+			}
+		}
+		wg.Wait()
+		_, _, err := s.ListUnfinished(t.Context(), "", 1)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestRedisAtMaxmemoryRefusesOnlyNewKeys(t *testing.T) {
+	ctx, client := t.Context(), testenv.StartRedis(t).Client()
+	s, done, lapsed := redisStoreOn(client), redisWrite(), redisWrite()
+	require.NoError(t, s.Finish(ctx, done))
+	running := redisClaimed(t, s, redisWrite())
+	lapsed.Lease = 0
+	redisClaimed(t, s, lapsed)
+	require.NoError(t, client.ConfigSet(ctx, "maxmemory", "1").Err())
+
+	refused := redisWrite()
+	_, _, err := s.Claim(ctx, refused)
+	assert.ErrorIs(t, err, idempotency.ErrStoreFull)
+	_, err = s.Get(ctx, refused.ID)
+	assert.ErrorIs(t, err, idempotency.ErrNotFound)
+
+	redisReplays(t, s, done)
+	redisClaimed(t, s, running)
+	held, _, err := s.Claim(ctx, redisRival(running))
+	require.NoError(t, err)
+	assert.Equal(t, running.Owner, held.Owner)
+	assert.ElementsMatch(t, []idempotency.ID{running.ID, lapsed.ID}, redisListed(t, s, ""))
+
+	assert.NoError(t, s.TakeOver(ctx, lapsed.Owner, redisRival(lapsed)))
+	assert.NoError(t, s.Renew(ctx, running))
+	for _, w := range []idempotency.Write{running, redisWrite()} {
+		w.Data = make([]byte, 1<<16)
+		require.NoError(t, s.Finish(ctx, w))
+		redisReplays(t, s, w)
+	}
+}
+
+func TestRedisSurvivesARestartThatForgetsScripts(t *testing.T) {
+	ctx, server := t.Context(), testenv.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always")
+	s, done := redisStoreOn(server.Client()), redisWrite()
+	require.NoError(t, s.Finish(ctx, done))
+	var running []idempotency.Write
+	for range 60 {
+		running = append(running, redisClaimed(t, s, redisWrite()))
+	}
+	var listed []idempotency.ID
+	page, cursor, err := s.ListUnfinished(ctx, "", 30)
+	require.NoError(t, err)
+	require.NotEmpty(t, cursor)
+	for _, r := range page {
+		listed = append(listed, r.ID)
+	}
+
+	server.Restart()
+	redisReplays(t, s, done)
+	listed = append(listed, redisListed(t, s, cursor)...)
+	for _, w := range running {
+		assert.True(t, slices.Contains(listed, w.ID), "a listing across the restart missed %v", w.ID)
+	}
+	require.NoError(t, s.Finish(ctx, running[0]))
+	redisReplays(t, s, running[0])
+}
+
+// redisConforms runs the conformance suite, with a prefix for each store.
+func redisConforms(t *testing.T, client redis.UniversalClient) {
+	storetest.Run(t, func(*testing.T) storetest.Subject {
+		return storetest.Subject{Store: idempotency.NewRedisStore(client, idempotency.RedisConfig{Prefix: redisWrite().ID.String()})}
+	})
+}
+
+func TestRedisStoreConforms(t *testing.T) {
+	t.Parallel()
+	testenv.EachRedis(t, func(t *testing.T, addr string) {
+		t.Parallel()
+		redisConforms(t, redisClientAt(t, addr))
+	})
+}
+
+func TestRedisStoreConformsWithoutSetNXGet(t *testing.T) {
+	t.Parallel()
+	client := redisClosing(t, redis.NewClient(&redis.Options{Addr: testenv.StartRedis(t).Addr, Protocol: 2}))
+	// Before 7.0, SET takes NX or GET but not both. An unknown word draws the same error.
+	client.AddHook(redisHook(func(cmds []redis.Cmder) {
+		for _, cmd := range cmds {
+			if args := cmd.Args(); cmd.Name() == "set" && args[len(args)-1] == "get" {
+				args[len(args)-1] = "unknown"
+			}
+		}
+	}))
+	redisConforms(t, client)
+}
+
+func TestRedisCluster(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.StartRedisCluster(t)
+	newClient := func(t *testing.T) *redis.ClusterClient {
+		return redisClosing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs, RouteRandomly: true}))
+	}
+	client := newClient(t)
+	writeOn := func(t *testing.T, node int) idempotency.Write {
+		for {
+			w := redisWrite()
+			master, err := client.MasterForKey(t.Context(), redisKey(w))
+			require.NoError(t, err)
+			if master.Options().Addr == cluster.Addrs[node] {
+				return w
+			}
+		}
+	}
+
+	t.Run("conforms", func(t *testing.T) { redisConforms(t, client) })
+
+	t.Run("a stuck master holds up only its own keys", func(t *testing.T) {
+		proxy := testenv.NewFaultProxy(t, cluster.Addrs[0])
+		s := redisStoreOn(redisClosing(t, redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: cluster.Addrs, ReadTimeout: -1,
+			NewClient: func(opt *redis.Options) *redis.Client {
+				if opt.Addr == cluster.Addrs[0] {
+					opt.Addr = proxy.Addr
+				}
+				return redis.NewClient(opt)
+			},
+		})))
+		redisClaimed(t, s, writeOn(t, 0))
+		proxy.BlackHole()
+
+		ctx, giveUp := context.WithCancel(t.Context())
+		var stuck, healthy sync.WaitGroup
+		for i := range 300 {
+			w := writeOn(t, i%3)
+			if i%3 == 0 {
+				stuck.Go(func() { assert.ErrorIs(t, s.Finish(ctx, w), context.Canceled) })
+			} else {
+				healthy.Go(func() { assert.NoError(t, s.Finish(ctx, w)) })
+			}
+		}
+		healthy.Wait()
+		giveUp()
+		stuck.Wait()
+	})
+
+	t.Run("a record is followed while its slot moves", func(t *testing.T) {
+		ctx, s := t.Context(), redisStoreOn(newClient(t))
+		from, to := cluster.Nodes[1].Client(), cluster.Nodes[2].Client()
+		fromID, toID := from.Do(ctx, "cluster", "myid").Val(), to.Do(ctx, "cluster", "myid").Val()
+		w := redisClaimed(t, s, writeOn(t, 1))
+		slot := from.ClusterKeySlot(ctx, redisKey(w)).Val()
+		host, port, _ := strings.Cut(cluster.Addrs[2], ":")
+		require.NoError(t, to.Do(ctx, "cluster", "setslot", slot, "importing", fromID).Err())
+		require.NoError(t, from.Do(ctx, "cluster", "setslot", slot, "migrating", toID).Err())
+		require.NoError(t, from.Migrate(ctx, host, port, redisKey(w), 0, time.Minute).Err())
+
+		held, claimed, err := s.Claim(ctx, redisRival(w))
+		require.NoError(t, err)
+		assert.False(t, claimed)
+		assert.InDelta(t, w.Lease, held.Lease, float64(time.Minute))
+		require.NoError(t, s.Finish(ctx, w))
+		redisReplays(t, s, w)
+	})
+
+	t.Run("Check asks every master", func(t *testing.T) {
+		s := redisStoreOn(client)
+		require.NoError(t, s.Check(t.Context()))
+		for _, node := range cluster.Nodes {
+			admin := node.Client()
+			require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory", "1gb").Err())
+			require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory-policy", "allkeys-lru").Err())
+			err := s.Check(t.Context())
+			assert.ErrorIs(t, err, idempotency.ErrRedisMayEvict)
+			assert.ErrorContains(t, err, node.Addr)
+		}
+	})
+}
+
+func TestRedisSentinel(t *testing.T) {
+	t.Parallel()
+	sentinel := testenv.StartSentinel(t)
+	options := func() *redis.FailoverOptions {
+		return &redis.FailoverOptions{MasterName: sentinel.MasterName, SentinelAddrs: sentinel.Addrs}
+	}
+	client, replica := redisClosing(t, redis.NewFailoverClient(options())), sentinel.Replica.Client()
+	s := redisStoreOn(client)
+	replicated := func(t *testing.T, w idempotency.Write) {
+		require.Eventually(t, func() bool { return replica.Exists(t.Context(), redisKey(w)).Val() == 1 },
+			time.Minute, 5*time.Millisecond)
+	}
+
+	t.Run("conforms", func(t *testing.T) { redisConforms(t, client) })
+
+	t.Run("a client for replicas gets errors, not stale answers", func(t *testing.T) {
+		opt := options()
+		opt.ReplicaOnly, opt.MaxRetries = true, -1
+		stale := redisStoreOn(redisClosing(t, redis.NewFailoverClient(opt)))
+		_, _, err := stale.ListUnfinished(t.Context(), "", 1)
+		assert.ErrorContains(t, err, "needs the master")
+
+		done := redisWrite()
+		require.NoError(t, s.Finish(t.Context(), done))
+		running := redisClaimed(t, s, redisWrite())
+		replicated(t, running)
+		for _, w := range []idempotency.Write{redisWrite(), done, running, redisRival(running)} {
+			for method, call := range redisCalls(stale, w) {
+				assert.ErrorContains(t, call(t.Context()), "needs the master", method)
+			}
+		}
+	})
+
+	t.Run("a client that spreads reads gets them from the master", func(t *testing.T) {
+		opt := options()
+		opt.RouteRandomly = true
+		spread := redisStoreOn(redisClosing(t, redis.NewFailoverClusterClient(opt)))
+		for range 30 {
+			w := redisClaimed(t, spread, redisWrite())
+			_, err := spread.Get(t.Context(), w.ID)
+			require.NoError(t, err)
+			require.NoError(t, spread.Release(t.Context(), w.ID, w.Owner))
+		}
+	})
+
+	t.Run("replicated records outlive the master", func(t *testing.T) {
+		done := redisWrite()
+		require.NoError(t, s.Finish(t.Context(), done))
+		running := redisClaimed(t, s, redisWrite())
+		replicated(t, running)
+
+		sentinel.FailOver()
+		require.Eventually(t, func() bool { return s.Finish(t.Context(), running) == nil }, time.Minute, 50*time.Millisecond)
+		redisReplays(t, s, done)
+		redisReplays(t, s, running)
+	})
 }
