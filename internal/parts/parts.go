@@ -29,7 +29,7 @@ func Each(body []byte, boundary string, isSpace func(rune) bool, visit func(*mul
 	reader := multipart.NewReader(bytes.NewReader(body), boundary)
 	for n := 1; n <= limit+1; n++ {
 		part, err := reader.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF means that the body is cut off
+		if err == io.EOF { // not errors.Is: a wrapped EOF means that the body is cut off
 			return nil
 		}
 		if err != nil {
