@@ -1,204 +1,192 @@
 package idempotency
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"log/slog"
-	"sync"
+	"fmt"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/bufpool"
 )
 
-const (
-	// renewRetry is the pause after a failed renewal.
-	renewRetry = 250 * time.Millisecond
-
-	// slowClaim is the time after which a claim may have been sent twice by the
-	// store's client, so that a copy may still be on its way.
-	slowClaim = 100 * time.Millisecond
-)
-
-var (
-	errTakenOver = errors.New("idempotency: the key was taken over by another attempt")
-	errTooLate   = errors.New("idempotency: the attempt's Timeout passed before it could start")
-)
-
-// An attempt holds a claim and keeps its lease. It is also the context of the
-// work that runs under the claim: see context.go.
+// An attempt is one call of [Guard.Run]. idempotency.go decides what becomes of
+// it; this file has what it writes to the store, and the words of its answers.
 type attempt struct {
-	g          *Guard
-	id         ID
-	owner      Owner
-	outer      *attempt // the attempt whose work made this call, if any
-	unknownTTL time.Duration
-	began      time.Time
-	place      int // in the nursery, under its lock; negative once it has left
-	tx         Tx
-	txEnded    bool
-	exchange   *exchange // set by the middleware, for a guard further in
+	g     *Guard
+	call  Call
+	id    ID
+	owner Owner
+	self  identity
 
-	attemptContext
+	ttl, unknownTTL, wait, timeout time.Duration
 
-	// leaseMu is held through each renewal, so that none can land after the
-	// attempt's last write.
-	leaseMu  sync.Mutex
-	rec      record
-	timer    *time.Timer
-	renewed  time.Time // when the last write that the store confirmed was sent
-	doubtful bool      // a copy of the claim may yet reach the store
-	stopped  bool
+	arrived      time.Time
+	claimSent    time.Time // before the store saw the claim, so times counted from it run out first
+	claimInDoubt bool      // a copy of a claim or take-over may be in the store, or on its way
+	holder       *holder   // set once the store has granted the claim
+	replaces     Owner     // the attempt that this one took the key over from, if any
+	started      bool      // the work has been called
+
+	buf *bufpool.Buffer // holds the data of the write in hand
 }
 
-func (v *visit) startAttempt(ctx context.Context) *attempt {
-	a := &attempt{
-		g: v.g, id: v.id, owner: v.owner, outer: attemptFrom(ctx), unknownTTL: v.unknownTTL,
-		began: v.claimSent, renewed: v.claimSent, rec: v.unfinished(),
+// open starts an attempt whose g and call are set.
+func (a *attempt) open() {
+	cfg, call := &a.g.cfg, &a.call
+	a.arrived, a.buf = time.Now(), bufpool.Get()
+	a.owner = newOwner(a.arrived)
+	a.ttl, a.wait, a.timeout = cmp.Or(call.TTL, cfg.TTL), cmp.Or(call.Wait, cfg.Wait), cmp.Or(call.Timeout, cfg.Timeout)
+	a.unknownTTL = max(cmp.Or(call.UnknownTTL, cfg.UnknownTTL), a.ttl)
+	if call.Key != "" {
+		a.setID(RecordID(call.Scope, call.Key))
 	}
-	a.values, a.deadline = ctx, v.claimSent.Add(v.timeout)
-	a.doubtful, v.doubtful = v.doubtful || v.g.store.memory == nil && time.Since(v.claimSent) > slowClaim, false
-	v.g.nursery.add(a)
-	return a
 }
 
-// isInside reports whether the visit is made by the work of the attempt that has
-// this token. The same call made again, with the context of an attempt that has
-// ended, is not: it is a retry.
-func (v *visit) isInside(ctx context.Context, owner Owner) bool {
-	for a := attemptFrom(ctx); a != nil; a = a.outer {
-		if a.owner == owner {
-			return !a.over.Load() || a.rec.front != v.call.Front || a.rec.endpoint != v.self.endpoint
-		}
+func (a *attempt) close() { a.buf.Free() }
+
+func (a *attempt) setID(id ID) {
+	a.id = id
+	a.self = identity{endpoint: [16]byte(a.call.Endpoint[:]), params: a.call.Params}
+	if a.call.Caller != (Digest{}) {
+		a.self.caller = callerID(id, &a.call.Caller)
 	}
-	return false
 }
 
-func (a *attempt) isRunningOn(g *Guard) bool {
-	return a != nil && a.g == g && !a.over.Load()
+func (a *attempt) waitLeft() time.Duration { return a.wait - time.Since(a.arrived) }
+
+// unfinished is the record that stands while this attempt runs.
+func (a *attempt) unfinished() record {
+	rec := record{
+		front: a.call.Front, identity: a.self, time: a.claimSent,
+		ttl: a.ttl, horizon: a.timeout + a.g.cfg.Settle,
+		method: a.call.method, operation: a.call.Operation,
+	}
+	if a.call.Transactional {
+		rec.flags = flagTransactional
+	}
+	return rec
 }
 
-// keepLease renews the lease if that is due, and sets a timer for the next time.
-func (a *attempt) keepLease() {
-	a.leaseMu.Lock()
-	defer a.leaseMu.Unlock()
-	if a.stopped {
-		return
+// claimWrite returns the write that claims the key, to be sent at once.
+func (a *attempt) claimWrite() Write {
+	if a.claimSent.IsZero() {
+		a.claimSent = a.arrived
+	} else {
+		a.claimSent = time.Now()
 	}
-	every := a.g.cfg.Lease / 3
-	next := every - time.Since(a.renewed)
-	if next <= 0 {
-		switch err := a.renew(a.g.cfg.Lease); {
-		case errors.Is(err, errTakenOver):
-			return
-		case err != nil:
-			next = min(every, renewRetry)
-		default:
-			next = every - time.Since(a.renewed)
-		}
-	}
-	a.timer = time.AfterFunc(next, a.keepLease)
+	rec := a.unfinished()
+	a.buf.B = rec.appendTo(a.buf.B[:0])
+	lease := a.g.cfg.Lease
+	return Write{ID: a.id, Owner: a.owner, Data: a.buf.B, Lease: lease, TTL: lease + a.unknownTTL}
 }
 
-// renew extends the lease, or with zero ends it. The caller holds leaseMu.
-func (a *attempt) renew(lease time.Duration) error {
-	sent := time.Now()
-	if sent.After(a.deadline) {
-		// Work that overruns its Timeout can still have effects, so the time
-		// that they need to settle starts later.
-		a.rec.horizon = sent.Sub(a.began) + lease + a.g.cfg.Settle
-	}
-	w := Write{ID: a.id, Owner: a.owner, Data: a.rec.appendTo(nil), Lease: lease, TTL: lease + a.unknownTTL}
-	err := a.g.store.renew(a.values, w)
-	if errors.Is(err, ErrNotOwner) {
-		err = a.reclaim(w)
-	}
-	if err == nil {
-		a.renewed = sent
-	}
-	return err
+// resultWrite returns the write that saves res, and the answer that goes with it.
+func (a *attempt) resultWrite(owner Owner, res Result, verdict Verdict) (Write, answer) {
+	rec := doneRecord(a.call.Front, a.self, res)
+	a.buf.B = rec.appendTo(a.buf.B[:0])
+	res.Effect = EffectDone
+	return Write{ID: a.id, Owner: owner, Data: a.buf.B, TTL: a.ttl},
+		answer{Outcome: Outcome{Result: res, Verdict: verdict, DoneAt: rec.time}}
 }
 
-// reclaim finds out why a renewal was refused. If the store has lost the record,
-// as in a failover, it puts the claim back before a retry can find the key free.
-func (a *attempt) reclaim(w Write) error {
-	held, claimed, err := a.g.claimAgain(a.values, w)
-	a.doubtful = a.doubtful || held.Resent
+// An answer is how an attempt ends. It always has a verdict.
+type answer struct {
+	Outcome
+	refusal *Error // what the caller gets in place of a result, if not nil
+}
+
+func refusedWith(e *Error) answer { return answer{Outcome{Verdict: Verdict(e.Code)}, e} }
+
+func (ans *answer) forCaller(id ID) (Outcome, error) {
+	if ans.ID = id; ans.refusal != nil {
+		return ans.Outcome, ans.refusal
+	}
+	return ans.Outcome, nil
+}
+
+// refuse answers with one of the reasons in errors.go. cause may be nil.
+func (a *attempt) refuse(why error, detail string, cause error) answer {
+	return refusedWith(NewError(why, a.id, detail).because(cause))
+}
+
+func (a *attempt) replay(rec *record) answer {
+	if rec.has(flagNotKept) {
+		return a.refuse(ErrResponseNotKept, fmt.Sprintf("The request ran and was answered with status %d, "+
+			"but the response was too large to keep or took over the connection. Do not send it again.", rec.status), nil)
+	}
+	res := Result{Status: rec.status, Body: rec.body, Meta: rec.meta, Effect: EffectDone}
+	return answer{Outcome: Outcome{Result: res, Verdict: VerdictReplayed, DoneAt: rec.time}}
+}
+
+// mismatch refuses a call that is not a retry of the one that made rec. The
+// caller is compared first, so that a stranger learns nothing of the request.
+func (a *attempt) mismatch(rec *record) *Error {
+	advice := "A different request needs a key of its own."
+	if a.call.KeyDerived {
+		advice = "The key is derived from the request, so sending another key changes nothing."
+	}
 	switch {
-	case err != nil:
-		a.doubtful = true
-		return err
-	case claimed:
-		return nil
-	case held.Owner != a.owner:
-		a.cancel(errTakenOver)
+	case rec.caller != a.self.caller:
+		return refusef(ErrCallerMismatch, a.id, "This key was first used with other credentials, and that "+
+			"request may have run. If it was yours, send the first credentials or check its outcome; do not take a new key.")
+	case rec.front != a.call.Front || rec.endpoint != a.self.endpoint:
+		return refusef(ErrRequestMismatch, a.id, "This key was first used for a different endpoint, "+
+			"so this request did not run. %s", advice)
+	case rec.params != a.self.params:
+		return refusef(ErrRequestMismatch, a.id, "This key was first used with a different body or parameters, "+
+			"so this request did not run. To get the first result, repeat the first request exactly. %s", advice)
 	}
-	// Else a look-up has saved this attempt's result, and its work may as well end in peace.
-	return errTakenOver
+	return nil
 }
 
-// confirm checks that the claim still holds. A slow store or journal, or a pause
-// of the process, can put any time between the claim and the work.
-func (a *attempt) confirm(timeout time.Duration) error {
-	if time.Since(a.began) < min(a.g.cfg.Lease/3, timeout) {
-		return nil
+func (a *attempt) claimFailed(err error) answer {
+	if !errors.Is(err, ErrStoreFull) && !errors.Is(err, ErrRecordUnreadable) {
+		a.claimInDoubt = true
 	}
-	a.leaseMu.Lock()
-	defer a.leaseMu.Unlock()
-	if time.Since(a.renewed) > a.g.cfg.Lease/2 {
-		if err := a.renew(a.g.cfg.Lease); err != nil {
-			return err
-		}
-	}
-	if time.Since(a.began) >= timeout {
-		return errTooLate
-	}
-	return a.canceled()
+	return a.storeFailed(err)
 }
 
-// end stops the renewals and the context, and reports whether the context had
-// ended by itself.
-func (a *attempt) end() (cutShort bool) {
-	cutShort = a.Err() != nil
-	a.over.Store(true)
-	a.cancel(context.Canceled)
-	if a.g.nursery.remove(a) {
-		return cutShort
+func (a *attempt) storeFailed(err error) answer {
+	switch {
+	case errors.Is(err, ErrRecordUnreadable):
+		return refusedWith(unreadable(a.id, err))
+	case errors.Is(err, ErrStoreFull):
+		return a.refuse(ErrStoreUnavailable,
+			"The idempotency store is full, so this request did not run. Send it again later, with the same key.", err)
 	}
-	a.leaseMu.Lock()
-	defer a.leaseMu.Unlock()
-	if a.stopped = true; a.timer != nil {
-		a.timer.Stop()
-	}
-	return cutShort
+	return a.refuse(ErrStoreUnavailable,
+		"The idempotency store is unavailable, so this request did not run. Send it again, with the same key.", err)
 }
 
-// release frees the key of an attempt that has ended without effect.
-func (a *attempt) release(ctx context.Context) {
-	_ = a.rollback(ctx) // if the work ran, the caller has rolled back already
-	j := withdrawal(a.id, a.owner, a.g.cfg.Lease+a.unknownTTL)
-	if !a.doubtful {
-		j.kind = jobRelease
+// rolledBack answers transactional work that is known to have left nothing.
+func (a *attempt) rolledBack(err error) answer {
+	if errors.Is(err, ErrNotOwner) {
+		return a.refuse(ErrInProgress, "This attempt lost its key to a later one and was rolled back. "+
+			"Send the same request again, with the same key, for the result.", nil)
 	}
-	_ = a.g.write(ctx, j)
+	return a.refuse(ErrStoreUnavailable,
+		"The request's transaction did not commit, so it had no effect. Send it again, with the same key.", err)
 }
 
-// giveUp marks the outcome of an attempt that has ended as unknown.
-func (a *attempt) giveUp(ctx context.Context) {
-	_ = a.rollback(ctx) // the outcome is unknown either way
-	a.leaseMu.Lock()
-	defer a.leaseMu.Unlock()
-	a.rec.flags = flagGaveUp
-	err := a.renew(0)
-	if err != nil && !errors.Is(err, errTakenOver) {
-		// The lease would lapse by itself, but the record may have been lost or
-		// may still say that it is safe to run again.
-		a.g.backlog.add(job{kind: jobGiveUp, Write: Write{
-			ID: a.id, Owner: a.owner, Data: a.rec.appendTo(nil), TTL: a.unknownTTL,
-		}})
-	}
-	a.g.watches.wake(a.id, a.owner)
+func unreadable(id ID, err error) *Error {
+	return refusef(ErrRecordUnreadable, id, "The record for this key is damaged or was written by a newer version. "+
+		"The request may have run before. Do not take a new key; give the record's id to the operator.").because(err)
 }
 
-func (g *Guard) logOvertaken(ctx context.Context, id ID) {
-	g.cfg.logger().LogAttrs(ctx, slog.LevelError,
-		"idempotency: an attempt finished after its key was taken over; check for a repeated effect",
-		slog.String("id", id.String()))
+func (a *attempt) inProgress() answer {
+	return a.refuse(ErrInProgress,
+		"An earlier request with this key is still running. Send the same request again, with the same key.", nil)
+}
+
+// unknown answers with an unknown outcome. If a failed look-up is why, a retry can help.
+func (a *attempt) unknown(lookupErr error) answer {
+	const lead = "An earlier attempt with this key ended without a result, and may have taken effect. "
+	if lookupErr == nil {
+		return a.refuse(ErrOutcomeUnknown, lead+
+			"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.", nil)
+	}
+	ans := a.refuse(ErrOutcomeUnknown, lead+
+		"The check for its effect failed. Send the same request again, with the same key.", lookupErr)
+	ans.refusal.RetryAfter = time.Second
+	return ans
 }

@@ -16,7 +16,9 @@ type Call struct {
 	Front string
 
 	// Scope says who the caller is, and Key which of the caller's writes this is.
-	// Together they make the record's id. Key is required.
+	// Together they make the record's id. Key is required. A call that is made by
+	// the work of another with the same id gets a record of its own, and finds it
+	// again when it is repeated, from inside or outside.
 	Scope, Key string
 
 	// Caller binds the record to credentials: a call with another Caller gets
@@ -45,14 +47,22 @@ type Call struct {
 	// These override [Config] unless they are zero.
 	TTL, UnknownTTL, Wait, Timeout time.Duration
 
+	// KeyDerived says that Key comes from the request's content, so that an error
+	// does not advise the caller to send another. [Call.Identify] sets it.
+	KeyDerived bool
+
+	// The rest spares the middleware work, and changes no decision of another front's.
+
 	// method goes before Operation. Kept apart, the two cost no allocation until
 	// someone needs the text.
 	method string
 
-	// room is empty memory that a replayed result may be put in.
-	room []byte
+	// replayBuffer is empty memory that a replayed result may be put in.
+	replayBuffer []byte
 
-	derived bool // the key comes from an intent, so the caller cannot pick another
+	// outermost says that the call comes from a client, and need not ask the store
+	// whether it was made before from inside another call.
+	outermost bool
 }
 
 const maxFrontBytes = 32

@@ -8,6 +8,8 @@ import (
 	"os"
 	"strconv"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 // Config sets up a [Guard]. The zero value of each field is a safe default.
@@ -55,9 +57,6 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// maxDuration keeps sums of settings from overflowing.
-const maxDuration = 50 * 365 * 24 * time.Hour
-
 func (c *Config) validate() error {
 	return errors.Join(
 		checkTimes("Config", c.TTL, c.Wait, c.Timeout),
@@ -78,20 +77,20 @@ func checkTimes(typ string, ttl, wait, timeout time.Duration) error {
 }
 
 func checkDuration(typ, field string, d time.Duration) error {
-	if d == 0 || time.Millisecond <= d && d <= maxDuration {
+	if d == 0 || time.Millisecond <= d && d <= defaults.DurationLimit {
 		return nil
 	}
 	return fmt.Errorf("idempotency: %s.%s is %v: want 1ms to 50 years, or zero for the default", typ, field, d)
 }
 
 func (c Config) withDefaults() Config {
-	c.TTL = cmp.Or(c.TTL, 24*time.Hour)
-	c.UnknownTTL = cmp.Or(c.UnknownTTL, 30*24*time.Hour)
-	c.Lease = cmp.Or(c.Lease, 30*time.Second)
-	c.Wait = cmp.Or(c.Wait, 5*time.Second)
-	c.Timeout = cmp.Or(c.Timeout, 5*time.Minute)
-	c.Settle = cmp.Or(c.Settle, time.Minute)
-	c.StoreTimeout = cmp.Or(c.StoreTimeout, 5*time.Second)
+	c.TTL = cmp.Or(c.TTL, defaults.TTL)
+	c.UnknownTTL = cmp.Or(c.UnknownTTL, defaults.UnknownTTL)
+	c.Lease = cmp.Or(c.Lease, defaults.Lease)
+	c.Wait = cmp.Or(c.Wait, defaults.Wait)
+	c.Timeout = cmp.Or(c.Timeout, defaults.Timeout)
+	c.Settle = cmp.Or(c.Settle, defaults.Settle)
+	c.StoreTimeout = cmp.Or(c.StoreTimeout, defaults.StoreTimeout)
 	if c.Instance == "" {
 		host, _ := os.Hostname() // the process id alone will do
 		c.Instance = host + ":" + strconv.Itoa(os.Getpid())

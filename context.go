@@ -2,9 +2,6 @@ package idempotency
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
-	"time"
 )
 
 // Declare lets a handler say what its attempt did, whatever status it returns.
@@ -15,16 +12,16 @@ import (
 // [EffectNone] only when you know that none of that had an effect: the retry will
 // run all of it.
 func Declare(ctx context.Context, e Effect) {
-	if a, ok := ctx.Value(declareKey{}).(*attempt); ok {
-		a.declared.Store(uint32(e))
+	if h, ok := ctx.Value(declareKey{}).(*holder); ok {
+		h.declared.Store(uint32(e))
 	}
 }
 
 // IDFromContext returns the id of the record that the calling handler runs
 // under, and false outside a guarded call.
 func IDFromContext(ctx context.Context) (ID, bool) {
-	if a := attemptFrom(ctx); a != nil {
-		return a.id, true
+	if h := holderFrom(ctx); h != nil {
+		return h.id, true
 	}
 	return ID{}, false
 }
@@ -42,94 +39,36 @@ func DownstreamKey(ctx context.Context, step string) (string, bool) {
 }
 
 type (
-	attemptKey struct{}
-	declareKey struct{} // the same attempt, unless it is hidden from Declare
+	holderKey  struct{}
+	declareKey struct{} // the same holder, unless it is hidden from Declare
 )
 
-func attemptFrom(ctx context.Context) *attempt {
-	a, _ := ctx.Value(attemptKey{}).(*attempt)
-	return a
-}
-
-// attemptContext behaves as WithDeadline(WithoutCancel(values), deadline). It
-// builds that context only when someone waits on it or it ends, since most fast
-// handlers do neither and it costs as much as the rest of the guard.
-type attemptContext struct {
-	values   context.Context
-	deadline time.Time
-	declared atomic.Uint32
-	over     atomic.Bool // the work has returned
-
-	mu    sync.Mutex
-	built context.Context
-	stop  func(cause error)
-	cause error
-}
-
-func (a *attempt) Value(key any) any {
-	if key == (attemptKey{}) || key == (declareKey{}) {
-		return a
+// Value makes a holder the context of its work.
+func (h *holder) Value(key any) any {
+	if key == (holderKey{}) || key == (declareKey{}) {
+		return h
 	}
-	a.mu.Lock()
-	built := a.built
-	a.mu.Unlock()
-	if built != nil {
-		// This lets package context link children to it without a goroutine.
-		return built.Value(key)
-	}
-	return a.values.Value(key)
+	return h.Detached.Value(key)
 }
 
-func (c *attemptContext) Deadline() (time.Time, bool) { return c.deadline, true }
-
-func (c *attemptContext) Done() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.build().Done()
+// holderFrom returns the holder of the nearest guarded call, or nil.
+func holderFrom(ctx context.Context) *holder {
+	h, _ := ctx.Value(holderKey{}).(*holder)
+	return h
 }
 
-func (c *attemptContext) Err() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.cause == nil && time.Until(c.deadline) > 0 {
-		return nil
-	}
-	ctx := c.build()
-	// Its timer may be a moment behind a child's, or a socket's, for the same deadline.
-	<-ctx.Done()
-	return ctx.Err()
-}
+func (h *holder) effect() Effect { return Effect(h.declared.Load()) }
 
-func (c *attemptContext) build() context.Context {
-	if c.built == nil {
-		ctx, cancel := context.WithCancelCause(context.WithoutCancel(c.values))
-		if c.cause != nil {
-			cancel(c.cause)
-		}
-		ctx, stopTimer := context.WithDeadline(ctx, c.deadline)
-		c.built, c.stop = ctx, func(cause error) {
-			cancel(cause)
-			stopTimer()
+func (h *holder) isRunningOn(g *Guard) bool { return h != nil && h.g == g && !h.over.Load() }
+
+// isInside reports whether a is made by the work of the attempt that has this
+// token. The same call made again, with the context of an attempt that has ended,
+// is not: it is a retry.
+func (a *attempt) isInside(ctx context.Context, owner Owner) bool {
+	for h := holderFrom(ctx); h != nil; h = h.outer {
+		if h.owner == owner {
+			return !h.over.Load() || h.rec.front != a.call.Front || h.rec.endpoint != a.self.endpoint
 		}
 	}
-	return c.built
+	return false
 }
-
-func (c *attemptContext) cancel(cause error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.cause == nil {
-		c.cause = cause
-		if c.stop != nil {
-			c.stop(cause)
-		}
-	}
-}
-
-func (c *attemptContext) canceled() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.cause
-}
-
-func (c *attemptContext) effect() Effect { return Effect(c.declared.Load()) }

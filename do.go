@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/counted"
+	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/doubt"
 )
 
@@ -110,7 +112,7 @@ func Do[P, R any](ctx context.Context, g *Guard, task Task[P, R], fn func(contex
 
 func (t *Task[P, R]) call() (Call, error) {
 	call := Call{
-		Front: frontDo, Operation: t.Name, Scope: t.Scope, Endpoint: sha256.Sum256([]byte(t.Name)),
+		Front: frontDo, Operation: t.Name, Scope: t.Scope, Key: t.Key, Endpoint: sha256.Sum256([]byte(t.Name)),
 		ReadBeforeWrite: t.ReadBeforeWrite, Transactional: t.Transactional,
 		TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout,
 	}
@@ -126,7 +128,7 @@ func (t *Task[P, R]) call() (Call, error) {
 	case intent != nil:
 		named := *intent
 		named.Name = cmp.Or(named.Name, t.Name)
-		intent, call.Operation, call.derived = &named, named.Name, true
+		intent, call.Operation, call.Key = &named, named.Name, ""
 	}
 
 	params, err := json.Marshal(&t.Params) // by pointer, or a big.Int would be {}
@@ -136,11 +138,9 @@ func (t *Task[P, R]) call() (Call, error) {
 	if err != nil {
 		return call, fmt.Errorf("idempotency: Task.Params: %w", err)
 	}
-	key, digest, fields, err := deriveJSON(intent, t.Labels, params)
-	if call.Fields = fields; err != nil {
+	if err := call.identify(params, intent, t.Labels); err != nil {
 		return call, err
 	}
-	call.Key, call.Params = cmp.Or(key, t.Key), digest
 	if t.Reconcile != nil {
 		call.Reconcile = func(ctx context.Context) (Result, error) {
 			found, err := t.Reconcile(ctx, t.Params)
@@ -162,7 +162,7 @@ func (t *Task[P, R]) validate() error {
 	if t.Name == "" {
 		errs = append(errs, errors.New("idempotency: Task.Name is empty"))
 	}
-	if t.MaxResultBytes < 0 || t.MaxResultBytes > maxResponseBytes {
+	if t.MaxResultBytes < 0 || t.MaxResultBytes > defaults.ResponseBytesLimit {
 		errs = append(errs, fmt.Errorf("idempotency: Task.MaxResultBytes is %d: want 0 to 128 MiB", t.MaxResultBytes))
 	}
 	if slices.Contains(t.Errors, nil) {
@@ -205,11 +205,11 @@ func (t *Task[P, R]) failed(err error) Result {
 	res := Result{Status: http.StatusInternalServerError, Body: []byte(clip(err.Error(), int(t.limit())))}
 	for _, known := range t.Errors {
 		if errors.Is(err, known) {
-			res.Meta = appendCounted(res.Meta, known.Error())
+			res.Meta = counted.Append(res.Meta, known.Error())
 		}
 	}
 	switch {
-	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, doubt.ErrMayHaveHappened):
+	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, ErrCommitUnknown), errors.Is(err, doubt.ErrMayHaveHappened):
 		res.Effect = EffectUnknown
 	case t.Transactional && (doubt.CutShort(err) || errors.Is(err, ErrNestedTransaction)):
 		res.Effect = EffectNone
@@ -219,14 +219,14 @@ func (t *Task[P, R]) failed(err error) Result {
 	return res
 }
 
-func (t *Task[P, R]) limit() int64 { return cmp.Or(t.MaxResultBytes, defaultMaxResponseBytes) }
+func (t *Task[P, R]) limit() int64 { return cmp.Or(t.MaxResultBytes, defaults.MaxResponseBytes) }
 
 func (t *Task[P, R]) decode(out Outcome) (value R, err error) {
 	res := &out.Result
 	if res.failed() {
 		replayed := &ReplayedError{Message: string(res.Body)}
-		for d := (decoder{rest: res.Meta}); len(d.rest) > 0; {
-			text := string(d.counted())
+		for d := (counted.Reader{Rest: res.Meta}); len(d.Rest) > 0; {
+			text := string(d.Counted())
 			if i := slices.IndexFunc(t.Errors, func(e error) bool { return e.Error() == text }); i >= 0 {
 				replayed.matches = append(replayed.matches, t.Errors[i])
 			}

@@ -41,6 +41,10 @@ var (
 	ErrUpstreamUnreachable = newReason("upstream_unreachable", http.StatusBadGateway, retry, EffectNone)
 	// ErrStoreUnavailable means that the store is down or full.
 	ErrStoreUnavailable = newReason("store_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
+	// ErrCommitUnknown means that a transaction may have committed. A retry with
+	// the same key gets its result if it did, and runs if it did not. The store
+	// was away, so the error also matches [ErrStoreUnavailable].
+	ErrCommitUnknown = newReason("commit_unknown", http.StatusServiceUnavailable, retry, EffectUnknown)
 	// ErrJournalUnavailable means that the journal could not be written.
 	ErrJournalUnavailable = newReason("journal_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
 	// ErrReconcileFailed means that the look-up before a write failed.
@@ -122,10 +126,10 @@ func (e *Error) Error() string {
 	return s
 }
 
-// Is reports whether target is the reason for e's code.
+// Is reports whether target is the reason for e's code, or a wider one.
 func (e *Error) Is(target error) bool {
 	r, ok := target.(*reason)
-	return ok && r.code == e.Code
+	return ok && (r.code == e.Code || target == ErrStoreUnavailable && e.Is(ErrCommitUnknown))
 }
 
 // Unwrap returns e.Err.

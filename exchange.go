@@ -5,6 +5,8 @@ import (
 	"maps"
 	"net/http"
 	"reflect"
+
+	"github.com/idempotency/idempotency/internal/recorder"
 )
 
 // An exchange is one run of a handler: the request that it gets and the response
@@ -12,8 +14,8 @@ import (
 type exchange struct {
 	route    *Route
 	request  http.Request
-	body     bodyReader
-	recorder recorder
+	body     recorder.BodyReader
+	recorder recorder.Recorder
 
 	// silent says that the context ended and the handler wrote nothing.
 	silent bool
@@ -27,17 +29,17 @@ type exchange struct {
 
 func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http.Request, body []byte) *exchange {
 	x := &exchange{route: &h.route}
-	attemptFrom(ctx).exchange = x
+	holderFrom(ctx).exchange = x
 	x.request = *r.WithContext(ctx)
 	if r.Body != nil && r.Body != http.NoBody {
-		x.body.rest = body
+		x.body.Lend(body)
 		x.request.Body = &x.body
 	}
-	if narrowed, ok := narrowEncodings(r.Header["Accept-Encoding"]); ok {
+	if narrowed, ok := recorder.NarrowEncodings(r.Header["Accept-Encoding"]); ok {
 		x.request.Header = maps.Clone(r.Header)
 		x.request.Header["Accept-Encoding"] = []string{narrowed}
 	}
-	x.recorder.start(w, h.route.MaxResponseBytes, h.route.Transactional)
+	x.recorder.Start(w, h.route.MaxResponseBytes, h.route.Transactional)
 	return x
 }
 
@@ -45,12 +47,13 @@ func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http
 func (x *exchange) result(ctx context.Context) Result {
 	rec := &x.recorder
 	// The status of a stream was sent before it could know how it would end.
-	if (rec.status == 0 || rec.flushed && rec.status < 400) && ctx.Err() != nil && attemptFrom(ctx).effect() != EffectDone {
-		x.silent = rec.status == 0
+	if (rec.Status() == 0 || rec.Flushed() && rec.Status() < 400) && ctx.Err() != nil && holderFrom(ctx).effect() != EffectDone {
+		x.silent = rec.Status() == 0
 		return Result{Status: http.StatusGatewayTimeout}
 	}
-	res := rec.finish()
-	if rec.spillErr != nil {
+	meta, body, kept := rec.Finish()
+	res := Result{Status: rec.Status(), Meta: meta, Body: body, NotKept: !kept}
+	if rec.Lost() {
 		// The response is lost, so the transaction must not commit.
 		x.silent = true
 		Declare(ctx, EffectNone)
@@ -59,7 +62,9 @@ func (x *exchange) result(ctx context.Context) Result {
 
 	res.Redirect = res.Status == http.StatusTemporaryRedirect || res.Status == http.StatusPermanentRedirect
 	if x.route.Effect != nil {
-		res.Effect = x.route.Effect(rec.response())
+		resp := &Response{Status: res.Status}
+		resp.Header, resp.Trailer, resp.Body = rec.Copy()
+		res.Effect = x.route.Effect(resp)
 	}
 	if res.Effect == 0 {
 		res.Effect = x.defaultEffect(&res)
@@ -76,7 +81,7 @@ func (x *exchange) defaultEffect(res *Result) Effect {
 	case !res.failed():
 		return EffectDone
 	}
-	if effect := refusalEffect(x.recorder.fixedValue(headerError)); effect != 0 {
+	if effect := refusalEffect(x.recorder.HeaderValue(headerError)); effect != 0 {
 		return effect
 	}
 	if x.route.Intent != nil && isRejection(res.Status) {
@@ -88,18 +93,18 @@ func (x *exchange) defaultEffect(res *Result) Effect {
 // outerExchange returns the exchange of a guard further out, if w is writing its
 // response. A request that a handler makes of its own has none.
 func outerExchange(w http.ResponseWriter, r *http.Request) *exchange {
-	a := attemptFrom(r.Context())
-	if a == nil || a.exchange == nil || a.over.Load() ||
-		reflect.ValueOf(w.Header()).Pointer() != reflect.ValueOf(a.exchange.recorder.Header()).Pointer() {
+	h := holderFrom(r.Context())
+	if h == nil || h.exchange == nil || h.over.Load() ||
+		reflect.ValueOf(w.Header()).Pointer() != reflect.ValueOf(h.exchange.recorder.Header()).Pointer() {
 		return nil
 	}
-	return a.exchange
+	return h.exchange
 }
 
 // apartFromOuterGuard keeps an unguarded request that a guarded handler makes, as
 // a batch endpoint would, from declaring the effect of that whole handler.
 func apartFromOuterGuard(w http.ResponseWriter, r *http.Request) *http.Request {
-	if attemptFrom(r.Context()) == nil || outerExchange(w, r) != nil {
+	if holderFrom(r.Context()) == nil || outerExchange(w, r) != nil {
 		return r
 	}
 	return r.WithContext(context.WithValue(r.Context(), declareKey{}, false))
@@ -112,7 +117,7 @@ func (x *exchange) close(original *http.Request) {
 		return
 	}
 	_ = x.body.Close()
-	x.recorder.close()
+	x.recorder.Close()
 	if original.Pattern != x.request.Pattern {
 		original.Pattern = x.request.Pattern
 	}

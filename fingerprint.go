@@ -16,13 +16,3 @@ type Digest [32]byte
 func RawFingerprint(r *http.Request, body []byte) (Digest, error) {
 	return fingerprint.Raw(r.URL.RawQuery, body), nil
 }
-
-// endpointDigest stands for the method and [requestPath].
-func endpointDigest(r *http.Request) Digest { return fingerprint.Endpoint(r) }
-
-// callerDigest stands for the request's credentials. It is zero without any.
-func callerDigest(r *http.Request) Digest { return fingerprint.Caller(r) }
-
-// requestPath is the escaped path as the client sent it, before any prefix was
-// stripped, with one spelling for equivalent escapes.
-func requestPath(r *http.Request) string { return fingerprint.Path(r) }

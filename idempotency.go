@@ -18,12 +18,21 @@
 // Only a reconcile hook or an operator can say whether it happened.
 package idempotency
 
+// This file has the decisions that the guarantee rests on, in the order in which a
+// call meets them. docs/architecture.md says how to check them. In short, work
+// starts only in execute, which needs a claim or a take-over that the store has
+// granted; and a key is freed only if no work started, or effectOf says EffectNone.
+
 import (
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/backoff"
+	"github.com/idempotency/idempotency/internal/lazytimer"
 )
 
 const (
@@ -35,6 +44,10 @@ const (
 	// freeTurns is how often a call may find the record changed under it before
 	// Wait starts to count against it.
 	freeTurns = 8
+
+	// slowClaim is the time after which a claim may have been sent twice by the
+	// store's client, so that a copy may still be on its way.
+	slowClaim = 100 * time.Millisecond
 )
 
 // A Guard runs each write once. It is safe for concurrent use, and any number
@@ -42,10 +55,12 @@ const (
 type Guard struct {
 	cfg      Config
 	store    timedStore
-	backlog  backlog
-	watches  watches
-	inFlight inFlight
-	nursery  nursery
+	pending  pendingWrites
+	waiters  waiters
+	renewals lazytimer.Group // most attempts end before their first renewal
+
+	calls  atomic.Int64 // in Run
+	closed atomic.Bool  // Shutdown has been called
 }
 
 // New returns a Guard that keeps its records in store. It reports every mistake
@@ -60,8 +75,42 @@ func New(store Store, cfg Config) (*Guard, error) {
 	}
 	g := &Guard{cfg: cfg.withDefaults()}
 	g.store.init(store, &g.cfg)
-	g.backlog.g, g.watches.g = g, g
+	g.pending.g, g.waiters.g, g.renewals.Delay = g, g, g.cfg.Lease/10
 	return g, nil
+}
+
+// Shutdown refuses new calls with [ErrShuttingDown], and waits until running
+// handlers have ended and every pending write has reached the store. If ctx ends
+// first it says what is left; that work goes on, and Shutdown may be called
+// again. Call it after [net/http.Server.Shutdown] and before closing the store's
+// client.
+func (g *Guard) Shutdown(ctx context.Context) error {
+	g.closed.Store(true)
+	for pause := (backoff.Pause{First: time.Millisecond, Max: 50 * time.Millisecond}); ; {
+		calls := g.calls.Load() // first, since a call that ends may leave a write
+		writes := g.pending.count()
+		if calls == 0 && writes == 0 {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("idempotency: shutdown ended with %d calls running and %d writes pending: %w",
+				calls, writes, ctx.Err())
+		case <-time.After(pause.Next()):
+		}
+	}
+}
+
+// admit counts a call in, unless the guard is closed. It counts before it looks,
+// so that Shutdown cannot miss a call that got in.
+func (g *Guard) admit(ctx context.Context) bool {
+	g.calls.Add(1)
+	// A call made by a running handler is part of the work that Shutdown waits for.
+	if g.closed.Load() && !holderFrom(ctx).isRunningOn(g) {
+		g.calls.Add(-1)
+		return false
+	}
+	return true
 }
 
 // Run calls fn unless the call's key has been used, and returns the one result
@@ -79,322 +128,470 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 	if err := g.checkCall(&call); err != nil {
 		return Outcome{}, err
 	}
-	v := visit{g: g, call: call}
-	v.open()
-	defer v.close()
+	a := attempt{g: g, call: call}
+	a.open()
+	defer a.close()
 
-	// A call made by a running handler is part of the work that Shutdown waits for.
-	if !g.inFlight.enter(attemptFrom(ctx).isRunningOn(g)) {
-		return v.report(ctx, Outcome{}, refusef(ErrShuttingDown, v.id,
-			"This server is shutting down and did not run the request. Send it again."))
+	var ans answer
+	if !g.admit(ctx) {
+		ans = a.refuse(ErrShuttingDown, "This server is shutting down and did not run the request. Send it again.", nil)
+		a.report(ctx, &ans)
+		return ans.forCaller(a.id)
 	}
-	defer g.inFlight.leave()
-	defer v.withdraw()
-	defer v.reportPanic(ctx)
-
-	out, refusal := v.decide(ctx, fn)
-	if v.reported { // see withhold
-		return Outcome{ID: v.id, Verdict: VerdictUnknown}, refusal
-	}
-	return v.report(ctx, out, refusal)
+	defer g.calls.Add(-1)
+	defer func() {
+		// Nothing is recovered, so a panic keeps its value and its stack.
+		if ans.Verdict == "" {
+			ans = a.concludePanic(ctx)
+		}
+		a.withdrawUnusedClaim()
+		a.report(ctx, &ans)
+	}()
+	ans = a.decide(ctx, fn)
+	return ans.forCaller(a.id)
 }
 
-// decide claims the key and runs fn, or answers from the record in the way.
-func (v *visit) decide(ctx context.Context, fn func(context.Context) Result) (Outcome, *Error) {
-	if v.call.Transactional {
-		if refusal := v.refuseNested(ctx); refusal != nil {
-			return Outcome{}, refusal
-		}
+// ---- The state of a record
+
+// stateVoid is the state of a record that stands for no record at all: the mark
+// of a key that an operator has freed, or a claim that its owner has withdrawn.
+const stateVoid State = "void"
+
+// stateOf works out where a record stands. A lease that has lapsed shows only
+// that the holder is silent, so by itself it never frees a key.
+func stateOf(held *Record, rec *record, withdrawn bool) State {
+	switch {
+	case held.Done:
+		return StateDone
+	case withdrawn || rec.isFreedMark():
+		return stateVoid
+	case held.Lease > 0:
+		return StateRunning
+	case rec.has(flagTransactional):
+		return StateAbandoned // its writes commit with its result or not at all, so there are none
+	}
+	return StateUnknown
+}
+
+// A foundRecord is a record as the store gave it, decoded, with its state.
+type foundRecord struct {
+	Record
+	record
+	state State
+}
+
+// settlesIn is how much longer the record's attempt may take effect. The age is
+// as of the reading, so the result errs on the safe side.
+func (f *foundRecord) settlesIn() time.Duration { return max(f.horizon-f.Age, 0) }
+
+// examine works out a record's state. To learn of a withdrawal costs a call to the
+// store, which is made before a record is called unknown. A running record is
+// taken at its word, unless the caller doubts it.
+func (g *Guard) examine(ctx context.Context, held Record, doubtRunning bool) (f foundRecord, err error) {
+	f.Record = held
+	if f.record, err = decodeRecord(held); err != nil {
+		return f, err
+	}
+	f.state = stateOf(&f.Record, &f.record, false)
+	if f.state == StateUnknown || f.state == StateRunning && doubtRunning {
+		var withdrawn bool
+		withdrawn, err = g.isWithdrawn(ctx, held.ID, held.Owner)
+		f.state = stateOf(&f.Record, &f.record, withdrawn)
+	}
+	return f, err
+}
+
+// ---- Claiming the key, or answering from the record in the way
+//
+// The functions here that return (answer, bool) return false if the record has
+// changed under them. The call then starts again from its claim.
+
+func (a *attempt) decide(ctx context.Context, fn work) answer {
+	switch {
+	case a.call.Transactional && isInTransaction(ctx):
+		// Each would hold a connection while it waits for a second, and under load none gets one.
+		return a.refuse(ErrNestedTransaction, "A transactional call cannot run inside another, so it did not run. "+
+			"The server must write through the outer transaction, or make the call after that has ended.", ErrNestedTransaction)
+	case ctx.Err() != nil:
+		return a.refuse(ErrRequestCanceled, "The request was canceled before it started, and nothing ran. Send it again.", ctx.Err())
 	}
 	for turn := 0; ; turn++ {
-		if err := ctx.Err(); err != nil && turn == 0 {
-			return Outcome{}, refusef(ErrRequestCanceled, v.id,
-				"The request was canceled before it started, and nothing ran. Send it again.").because(err)
+		if ans, ok := a.claim(ctx, fn); ok {
+			return ans
 		}
-		if turn > freeTurns && v.waitLeft() <= 0 || turn > 0 && ctx.Err() != nil {
-			return Outcome{}, v.inProgress()
-		}
-		if out, refusal := v.tryClaim(ctx, fn); refusal != lookAgain {
-			return out, refusal
+		if turn >= freeTurns && a.waitLeft() <= 0 || ctx.Err() != nil {
+			return a.inProgress()
 		}
 	}
 }
 
-func (v *visit) tryClaim(ctx context.Context, fn func(context.Context) Result) (Outcome, *Error) {
-	held, claimed, err := v.g.store.claim(ctx, v.claim(), v.call.room)
-	v.doubtful = v.doubtful || held.Resent
+func (a *attempt) claim(ctx context.Context, fn work) (answer, bool) {
+	held, claimed, err := a.g.store.claim(ctx, a.claimWrite(), a.call.replayBuffer)
+	if err != nil {
+		return a.claimFailed(err), true
+	}
+	// Whatever this claim met, that may be gone by the time a copy of it arrives.
+	if held.Resent || a.g.store.isRemote() && time.Since(a.claimSent) > slowClaim {
+		a.claimInDoubt = true
+	}
 	switch {
-	case err != nil:
-		return Outcome{}, v.claimFailed(err)
-	case claimed && v.call.Front == frontDo:
-		return v.executeUnlessNested(ctx, fn)
 	case claimed:
-		return v.execute(ctx, fn, v.call.ReadBeforeWrite)
-	case v.isInside(ctx, held.Owner):
+		return a.execute(ctx, fn, a.call.ReadBeforeWrite)
+	case a.isInside(ctx, held.Owner):
 		// This call comes from inside the attempt that holds the key. To wait
 		// would deadlock, and to run unguarded could repeat the inner work.
-		v.moveTo(nestedID(v.id))
-		return Outcome{}, lookAgain
-	case !held.Done && time.Since(v.claimSent) > slowClaim:
-		v.doubtful = true
+		a.moveToNested()
+		return answer{}, false
 	}
-	return v.meet(ctx, held, fn)
+	return a.answerFrom(ctx, held, fn)
 }
 
-// executeUnlessNested looks for the record that this call would have left if it
-// had been made before from inside a request with the same key. That request's own
-// record may be gone while the effect stands.
-func (v *visit) executeUnlessNested(ctx context.Context, fn func(context.Context) Result) (Outcome, *Error) {
-	held, err := v.g.store.get(ctx, nestedID(v.id))
-	var rec record
-	if err == nil {
-		rec, err = decodeRecord(held)
-	}
-	if errors.Is(err, ErrNotFound) || err == nil && rec.endpoint != v.self.endpoint {
-		return v.execute(ctx, fn, v.call.ReadBeforeWrite)
-	}
-	a := v.startAttempt(ctx)
-	a.end()
-	a.release(ctx)
-	if err != nil {
-		return Outcome{}, v.storeFailed(err)
-	}
-	v.moveTo(held.ID)
-	return Outcome{}, lookAgain
-}
-
-// lookAgain tells decide that the record has changed. No caller sees it.
-var lookAgain = new(Error) //nolint:errname // a marker, not a failure
-
-// meet answers a call that has found another attempt's record under its key.
-func (v *visit) meet(ctx context.Context, held Record, fn func(context.Context) Result) (Outcome, *Error) {
+// answerFrom answers a call that has found another attempt's record under its key.
+func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer, bool) {
 	for {
-		rec, err := decodeRecord(held)
-		if err != nil {
-			return Outcome{}, v.storeFailed(err)
+		// What looks unfinished may only lack a write that this guard is still retrying.
+		if w := a.g.pending.find(held.ID, held.Owner); w != nil && !held.Done {
+			return a.startAgainUnless(a.g.pending.try(ctx, w))
 		}
-		mismatch := v.mismatch(&rec)
-		lapsed := !held.Done && held.Lease <= 0
-
-		if !held.Done {
-			// What looks unfinished may only lack a write that is known to be due.
-			switch repaired, err := v.g.repair(ctx, held, lapsed || mismatch != nil); {
-			case err != nil:
-				return Outcome{}, v.storeFailed(err)
-			case repaired:
-				return Outcome{}, lookAgain
-			}
+		f, err := a.g.examine(ctx, held, false)
+		mismatch := a.mismatch(&f.record)
+		if err == nil && mismatch != nil && f.state == StateRunning {
+			// A withdrawn claim must not tell another request to take a new key.
+			f, err = a.g.examine(ctx, held, true)
 		}
 
-		patience := v.waitLeft()
+		patience := a.waitLeft()
 		switch {
-		case lapsed && rec.has(flagTransactional):
-			// Its writes commit with its result or not at all, so there are none.
-			return v.takeOver(ctx, held, fn, v.call.ReadBeforeWrite)
-		case mismatch != nil && held.Lease > 0 && rec.caller == v.self.caller && v.awaitsRedirect(ctx, &rec):
-			// A mismatch would tell the client to take a new key. Wait instead.
+		case err != nil:
+			return a.storeFailed(err), true
+		case f.state == stateVoid:
+			return a.startAgainUnless(a.g.store.release(ctx, f.ID, f.Owner))
+		case f.state == StateAbandoned:
+			return a.takeOver(ctx, f.Owner, fn, a.call.ReadBeforeWrite)
+		case mismatch != nil && f.state == StateRunning && f.caller == a.self.caller && a.wasRedirected(ctx, &f.identity):
+			// That request is about to free the key, perhaps for this very one. Wait.
 		case mismatch != nil:
-			return v.redirectOr(ctx, mismatch)
-		case held.Done:
-			return v.replay(&rec)
-		case lapsed && (rec.has(flagGaveUp) || held.Age >= rec.horizon):
-			patience = 0
-		case lapsed:
+			return a.redirectOr(ctx, mismatch), true
+		case f.state == StateDone:
+			return a.replay(&f.record), true
+		case f.state == StateUnknown && (f.has(flagGaveUp) || f.settlesIn() == 0):
+			patience = 0 // no result is on its way
+		case f.state == StateUnknown:
 			patience = min(patience, lateResultGrace)
 		}
 
-		switch next, news := v.g.watches.wait(ctx, held, patience); {
-		case news == recordChanged:
+		switch next, change := a.g.waiters.wait(ctx, held, patience); {
+		case change == recordChanged:
 			held = next
-		case news == recordGone:
-			return Outcome{}, lookAgain
-		case lapsed:
-			return v.reconcile(ctx, held, &rec, fn)
+		case change == recordGone:
+			return answer{}, false
+		case f.state == StateUnknown:
+			return a.reconcile(ctx, &f, fn)
 		default:
-			return Outcome{}, v.inProgress()
+			return a.inProgress(), true
 		}
 	}
+}
+
+// startAgainUnless follows a write that was to clear the way.
+func (a *attempt) startAgainUnless(err error) (answer, bool) {
+	if err != nil {
+		return a.storeFailed(err), true
+	}
+	return answer{}, false
 }
 
 // reconcile handles an unknown outcome. The look-up is only a read and takes no
 // ownership, so each write that follows it is a swap against the owner seen.
-func (v *visit) reconcile(ctx context.Context, held Record, rec *record, fn func(context.Context) Result) (Outcome, *Error) {
-	if v.call.Reconcile == nil {
-		return Outcome{}, v.unknown(nil)
+func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (answer, bool) {
+	if a.call.Reconcile == nil {
+		return a.unknown(nil), true
 	}
-	lookup, cancel := context.WithTimeout(ctx, v.timeout)
+	lookup, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
-	found, err := v.call.Reconcile(lookup)
+	found, err := a.call.Reconcile(lookup)
 	switch {
 	case err == nil:
-		return v.adopt(ctx, held.Owner, found)
+		return a.adopt(ctx, lost.Owner, found)
 	case !errors.Is(err, ErrDidNotHappen):
-		return Outcome{}, v.unknown(err)
-	case held.Age < rec.horizon:
-		// The age was read before the look-up began, so it errs on the safe side.
-		e := refusef(ErrInProgress, v.id, "An earlier attempt with this key was lost. Its effect has not "+
-			"appeared, but still may. Send the same request again later, with the same key.")
-		e.RetryAfter = max(e.RetryAfter, rec.horizon-held.Age)
-		return Outcome{}, e
+		return a.unknown(err), true
+	case lost.settlesIn() > 0:
+		ans := a.refuse(ErrInProgress, "An earlier attempt with this key was lost. Its effect has not "+
+			"appeared, but still may. Send the same request again later, with the same key.", nil)
+		ans.refusal.RetryAfter = max(ans.refusal.RetryAfter, lost.settlesIn())
+		return ans, true
 	}
-	return v.takeOver(ctx, held, fn, false)
+	return a.takeOver(ctx, lost.Owner, fn, false)
 }
 
 // adopt saves a result that the reconcile hook found, and answers with the one
 // that then stands: another look-up, or the holder, may have been first.
-func (v *visit) adopt(ctx context.Context, owner Owner, found Result) (Outcome, *Error) {
-	w, out := v.result(owner, found, VerdictReconciled)
-	switch err := v.g.write(ctx, job{kind: jobSave, Write: w}); {
-	case errors.Is(err, ErrNotOwner):
-		return Outcome{}, lookAgain
-	case err != nil:
-		return out, nil //nolint:nilerr // the backlog goes on saving it
+func (a *attempt) adopt(ctx context.Context, owner Owner, found Result) (answer, bool) {
+	w, ans := a.resultWrite(owner, found, VerdictReconciled)
+	if err := a.g.write(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
+		return ans, !errors.Is(err, ErrNotOwner) // any other failure is retried in the background
 	}
-	if held, err := v.g.store.get(ctx, v.id); err == nil && held.Done && !bytes.Equal(held.Data, w.Data) {
-		return Outcome{}, lookAgain
-	}
-	return out, nil
+	held, err := a.g.store.get(ctx, a.id)
+	return ans, err != nil || !held.Done || bytes.Equal(held.Data, w.Data)
 }
 
 // takeOver replaces a lapsed attempt that is known to have had no effect.
-func (v *visit) takeOver(ctx context.Context, held Record, fn func(context.Context) Result, readFirst bool) (Outcome, *Error) {
-	switch err := v.g.store.takeOver(ctx, held.Owner, v.claim()); {
+func (a *attempt) takeOver(ctx context.Context, from Owner, fn work, readFirst bool) (answer, bool) {
+	// A store does not say whether it sent a take-over twice. Even if this one is
+	// refused, a copy may be granted later.
+	a.claimInDoubt = a.claimInDoubt || a.g.store.isRemote()
+	switch err := a.g.store.takeOver(ctx, from, a.claimWrite()); {
 	case errors.Is(err, ErrNotOwner):
-		return Outcome{}, lookAgain
+		return answer{}, false
 	case err != nil:
-		return Outcome{}, v.claimFailed(err)
+		return a.storeFailed(err), true
 	}
-	v.replaces = held.Owner
-	return v.execute(ctx, fn, readFirst)
+	a.replaces = from
+	return a.execute(ctx, fn, readFirst)
 }
 
-// execute runs fn under a claim that this visit holds.
-func (v *visit) execute(ctx context.Context, fn func(context.Context) Result, readFirst bool) (Outcome, *Error) {
-	a := v.startAttempt(ctx)
-	started, concluded := false, false
-	defer func() {
-		if concluded {
-			return
-		}
-		// A refusal, a panic or runtime.Goexit. Nothing is recovered, so a panic
-		// keeps its value and its stack.
-		a.end()
-		switch {
-		case !started:
-			a.release(ctx)
-		case a.tx != nil && a.effect() != EffectUnknown && a.rollback(ctx) == nil:
-			a.release(ctx)
-			_, _ = v.report(ctx, Outcome{Verdict: VerdictNoEffect}, nil)
-		default:
-			a.giveUp(ctx)
-			_, _ = v.report(ctx, Outcome{Verdict: VerdictUnknown}, nil)
-		}
-	}()
+// ---- Running the work
+
+// work is what a front has the guard run.
+type work = func(context.Context) Result
+
+// execute runs fn under a claim that this attempt has just been granted.
+func (a *attempt) execute(ctx context.Context, fn work, readFirst bool) (answer, bool) {
+	h := a.hold(ctx)
+	switch nested, err := a.hasNestedRecord(ctx); {
+	case err != nil:
+		a.release(ctx)
+		return a.storeFailed(err), true
+	case nested:
+		a.release(ctx)
+		a.moveToNested()
+		return answer{}, false
+	}
 
 	if readFirst {
-		switch found, err := v.call.Reconcile(a); {
+		switch found, err := a.call.Reconcile(h); {
 		case err == nil:
-			concluded = true
-			a.end()
-			return v.adopt(ctx, v.owner, found)
+			h.end()
+			ans, ok := a.adopt(ctx, a.owner, found)
+			if !ok {
+				a.holder = nil // the claim is gone, and nothing ran under it
+			}
+			return ans, ok
 		case errors.Is(err, ErrRequestMismatch):
-			return Outcome{}, refusef(ErrRequestMismatch, v.id,
-				"This action was done before with different parameters, so this request did not run.")
+			a.release(ctx)
+			return a.refuse(ErrRequestMismatch, "This action was done before with different parameters, so this request did not run.", nil), true
 		case !errors.Is(err, ErrDidNotHappen):
-			return Outcome{}, refusef(ErrReconcileFailed, v.id,
-				"The check for an earlier effect failed, so nothing ran. Send the request again.").because(err)
+			a.release(ctx)
+			return a.refuse(ErrReconcileFailed, "The check for an earlier effect failed, so nothing ran. Send the request again.", err), true
 		}
 	}
-	if refusal := v.prepare(ctx, a); refusal != nil {
-		return Outcome{}, refusal
+	if refusal, ready := a.prepare(ctx); !ready {
+		a.release(ctx)
+		return refusal, true
 	}
 
-	started = true
-	a.declared.Store(0) // the look-up shares the context, but does not speak for the work
-	res := fn(a)
-	concluded = true
-	return v.conclude(ctx, a, res)
+	a.started = true
+	h.declared.Store(0) // the look-up shares the context, but does not speak for the work
+	return a.conclude(ctx, fn(h)), true
 }
 
 // prepare does all that must hold before the work starts.
-func (v *visit) prepare(ctx context.Context, a *attempt) *Error {
-	if v.call.Transactional {
-		tx, err := v.g.store.begin(ctx)
-		if err != nil {
-			return v.storeFailed(err)
+func (a *attempt) prepare(ctx context.Context) (refusal answer, ready bool) {
+	if a.call.Transactional {
+		if err := a.holder.begin(ctx); err != nil {
+			return a.storeFailed(err), false
 		}
-		a.adoptTx(tx)
 	}
-	if err := v.journalStart(ctx); err != nil {
-		return refusef(ErrJournalUnavailable, v.id,
-			"The journal could not be written, so nothing ran. Send the request again.").because(err)
+	if err := a.journalStart(ctx); err != nil {
+		return a.refuse(ErrJournalUnavailable, "The journal could not be written, so nothing ran. Send the request again.", err), false
 	}
-	if err := a.confirm(v.timeout); err != nil {
-		return v.storeFailed(err)
+	if err := a.holder.confirm(); err != nil {
+		return a.storeFailed(err), false
 	}
-	return nil
+	return answer{}, true
 }
 
-// conclude acts on what the work says that it did.
-func (v *visit) conclude(ctx context.Context, a *attempt, res Result) (Outcome, *Error) {
-	cutShort := a.end()
-	switch declared := a.effect(); {
-	case declared != 0:
-		res.Effect = declared
-	case cutShort && res.failed() && a.tx != nil:
-		res.Effect = EffectNone
-	case cutShort && res.failed():
-		// The failure may be only the end of the context, with the effect under way.
-		res.Effect = EffectUnknown
-	case res.Effect == 0:
-		res.Effect = EffectDone
+// An ending is all that is known of how a piece of work ended.
+type ending struct {
+	returned, declared Effect // in its result, and through Declare; zero if not
+	failed             bool   // its result is a failure
+	cutShort           bool   // its context had ended
+	panicked           bool   // or called runtime.Goexit
+	transactional      bool
+}
+
+// effectOf works out what an attempt did. For a transactional one it takes for
+// granted that the rollback will succeed.
+func effectOf(e ending) Effect {
+	switch {
+	case e.panicked && e.transactional && e.declared != EffectUnknown:
+		return EffectNone
+	case e.panicked:
+		return EffectUnknown // whatever it had declared, it did not get to the end
+	case e.declared != 0:
+		return e.declared
+	case e.cutShort && e.failed && e.transactional:
+		return EffectNone
+	case e.cutShort && e.failed:
+		return EffectUnknown // the failure may be only the end of the context, with the effect under way
+	case e.returned != 0:
+		return e.returned
 	}
-	if a.tx != nil && (res.Effect != EffectDone || res.failed()) {
-		if refusal := v.concludeUncommitted(ctx, a, res); refusal != nil {
-			return Outcome{}, refusal
+	return EffectDone
+}
+
+// conclude acts on work that has returned.
+func (a *attempt) conclude(ctx context.Context, res Result) answer {
+	h := a.holder
+	cutShort := h.end()
+	res.Effect = effectOf(ending{
+		returned: res.Effect, declared: h.effect(), failed: res.failed(), cutShort: cutShort, transactional: h.tx != nil,
+	})
+	if h.tx != nil {
+		if res.Effect == EffectDone && !res.failed() {
+			return a.commit(ctx, res)
+		}
+		switch err := h.rollback(ctx); {
+		case err != nil:
+			return a.endedByHandler(ctx, err)
+		case res.Effect == EffectDone:
+			return a.saveRolledBack(ctx, res)
+		case res.Effect == EffectUnknown && !res.failed():
+			return a.withhold(ctx, "The request's transaction was rolled back, but it may have had other effects.", nil)
 		}
 	}
 
 	switch res.Effect {
 	case EffectDone:
-		w, out := v.result(v.owner, res, VerdictRan)
-		if a.tx != nil {
-			return v.commit(ctx, a, w, out)
+		w, ans := a.resultWrite(a.owner, res, VerdictRan)
+		if errors.Is(a.g.write(ctx, lastWrite{kind: writeResult, Write: w}), ErrNotOwner) {
+			a.g.logOvertaken(ctx, a.id)
 		}
-		if errors.Is(v.g.write(ctx, job{kind: jobSave, Write: w}), ErrNotOwner) {
-			v.g.logOvertaken(ctx, v.id)
-		}
-		return out, nil
+		return ans
 	case EffectNone:
-		if res.Redirect {
-			v.rememberRedirect(ctx, res)
-		}
+		a.rememberRedirect(ctx, res)
 		a.release(ctx)
-		return Outcome{Result: res, Verdict: VerdictNoEffect}, nil
+		return answer{Outcome: Outcome{Result: res, Verdict: VerdictNoEffect}}
 	default:
-		a.giveUp(ctx)
-		return Outcome{Result: res, Verdict: VerdictUnknown}, nil
+		h.giveUp(ctx)
+		return answer{Outcome: Outcome{Result: res, Verdict: VerdictUnknown}}
 	}
 }
 
-// Shutdown refuses new calls with [ErrShuttingDown], and waits until running
-// handlers have ended and every pending write has reached the store. If ctx ends
-// first it says what is left; that work goes on, and Shutdown may be called
-// again. Call it after [net/http.Server.Shutdown] and before closing the store's
-// client.
-func (g *Guard) Shutdown(ctx context.Context) error {
-	g.inFlight.close()
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		calls := g.inFlight.count()
-		writes := g.backlog.count()
-		if calls == 0 && writes == 0 {
-			return nil
+// concludePanic acts on a panic or runtime.Goexit, of the work or of a hook before it.
+func (a *attempt) concludePanic(ctx context.Context) answer {
+	h := a.holder
+	if !a.started {
+		if h != nil {
+			a.release(ctx)
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("idempotency: shutdown ended with %d calls running and %d writes pending: %w",
-				calls, writes, ctx.Err())
-		case <-time.After(pause):
+		return a.refuse(ErrReconcileFailed, "A panic came before the work could start.", nil)
+	}
+	h.end()
+	effect := effectOf(ending{declared: h.effect(), panicked: true, transactional: h.tx != nil && !h.txEnded})
+	if h.rollback(ctx) == nil && effect == EffectNone {
+		a.release(ctx)
+		return answer{Outcome: Outcome{Verdict: VerdictNoEffect}}
+	}
+	h.giveUp(ctx)
+	return answer{Outcome: Outcome{Verdict: VerdictUnknown}}
+}
+
+// ---- Concluding a transaction
+//
+// A transactional result is given only once it is known to be saved, since
+// without that record a retry would run again.
+
+func (a *attempt) commit(ctx context.Context, res Result) answer {
+	w, ans := a.resultWrite(a.owner, res, VerdictRan)
+	err := a.holder.commit(ctx, w)
+	switch {
+	case err == nil:
+		return ans
+	case errors.Is(err, ErrOutcomeUnknown):
+		return a.endedByHandler(ctx, err)
+	}
+	switch saved, known := a.wasSaved(ctx, w, ans.DoneAt); {
+	case saved:
+		return ans
+	case known || errors.Is(err, ErrNotOwner):
+		return a.rolledBack(err)
+	}
+	return a.refuse(ErrCommitUnknown, "The request's transaction may have committed. "+
+		"Send it again with the same key: it will be replayed if it did, and run if it did not.", err)
+}
+
+// saveRolledBack saves the failure of work whose writes have been rolled back.
+func (a *attempt) saveRolledBack(ctx context.Context, res Result) answer {
+	w, ans := a.resultWrite(a.owner, res, VerdictRan)
+	if err := a.g.apply(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
+		if saved, _ := a.wasSaved(ctx, w, ans.DoneAt); !saved {
+			return a.rolledBack(err)
 		}
 	}
+	return ans
+}
+
+// wasSaved finds out what became of a commit or a save that returned an error.
+func (a *attempt) wasSaved(ctx context.Context, w Write, sent time.Time) (saved, known bool) {
+	// The release does nothing if the write landed, and else stops a commit from
+	// landing later, unless a copy of the claim comes first.
+	stopped := a.release(ctx) && !a.claimInDoubt
+	held, err := a.g.store.get(ctx, a.id)
+	if err == nil && held.Owner == a.owner && bytes.Equal(held.Data, w.Data) {
+		// A commit can be visible before it is safe, as when a standby lacks it. A
+		// repeated save succeeds only once it is.
+		saved = a.g.store.finish(ctx, w) == nil
+		return saved, saved
+	}
+	absent := errors.Is(err, ErrNotFound) || err == nil && held.Owner != a.owner
+	return false, stopped && absent && time.Since(sent) < w.TTL // or it may have landed, and expired
+}
+
+// endedByHandler gives up on an attempt whose handler ended the transaction itself.
+func (a *attempt) endedByHandler(ctx context.Context, err error) answer {
+	a.log(ctx, "idempotency: a handler ended its transaction itself", VerdictUnknown, err)
+	return a.withhold(ctx, "The handler ended its transaction itself, so its writes may stand.", err)
+}
+
+// withhold gives up on an attempt whose result would mislead its caller. The
+// caller gets an error, and the journal is told of work that ran.
+func (a *attempt) withhold(ctx context.Context, why string, cause error) answer {
+	a.holder.giveUp(ctx)
+	ans := a.refuse(ErrOutcomeUnknown, why+" Do not repeat it under a new key: give the record's id to the operator.", cause)
+	ans.Verdict = VerdictUnknown
+	return ans
+}
+
+// ---- Freeing a key
+
+// release frees the key of an attempt that holds it, and has had no effect. It
+// reports whether the store has confirmed that; if not, it is retried.
+func (a *attempt) release(ctx context.Context) bool {
+	h := a.holder
+	h.end()
+	_ = h.rollback(ctx) // if the work ran, it has been rolled back already
+	a.claimInDoubt = a.claimInDoubt || h.claimedAgain
+	w := lastWrite{kind: writeRelease, Write: Write{ID: a.id, Owner: a.owner}}
+	if a.claimInDoubt {
+		w = a.withdrawal()
+	}
+	return a.g.write(ctx, w) == nil
+}
+
+// withdrawUnusedClaim takes back a claim that this attempt was not told it holds,
+// but that may be in the store or on its way there. The attempt must not use its
+// token under this id again.
+func (a *attempt) withdrawUnusedClaim() {
+	if a.claimInDoubt && a.holder == nil {
+		a.g.pending.add(a.withdrawal())
+	}
+}
+
+// moveToNested leaves the attempt's id, under which nothing ran, for the one that
+// a call has inside the holder of that id.
+func (a *attempt) moveToNested() {
+	a.withdrawUnusedClaim()
+	a.holder, a.claimInDoubt, a.replaces = nil, false, Owner{}
+	a.setID(nestedID(a.id))
 }

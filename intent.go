@@ -8,6 +8,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/recorder"
 )
 
 // An Intent derives the key from what a request asks for, for callers that send
@@ -49,15 +50,27 @@ type Intent struct {
 // The key can be guessed, so it is safe only with a server that keeps its
 // callers' keys apart.
 func IntentKey(intent Intent, params json.RawMessage) (string, error) {
-	err := intent.validate()
-	if intent.Name == "" {
+	var call Call
+	err := call.Identify(params, &intent, nil)
+	return call.Key, err
+}
+
+// Identify fills in what a call asks for from its JSON parameters, as [Do] does:
+// Params, which compares them by meaning, and Fields. Under an intent, which needs
+// a Name and can have no Headers, it also sets Key. intent may be nil, and labels
+// are as [Route.Labels].
+//
+// Parameters without a clear intent are an [*Error], for [Guard.Refuse] and the
+// caller. A derived key can be guessed, so the call should have a Scope.
+func (c *Call) Identify(params json.RawMessage, intent *Intent, labels []string) error {
+	err := errors.Join(intent.validate(), validateLabels("Call", labels))
+	if intent != nil && intent.Name == "" {
 		err = errors.Join(errors.New("idempotency: Intent.Name is empty: name the action, such as pay_invoice"), err)
 	}
 	if err != nil {
-		return "", err
+		return err
 	}
-	key, _, _, err := deriveJSON(&intent, nil, params)
-	return key, err
+	return c.identify(params, intent, labels)
 }
 
 func (in *Intent) spec(labels []string) intent.Spec {
@@ -86,26 +99,26 @@ func validateLabels(owner string, labels []string) error {
 
 var errHeadersWithoutRequest = errors.New("idempotency: Intent.Headers needs an HTTP request: put the value in the parameters, and name it in Fields")
 
-// deriveJSON identifies a call by its parameters, under a valid intent and
-// labels. A nil intent gives no key, and the digest of all the parameters. If the
-// parameters are at fault, err is an [*Error] and fields has what could be read.
-func deriveJSON(in *Intent, labels []string, params []byte) (key string, digest Digest, fields map[string]string, err error) {
+// identify is Identify for an intent and labels that are known to be valid.
+func (c *Call) identify(params []byte, in *Intent, labels []string) error {
 	switch {
 	case in == nil:
-		return "", fingerprint.JSON(params), intent.JSONLabels(labels, params), nil
+		c.Params, c.Fields = fingerprint.JSON(params), intent.JSONLabels(labels, params)
+		return nil
 	case len(in.Headers) > 0:
-		return "", Digest{}, nil, errHeadersWithoutRequest
+		return errHeadersWithoutRequest
 	}
 	id, err := in.spec(labels).JSON(params, nil)
-	if err != nil {
-		return "", Digest{}, id.Fields, unclearIntent(err)
+	if c.Fields = id.Fields; err != nil { // what could be read
+		return unclearIntent(err)
 	}
-	return id.Key, id.Params, id.Fields, nil
+	c.Key, c.Params, c.KeyDerived = id.Key, id.Params, true
+	return nil
 }
 
 // deriveKey identifies a request by its route's intent.
 func (h *guarded) deriveKey(call *Call, r *http.Request, body []byte) *Error {
-	if _, err := parsedOutside(r, body); err != nil {
+	if _, err := recorder.ParsedOutside(r, body); err != nil {
 		return h.badBody(err)
 	}
 	id, err := h.route.Intent.spec(h.route.Labels).Request(r, body, h.route.MaxRequestBytes)

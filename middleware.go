@@ -13,6 +13,7 @@ import (
 	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/intent"
 	"github.com/idempotency/idempotency/internal/keyheader"
+	"github.com/idempotency/idempotency/internal/recorder"
 )
 
 // Middleware returns middleware that runs a handler once for each key, and
@@ -55,7 +56,7 @@ func (h *guarded) endpointOf(r *http.Request, path string) Digest {
 	if first != nil && first.path == path && first.method == r.Method {
 		return first.digest
 	}
-	digest := endpointDigest(r)
+	digest := fingerprint.Endpoint(r)
 	if first == nil {
 		h.first.Store(&endpoint{r.Method, path, digest})
 	}
@@ -75,7 +76,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 	defer body.Free()
 
 	call := Call{
-		Front: frontHTTP, method: r.Method, Operation: requestPath(r),
+		Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), outermost: true,
 		ReadBeforeWrite: h.route.ReadBeforeWrite, Transactional: h.route.Transactional,
 		TTL: h.route.TTL, Wait: h.route.Wait, Timeout: h.route.Timeout,
 	}
@@ -84,7 +85,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		h.refuse(w, r, refusal)
 		return
 	}
-	call.room = body.B[len(body.B):]
+	call.replayBuffer = body.B[len(body.B):]
 	if h.route.Reconcile != nil {
 		call.Reconcile = func(ctx context.Context) (Result, error) { return h.lookUp(ctx, r, body.B) }
 	}
@@ -104,23 +105,23 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 			panic(err) // a malformed call, which Middleware has ruled out
 		}
 		if x != nil {
-			x.recorder.discard()
+			x.recorder.Discard()
 		}
 		h.refuse(w, r, refusal)
 	case x == nil:
-		if err := replay(w, r, out.Result); err != nil {
+		if err := recorder.Replay(w, r, out.Result.Status, out.Result.Meta, out.Result.Body); err != nil {
 			h.refuse(w, r, unreadable(out.ID, err))
 		}
 	case x.silent && out.Verdict != VerdictRan,
 		// A client would take this status for "not executed", and a new key.
-		out.Verdict == VerdictUnknown && isRejection(out.Result.Status) && !x.recorder.live:
-		x.recorder.discard()
+		out.Verdict == VerdictUnknown && isRejection(out.Result.Status) && !x.recorder.Live():
+		x.recorder.Discard()
 		h.refuse(w, r, cutShort(out))
 	default:
-		x.recorder.send()
+		x.recorder.Send()
 		if outer := outerExchange(w, r); outer != nil {
 			// A guard around this one must not save what this one has freed.
-			outer.inner.status, outer.inner.effect = x.recorder.status, out.Result.Effect
+			outer.inner.status, outer.inner.effect = x.recorder.Status(), out.Result.Effect
 		}
 	}
 }
@@ -145,11 +146,11 @@ func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *E
 		}
 	}
 	if h.route.Scope == nil || h.route.BindCredentials {
-		call.Caller = fingerprint.MoreCredentials(callerDigest(r), r.Header, h.route.Credentials)
+		call.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, h.route.Credentials)
 	}
-	call.Key, call.Endpoint, call.derived = key, h.endpointOf(r, path), h.route.Intent != nil
+	call.Key, call.Endpoint, call.KeyDerived = key, h.endpointOf(r, path), h.route.Intent != nil
 
-	err := readBody(r, body, h.route.MaxRequestBytes)
+	err := recorder.ReadBody(r, body, h.route.MaxRequestBytes)
 	if err != nil {
 		return h.badBody(err)
 	}
@@ -179,7 +180,7 @@ func (h *guarded) headerKey(r *http.Request) (string, *Error) {
 }
 
 func (h *guarded) fingerprint(r *http.Request, body []byte) (Digest, error) {
-	switch parsed, err := parsedOutside(r, body); {
+	switch parsed, err := recorder.ParsedOutside(r, body); {
 	case err != nil:
 		return Digest{}, err
 	case parsed:
@@ -211,7 +212,7 @@ func (h *guarded) lookUp(ctx context.Context, r *http.Request, body []byte) (Res
 	if err != nil {
 		return Result{}, err
 	}
-	res, err := resp.result()
+	res, err := resp.result(frontHTTP)
 	res.NotKept = res.NotKept || int64(len(res.Body)) > h.route.MaxResponseBytes
 	return res, err
 }

@@ -64,11 +64,23 @@ const (
 
 // Lookup describes the record with this id, or returns [ErrNotFound].
 func (g *Guard) Lookup(ctx context.Context, id ID) (RecordInfo, error) {
-	held, err := g.store.get(ctx, id)
+	f, err := g.find(ctx, id)
 	if err != nil {
 		return RecordInfo{}, err
 	}
-	return g.describe(ctx, held)
+	return f.info(), nil
+}
+
+func (g *Guard) find(ctx context.Context, id ID) (foundRecord, error) {
+	held, err := g.store.get(ctx, id)
+	if err != nil {
+		return foundRecord{}, err
+	}
+	f, err := g.examine(ctx, held, false)
+	if err == nil && f.state == stateVoid {
+		err = ErrNotFound
+	}
+	return f, err
 }
 
 // List yields the records that are in one of the given states, in no order. With
@@ -99,14 +111,15 @@ func (g *Guard) list(ctx context.Context, states []State, yield func(RecordInfo)
 				continue
 			}
 			seen[held.ID] = true
-			info, err := g.describe(ctx, held)
-			switch {
-			case errors.Is(err, ErrNotFound):
-				continue
+			info := RecordInfo{ID: held.ID, State: StateUnreadable}
+			switch f, err := g.examine(ctx, held, false); {
 			case errors.Is(err, ErrRecordUnreadable):
-				info = RecordInfo{ID: held.ID, State: StateUnreadable}
 			case err != nil:
 				return err
+			case f.state == stateVoid:
+				continue
+			default:
+				info = f.info()
 			}
 			if (len(states) == 0 || slices.Contains(states, info.State)) && !yield(info) {
 				return nil
@@ -119,66 +132,43 @@ func (g *Guard) list(ctx context.Context, states []State, yield func(RecordInfo)
 	return ctx.Err()
 }
 
-func (g *Guard) describe(ctx context.Context, held Record) (RecordInfo, error) {
-	rec, err := decodeRecord(held)
-	if err != nil {
-		return RecordInfo{}, err
+func (f *foundRecord) info() RecordInfo {
+	info := RecordInfo{ID: f.ID, State: f.state, Attempt: f.Owner.String(), Front: f.front, Time: f.time, Operation: f.operation}
+	if f.state == StateDone {
+		info.Response, info.NotKept = f.response(), f.has(flagNotKept)
+	} else if f.state != StateAbandoned {
+		info.SettlesIn, info.SettlesAfter = f.settlesIn(), f.horizon
 	}
-	info := RecordInfo{ID: held.ID, Attempt: held.Owner.String(), Front: rec.front, Time: rec.time, Operation: rec.operation}
-	switch {
-	case held.Done:
-		info.State, info.NotKept = StateDone, rec.has(flagNotKept)
-		if info.Response, err = responseOf(Result{Status: rec.status, Meta: rec.meta, Body: rec.body}); err != nil {
-			// Another front's Meta need not be headers.
-			info.Response = &Response{Status: rec.status, Body: rec.body}
-		}
-		return info, nil
-	case rec.isFreed():
-		return RecordInfo{}, ErrNotFound
-	case held.Lease > 0:
-		info.State = StateRunning
-	case rec.has(flagTransactional):
-		info.State = StateAbandoned
-		return info, nil
-	default:
-		info.State = StateUnknown
-		if withdrawn, err := g.isWithdrawn(ctx, held); err != nil {
-			return RecordInfo{}, err
-		} else if withdrawn {
-			return RecordInfo{}, ErrNotFound
-		}
-	}
-	info.SettlesIn, info.SettlesAfter = max(rec.horizon-held.Age, 0), rec.horizon
-	return info, nil
+	return info
 }
 
 // ResolveHappened settles an unknown outcome as having happened. Retries then get
 // resp, which is final whatever its status. For a record made by [Do], resp.Body
-// is the JSON of the value to return.
+// is the JSON of the value to return. Only the middleware replays headers.
 //
 // The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
 // that has passed to another is left alone. The reason, which is required, is in
 // the journal before anything changes.
 func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp *Response, reason string) error {
-	res, err := resp.result()
+	r, err := g.openResolution(ctx, id, attempt, reason)
 	if err != nil {
 		return err
 	}
-	r, err := g.openResolution(ctx, id, attempt, reason)
+	res, err := resp.result(r.front)
 	switch {
 	case err != nil:
 		return err
-	case r.info.State == StateDone:
-		return fmt.Errorf("%w: it has a result already, with status %d", ErrNotResolvable, r.rec.status)
-	case r.rec.front == frontDo && !res.failed() && len(res.Body) > 0 && !json.Valid(res.Body):
+	case r.state == StateDone:
+		return fmt.Errorf("%w: it has a result already, with status %d", ErrNotResolvable, r.status)
+	case r.front == frontDo && !res.failed() && len(res.Body) > 0 && !json.Valid(res.Body):
 		return errors.New("idempotency: this record was made by Do, so the response's body must be JSON")
 	}
-	done := doneRecord(r.rec.front, r.rec.identity, res)
+	done := doneRecord(r.front, r.identity, res)
 	done.flags |= flagResolved
-	w := Write{ID: id, Owner: r.held.Owner, Data: done.appendTo(nil), TTL: r.rec.ttl}
+	w := Write{ID: id, Owner: r.Owner, Data: done.appendTo(nil), TTL: r.ttl}
 
 	return r.apply(ctx, VerdictResolvedHappened, res.Status, func() error {
-		if err := g.apply(ctx, job{kind: jobSave, Write: w}); err != nil {
+		if err := g.apply(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
 			return err
 		}
 		held, err := g.store.get(ctx, id)
@@ -202,17 +192,17 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 	if err != nil {
 		return 0, err
 	}
-	free, early := func() error { return r.free(ctx) }, r.info.SettlesIn
-	if r.info.State == StateDone {
-		if r.rec.status < 400 {
-			return 0, fmt.Errorf("%w: it succeeded, with status %d", ErrNotResolvable, r.rec.status)
+	free, early := func() error { return g.free(ctx, &r.foundRecord, r.operator) }, r.info().SettlesIn
+	if r.state == StateDone {
+		if r.status < 400 {
+			return 0, fmt.Errorf("%w: it succeeded, with status %d", ErrNotResolvable, r.status)
 		}
-		if r.rec.has(flagResolved) {
-			return 0, fmt.Errorf("%w: an operator has settled it as having happened, with status %d", ErrNotResolvable, r.rec.status)
+		if r.has(flagResolved) {
+			return 0, fmt.Errorf("%w: an operator has settled it as having happened, with status %d", ErrNotResolvable, r.status)
 		}
-		free = func() error { return g.store.forget(ctx, id, r.held.Owner) }
+		free = func() error { return g.store.forget(ctx, id, r.Owner) }
 		// The record no longer says when its attempt began, or what its Timeout was.
-		early = max(g.cfg.Timeout+g.cfg.Settle-time.Since(r.rec.time), 0)
+		early = max(g.cfg.Timeout+g.cfg.Settle-time.Since(r.time), 0)
 	}
 	if err := r.apply(ctx, VerdictResolvedDidNotHappen, 0, free); err != nil {
 		return 0, err
@@ -226,12 +216,10 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 
 // A resolution is an operator's decision on a record as it was seen.
 type resolution struct {
-	g      *Guard
-	owner  Owner
-	reason string
-	held   Record
-	rec    record
-	info   RecordInfo
+	g        *Guard
+	operator Owner // stands where an attempt's token does
+	reason   string
+	foundRecord
 }
 
 func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason string) (*resolution, error) {
@@ -241,30 +229,26 @@ func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason strin
 	if strings.TrimSpace(reason) == "" || len(reason) > maxReasonBytes {
 		return nil, fmt.Errorf("idempotency: a resolution needs a reason of 1 to %d bytes", maxReasonBytes)
 	}
-	r := &resolution{g: g, owner: newOwner(time.Now()), reason: reason}
+	r := &resolution{g: g, operator: newOwner(time.Now()), reason: reason}
 	var err error
-	if r.held, err = g.store.get(ctx, id); err != nil {
-		return nil, err
-	}
-	if r.info, err = g.describe(ctx, r.held); err != nil {
+	if r.foundRecord, err = g.find(ctx, id); err != nil {
 		return nil, err
 	}
 	// Every change below is conditional on this owner, so no later attempt can slip in.
-	if attempt != r.info.Attempt {
-		return nil, fmt.Errorf("%w: it is now that of attempt %s, not %.64q; look at it again", ErrNotResolvable, r.info.Attempt, attempt)
+	if attempt != r.Owner.String() {
+		return nil, fmt.Errorf("%w: it is now that of attempt %s, not %.64q; look at it again", ErrNotResolvable, r.Owner.String(), attempt)
 	}
-	if r.info.State == StateRunning || g.backlog.find(claimKey{id, r.held.Owner}) != nil {
+	if r.state == StateRunning || g.pending.find(id, r.Owner) != nil {
 		return nil, fmt.Errorf("%w: its attempt is still running", ErrNotResolvable)
 	}
-	r.rec, err = decodeRecord(r.held)
-	return r, err
+	return r, nil
 }
 
 // apply journals the decision, and then makes the change.
 func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, change func() error) error {
 	e := Entry{
-		Time: time.Now().UTC(), ID: r.held.ID, Attempt: r.owner.String(), Front: r.rec.front, Operation: r.rec.operation,
-		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, Replaces: r.info.Attempt,
+		Time: time.Now().UTC(), ID: r.ID, Attempt: r.operator.String(), Front: r.front, Operation: r.operation,
+		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, Replaces: r.Owner.String(),
 	}
 	if err := r.g.journal(ctx, e); err != nil {
 		return NewError(ErrJournalUnavailable, e.ID, "The journal could not be written, so nothing was changed.").because(err)

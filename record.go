@@ -4,10 +4,12 @@ import (
 	"encoding/binary"
 	"fmt"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/counted"
 )
 
-// This file is the stored format of a record's data and of the ids derived from
-// a record's id. docs/formats.md describes it; a change needs a new version.
+// This file is the stored format of a record's data. docs/formats.md describes it;
+// a change needs a new version.
 
 const recordVersion = 1
 
@@ -57,10 +59,6 @@ type record struct {
 
 func (r *record) has(flag byte) bool { return r.flags&flag != 0 }
 
-// isFreed reports whether r is the mark that an operator's release passes through.
-// It stands for no record at all.
-func (r *record) isFreed() bool { return r.has(flagResolved) && !r.has(flagResult) }
-
 func doneRecord(front string, who identity, res Result) record {
 	rec := record{flags: flagResult, front: front, identity: who, status: max(res.Status, 0)}
 	rec.time = time.UnixMilli(time.Now().UnixMilli())
@@ -77,7 +75,7 @@ func (r *record) appendTo(b []byte) []byte {
 	if !r.caller.IsZero() {
 		flags |= flagBound
 	}
-	b = appendCounted(append(b, recordVersion, flags), r.front)
+	b = counted.Append(append(b, recordVersion, flags), r.front)
 	b = append(append(b, r.endpoint[:]...), r.params[:]...)
 	if flags&flagBound != 0 {
 		b = append(b, r.caller[:]...)
@@ -85,7 +83,7 @@ func (r *record) appendTo(b []byte) []byte {
 	b = binary.AppendUvarint(b, uint64(max(r.time.UnixMilli(), 0)))
 	if r.has(flagResult) {
 		b = binary.AppendUvarint(b, uint64(r.status))
-		return append(appendCounted(b, r.meta), r.body...)
+		return append(counted.Append(b, r.meta), r.body...)
 	}
 	b = appendMillis(appendMillis(b, r.ttl), r.horizon)
 	if r.method != "" {
@@ -97,28 +95,28 @@ func (r *record) appendTo(b []byte) []byte {
 // decodeRecord reads held.Data, of which the result keeps slices.
 func decodeRecord(held Record) (record, error) {
 	var rec record
-	d := decoder{rest: held.Data}
-	if version := d.byte(); !d.short && version != recordVersion {
+	d := counted.Reader{Rest: held.Data}
+	if version := d.Byte(); !d.Short && version != recordVersion {
 		return rec, fmt.Errorf("%w: it has format %d, and this version reads format %d",
 			ErrRecordUnreadable, version, recordVersion)
 	}
-	rec.flags = d.byte()
-	rec.front = internFront(d.counted())
-	copy(rec.endpoint[:], d.take(len(rec.endpoint)))
-	copy(rec.params[:], d.take(len(rec.params)))
+	rec.flags = d.Byte()
+	rec.front = internFront(d.Counted())
+	copy(rec.endpoint[:], d.Take(len(rec.endpoint)))
+	copy(rec.params[:], d.Take(len(rec.params)))
 	if rec.has(flagBound) {
-		copy(rec.caller[:], d.take(len(rec.caller)))
+		copy(rec.caller[:], d.Take(len(rec.caller)))
 	}
-	rec.time = time.UnixMilli(int64(d.uvarint()))
+	rec.time = time.UnixMilli(int64(d.Uvarint()))
 	if rec.has(flagResult) {
-		rec.status = int(d.uvarint())
-		rec.meta, rec.body = d.counted(), d.rest
+		rec.status = int(d.Uvarint())
+		rec.meta, rec.body = d.Counted(), d.Rest
 	} else {
-		rec.ttl = time.Duration(d.uvarint()) * time.Millisecond
-		rec.horizon = time.Duration(d.uvarint()) * time.Millisecond
-		rec.operation = clip(string(d.rest), maxOperationBytes)
+		rec.ttl = time.Duration(d.Uvarint()) * time.Millisecond
+		rec.horizon = time.Duration(d.Uvarint()) * time.Millisecond
+		rec.operation = clip(string(d.Rest), maxOperationBytes)
 	}
-	if d.short || rec.flags&^knownFlags != 0 || rec.has(flagResult) != held.Done ||
+	if d.Short || rec.flags&^knownFlags != 0 || rec.has(flagResult) != held.Done ||
 		!held.Done && (rec.ttl <= 0 || rec.horizon <= 0) {
 		return record{}, fmt.Errorf("%w: it is damaged", ErrRecordUnreadable)
 	}
@@ -139,61 +137,7 @@ func callerID(id ID, caller *Digest) ID {
 	return hashID("caller", string(id[:]), string(caller[:]))
 }
 
-// nestedID names the record of a call made, with the same key, by the holder of id.
-func nestedID(id ID) ID { return hashID("nested", string(id[:]), "") }
-
-// withdrawalID names the note that owner's claim on id had no effect.
-func withdrawalID(id ID, owner Owner) ID {
-	return hashID("withdrawn", string(id[:]), string(owner[:]))
-}
-
-// redirectID names the redirect that was given to one request under id.
-func redirectID(id ID, who *identity) ID {
-	return hashID("redirect", string(id[:]), string(who.endpoint[:])+string(who.params[:])+string(who.caller[:]))
-}
-
-func appendCounted[T string | []byte](b []byte, s T) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
-}
-
 // appendMillis rounds up: a horizon must never shrink.
 func appendMillis(b []byte, d time.Duration) []byte {
 	return binary.AppendUvarint(b, uint64((d+time.Millisecond-1)/time.Millisecond))
-}
-
-// A decoder reads fields in turn. Once it has run short, they are all zero.
-type decoder struct {
-	rest  []byte
-	short bool
-}
-
-func (d *decoder) take(n int) []byte {
-	if n < 0 || n > len(d.rest) {
-		d.rest, d.short = nil, true
-		return nil
-	}
-	b := d.rest[:n:n]
-	d.rest = d.rest[n:]
-	return b
-}
-
-func (d *decoder) byte() byte {
-	if b := d.take(1); b != nil {
-		return b[0]
-	}
-	return 0
-}
-
-func (d *decoder) uvarint() uint64 {
-	v, n := binary.Uvarint(d.rest)
-	if n <= 0 {
-		d.rest, d.short = nil, true
-		return 0
-	}
-	d.rest = d.rest[n:]
-	return v
-}
-
-func (d *decoder) counted() []byte {
-	return d.take(int(min(d.uvarint(), uint64(len(d.rest))+1)))
 }

@@ -14,102 +14,98 @@ const maxFieldBytes = 256
 // Refuse tells the journal, the observer and the log of a call that a front
 // turned away before [Guard.Run]. The call needs only the fields that are known.
 func (g *Guard) Refuse(ctx context.Context, call Call, why *Error) {
-	v := visit{g: g, call: call}
-	v.open()
-	defer v.close()
-	_, _ = v.report(ctx, Outcome{}, why)
+	a := attempt{g: g, call: call}
+	a.open()
+	defer a.close()
+	a.report(ctx, new(refusedWith(why)))
 }
 
-// report tells everyone how a visit ended, and returns what Run returns.
-func (v *visit) report(ctx context.Context, out Outcome, refusal *Error) (Outcome, error) {
-	out.ID, v.reported = v.id, true
-	status := out.Result.Status
-	if refusal != nil {
-		out.Verdict, status = Verdict(refusal.Code), refusal.Status
-	}
-	cfg := &v.g.cfg
+// report tells the journal, the observer and the log how an attempt ended.
+func (a *attempt) report(ctx context.Context, ans *answer) {
+	cfg, refusal := &a.g.cfg, ans.refusal
 	if cfg.Journal != nil || cfg.Observer != nil {
-		e := v.entry(out.Verdict)
-		e.Status, e.Duration = status, time.Since(v.arrived)
-		if err := v.g.journal(ctx, e); err != nil {
-			v.log(ctx, "idempotency: an attempt is missing from the journal", out.Verdict, err)
+		e := a.entry(ans.Verdict)
+		e.Status, e.Duration = ans.Result.Status, time.Since(a.arrived)
+		if refusal != nil {
+			e.Status = refusal.Status
+		}
+		if err := a.g.journal(ctx, e); err != nil {
+			a.log(ctx, "idempotency: an attempt is missing from the journal", ans.Verdict, err)
 		}
 		cfg.observe(func(o Observer) { o.Attempt(ctx, e) })
 	}
 
 	switch {
-	case refusal == nil && out.Verdict == VerdictUnknown:
-		v.log(ctx, "idempotency: an attempt ended with its outcome unknown", out.Verdict, nil)
-		return out, nil
+	case ans.Verdict == VerdictUnknown:
+		a.log(ctx, "idempotency: an attempt ended with its outcome unknown", ans.Verdict, nil)
 	case refusal == nil:
-		return out, nil
 	case refusal.Is(ErrOutcomeUnknown):
-		v.log(ctx, "idempotency: a retry met an unknown outcome", out.Verdict, refusal.Err)
+		a.log(ctx, "idempotency: a retry met an unknown outcome", ans.Verdict, refusal.Err)
+	case refusal.Is(ErrCommitUnknown):
+		a.log(ctx, "idempotency: a commit is in doubt", ans.Verdict, refusal.Err)
 	case refusal.Is(ErrScopeMissing) || refusal.Status >= 500 && refusal.Err != nil && !refusal.Is(ErrRequestCanceled):
-		v.log(ctx, "idempotency: a request was refused", out.Verdict, refusal.Err)
-	}
-	return out, refusal
-}
-
-// reportPanic keeps a visit that a hook's panic has ended from going unrecorded.
-func (v *visit) reportPanic(ctx context.Context) {
-	if !v.reported {
-		_, _ = v.report(ctx, Outcome{}, NewError(ErrReconcileFailed, v.id, "A panic came before the work could start."))
+		a.log(ctx, "idempotency: a request was refused", ans.Verdict, refusal.Err)
 	}
 }
 
-func (v *visit) log(ctx context.Context, msg string, verdict Verdict, err error) {
+func (a *attempt) log(ctx context.Context, msg string, verdict Verdict, err error) {
 	var attrs []slog.Attr
-	if !v.id.IsZero() {
-		attrs = append(attrs, slog.String("id", v.id.String()))
+	if !a.id.IsZero() {
+		attrs = append(attrs, slog.String("id", a.id.String()))
 	}
-	attrs = append(attrs, slog.String("operation", v.operation()), slog.String("verdict", string(verdict)))
+	attrs = append(attrs, slog.String("operation", a.operation()), slog.String("verdict", string(verdict)))
 	if err != nil {
 		attrs = append(attrs, slog.Any("error", err))
 	}
-	v.g.cfg.logger().LogAttrs(ctx, slog.LevelError, msg, attrs...)
+	a.g.cfg.logger().LogAttrs(ctx, slog.LevelError, msg, attrs...)
 }
 
-func (v *visit) journalStart(ctx context.Context) error {
-	if v.g.cfg.Journal == nil {
+func (a *attempt) journalStart(ctx context.Context) error {
+	if a.g.cfg.Journal == nil {
 		return nil
 	}
-	return v.g.journal(ctx, v.entry(VerdictStarted))
+	return a.g.journal(ctx, a.entry(VerdictStarted))
 }
 
 func (g *Guard) journal(ctx context.Context, e Entry) error {
 	if g.cfg.Journal == nil {
 		return nil
 	}
-	return g.cfg.Journal.Append(g.store.bound(ctx), e)
+	return g.cfg.Journal.Append(g.store.Bound(ctx), e)
 }
 
-func (v *visit) entry(verdict Verdict) Entry {
+func (a *attempt) entry(verdict Verdict) Entry {
 	e := Entry{
-		Time: time.Now().UTC(), ID: v.id, Attempt: v.owner.String(), Front: v.call.Front,
-		Operation: v.operation(), Verdict: verdict, Instance: v.g.cfg.Instance,
-		Transactional: v.call.Transactional,
+		Time: time.Now().UTC(), ID: a.id, Attempt: a.owner.String(), Front: a.call.Front,
+		Operation: a.operation(), Verdict: verdict, Instance: a.g.cfg.Instance,
+		Transactional: a.call.Transactional,
 	}
-	if v.replaces != (Owner{}) {
-		e.Replaces = v.replaces.String()
+	if a.replaces != (Owner{}) {
+		e.Replaces = a.replaces.String()
 	}
-	if v.call.Scope != "" {
-		e.Scope = hashID("scope", v.call.Scope, "").String()
+	if a.call.Scope != "" {
+		e.Scope = hashID("scope", a.call.Scope, "").String()
 	}
-	if len(v.call.Fields) > 0 {
-		e.Fields = make(map[string]string, len(v.call.Fields))
-		for name, value := range v.call.Fields {
+	if len(a.call.Fields) > 0 {
+		e.Fields = make(map[string]string, len(a.call.Fields))
+		for name, value := range a.call.Fields {
 			e.Fields[clip(name, maxFieldBytes)] = clip(value, maxFieldBytes)
 		}
 	}
 	return e
 }
 
-func (v *visit) operation() string {
-	if v.call.method == "" {
-		return clip(v.call.Operation, maxOperationBytes)
+func (a *attempt) operation() string {
+	if a.call.method == "" {
+		return clip(a.call.Operation, maxOperationBytes)
 	}
-	return clip(v.call.method+" "+v.call.Operation, maxOperationBytes)
+	return clip(a.call.method+" "+a.call.Operation, maxOperationBytes)
+}
+
+func (g *Guard) logOvertaken(ctx context.Context, id ID) {
+	g.cfg.logger().LogAttrs(ctx, slog.LevelError,
+		"idempotency: an attempt finished after its key was taken over; check for a repeated effect",
+		slog.String("id", id.String()))
 }
 
 // clip returns s as valid UTF-8 of at most limit bytes.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/fingerprint"
 )
 
@@ -119,16 +120,10 @@ func (r Route) Validate() error {
 	check(r.Intent == nil || r.Scope != nil, "Intent needs Scope, since a derived key can be guessed: if there is one caller, use SingleCaller")
 	check(r.Intent == nil || r.Fingerprint == nil, "Fingerprint cannot go with Intent: say in Intent.Ignore what may differ")
 	check(!r.ReadBeforeWrite || r.Reconcile != nil, "ReadBeforeWrite needs Reconcile")
-	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= 1<<30, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
-	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= maxResponseBytes, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
+	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= defaults.RequestBytesLimit, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
+	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= defaults.ResponseBytesLimit, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
 	return errors.Join(errs...)
 }
-
-const (
-	defaultMaxRequestBytes  = 16 << 20
-	defaultMaxResponseBytes = 4 << 20
-	maxResponseBytes        = 128 << 20
-)
 
 // withDefaults returns a copy that shares nothing with the caller's.
 func (r Route) withDefaults() Route {
@@ -138,9 +133,9 @@ func (r Route) withDefaults() Route {
 	if len(r.Methods) == 0 {
 		r.Methods = []string{http.MethodPost, http.MethodPatch}
 	}
-	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, "Idempotency-Key"))
-	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaultMaxRequestBytes)
-	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaultMaxResponseBytes)
+	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, defaults.KeyHeader))
+	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaults.MaxRequestBytes)
+	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaults.MaxResponseBytes)
 	if r.WriteError == nil {
 		r.WriteError = WriteError
 	}

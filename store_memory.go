@@ -53,23 +53,23 @@ func (m *MemoryStore) Claim(_ context.Context, w Write) (held Record, claimed bo
 	return m.claim(&w, nil)
 }
 
-// claim appends the data of the record in the way to room.
-func (m *MemoryStore) claim(w *Write, room []byte) (held Record, claimed bool, err error) {
-	held, claimed, err = m.tryClaim(w, room)
+// claim appends the data of the record in the way to buf.
+func (m *MemoryStore) claim(w *Write, buf []byte) (held Record, claimed bool, err error) {
+	held, claimed, err = m.tryClaim(w, buf)
 	if err != nil && m.table.Reclaim(len(w.Data)) {
-		return m.tryClaim(w, room)
+		return m.tryClaim(w, buf)
 	}
 	return held, claimed, err
 }
 
-func (m *MemoryStore) tryClaim(w *Write, room []byte) (Record, bool, error) {
+func (m *MemoryStore) tryClaim(w *Write, buf []byte) (Record, bool, error) {
 	var s memtable.Slot
 	m.table.Lock(&s, w.ID)
 	defer s.Unlock()
 	switch {
 	case slotClaimedBy(&s, w.Owner):
 	case s.Found:
-		return copyFromTable(&s.Record, s.Now, room), false, nil
+		return copyFromTable(&s.Record, s.Now, buf), false, nil
 	case !s.Add(slotClaim(&s, w, s.Now)):
 		return Record{}, false, ErrStoreFull
 	}
@@ -178,11 +178,11 @@ func slotClaim(s *memtable.Slot, w *Write, since time.Duration) *memtable.Record
 	return &memtable.Record{ID: w.ID, Owner: w.Owner, Data: w.Data, Claimed: since, Lapses: s.After(w.Lease), Expires: s.After(w.TTL)}
 }
 
-func copyFromTable(r *memtable.Record, now time.Duration, room []byte) Record {
-	if room == nil {
-		room = []byte{}
+func copyFromTable(r *memtable.Record, now time.Duration, buf []byte) Record {
+	if buf == nil {
+		buf = []byte{}
 	}
-	out := Record{ID: r.ID, Owner: r.Owner, Data: append(room, r.Data...), Done: r.Done}
+	out := Record{ID: r.ID, Owner: r.Owner, Data: append(buf, r.Data...), Done: r.Done}
 	if !r.Done {
 		out.Lease, out.Age = max(r.Lapses-now, 0), now-r.Claimed
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/idempotency/idempotency/internal/lazyctx"
 	"github.com/idempotency/idempotency/internal/redisconn"
 )
 
@@ -51,11 +52,8 @@ var _ Store = (*RedisStore)(nil)
 func NewRedisStore(client redis.UniversalClient, cfg RedisConfig) *RedisStore {
 	s := &RedisStore{prefix: cmp.Or(cfg.Prefix, "idem:"), logger: cfg.Logger}
 	s.conn = redisconn.New(client, redisconn.Config{
-		Answered: s.checkIfDue,
-		EndsOnlyAtDeadline: func(ctx context.Context) bool {
-			_, fromGuard := ctx.(*boundContext)
-			return fromGuard
-		},
+		Answered:           s.checkIfDue,
+		EndsOnlyAtDeadline: lazyctx.IsBound,
 	})
 	return s
 }

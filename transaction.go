@@ -1,7 +1,6 @@
 package idempotency
 
 import (
-	"bytes"
 	"context"
 	"errors"
 )
@@ -48,107 +47,53 @@ type Tx interface {
 // A guarded call inside a transactional one does not see the outer transaction.
 // Its record outlasts a rollback, so its writes must too.
 func TxFromContext(ctx context.Context) (Tx, bool) {
-	if a := attemptFrom(ctx); a != nil && a.tx != nil {
-		return a.tx, true
+	if h := holderFrom(ctx); h != nil && h.tx != nil {
+		return h.tx, true
 	}
 	return nil, false
 }
 
 var errNoTransactions = errors.New("idempotency: Transactional needs a store with transactions, such as sqlstore's for PostgreSQL")
 
-// refuseNested answers a transactional call made by the work of another. Each
-// would hold a connection while it waits for a second, and under load none gets one.
-func (v *visit) refuseNested(ctx context.Context) *Error {
-	for a := attemptFrom(ctx); a != nil; a = a.outer {
-		if a.tx != nil && !a.over.Load() {
-			return refusef(ErrNestedTransaction, v.id, "A transactional call cannot run inside another, so it did not run. "+
-				"The server must write through the outer transaction, or make the call after that has ended.").
-				because(ErrNestedTransaction) // which has it logged
+// isInTransaction reports whether ctx is that of transactional work that is running.
+func isInTransaction(ctx context.Context) bool {
+	for h := holderFrom(ctx); h != nil; h = h.outer {
+		if h.tx != nil && !h.over.Load() {
+			return true
 		}
 	}
-	return nil
+	return false
 }
 
-// adoptTx makes tx the attempt's, and ends its statements with the attempt.
-func (a *attempt) adoptTx(tx Tx) {
-	a.tx = tx
-	context.AfterFunc(a, func() {
-		if !a.over.Load() {
+// begin opens the holder's transaction, whose statements end with the attempt.
+func (h *holder) begin(ctx context.Context) error {
+	tx, err := h.g.store.begin(ctx)
+	if err != nil {
+		return err
+	}
+	h.tx = tx
+	context.AfterFunc(h, func() {
+		if !h.over.Load() {
 			tx.Interrupt()
 		}
 	})
-}
-
-// concludeUncommitted rolls back an attempt that does not succeed, and refuses its
-// result if that would mislead.
-func (v *visit) concludeUncommitted(ctx context.Context, a *attempt, res Result) *Error {
-	if err := a.rollback(ctx); err != nil {
-		return v.escaped(ctx, a, err)
-	}
-	if res.Effect == EffectUnknown && !res.failed() {
-		return v.withhold(ctx, a, "The request's transaction was rolled back, but it may have had other effects.")
-	}
 	return nil
 }
 
-// escaped gives up on an attempt whose handler ended the transaction itself.
-func (v *visit) escaped(ctx context.Context, a *attempt, err error) *Error {
-	v.log(ctx, "idempotency: a handler ended its transaction itself", VerdictUnknown, err)
-	return v.withhold(ctx, a, "The handler ended its transaction itself, so its writes may stand.").because(err)
-}
-
-// withhold gives up on an attempt, and returns what stands in for its result. It
-// is reported as work that ran, which a refusal would not be.
-func (v *visit) withhold(ctx context.Context, a *attempt, why string) *Error {
-	a.giveUp(ctx)
-	e := refusef(ErrOutcomeUnknown, v.id, "%s Do not repeat it under a new key: give the record's id to the operator.", why)
-	_, _ = v.report(ctx, Outcome{Result: Result{Status: e.Status}, Verdict: VerdictUnknown}, nil)
-	return e
-}
-
-// commit concludes a transactional attempt. Its result is given only once it is
-// known to be saved, since without that record a retry would run again.
-func (v *visit) commit(ctx context.Context, a *attempt, w Write, out Outcome) (Outcome, *Error) {
-	var err error
-	if out.Result.failed() { // it has been rolled back
-		err = v.g.apply(ctx, job{kind: jobSave, Write: w})
-	} else {
-		a.txEnded = true
-		err = v.g.store.do(ctx, "commit", func(ctx context.Context) error { return a.tx.Commit(ctx, w) })
-		if errors.Is(err, ErrOutcomeUnknown) {
-			return Outcome{}, v.escaped(ctx, a, err)
-		}
-		v.g.watches.wake(v.id, v.owner)
-	}
-	if err == nil {
-		return out, nil
-	}
-
-	// The release does nothing if the commit landed, and else stops it from landing later.
-	a.release(ctx)
-	if held, err := v.g.store.get(ctx, v.id); err == nil && held.Owner == v.owner && bytes.Equal(held.Data, w.Data) {
-		// A commit can be visible before it is safe, as when a standby lacks it. A
-		// repeated save succeeds only once it is.
-		if v.g.store.finish(ctx, w) == nil {
-			return out, nil
-		}
-	}
-	if errors.Is(err, ErrNotOwner) {
-		return Outcome{}, refusef(ErrInProgress, v.id, "This attempt lost its key to a later one and was rolled back. "+
-			"Send the same request again, with the same key, for the result.")
-	}
-	return Outcome{}, refusef(ErrStoreUnavailable, v.id, "The request's transaction is not known to have committed. "+
-		"Send it again with the same key: it will be replayed if it did, and run if it did not.").because(err)
+func (h *holder) commit(ctx context.Context, w Write) error {
+	h.txEnded = true
+	defer h.g.waiters.wake(h.id, h.owner)
+	return h.g.store.do(ctx, "commit", func(ctx context.Context) error { return h.tx.Commit(ctx, w) })
 }
 
 // rollback returns an error only if writes may stand, because the handler ended
 // the transaction itself.
-func (a *attempt) rollback(ctx context.Context) error {
-	if a.tx == nil || a.txEnded {
+func (h *holder) rollback(ctx context.Context) error {
+	if h.tx == nil || h.txEnded {
 		return nil
 	}
-	a.txEnded = true
-	if err := a.g.store.do(ctx, "rollback", a.tx.Rollback); errors.Is(err, ErrOutcomeUnknown) {
+	h.txEnded = true
+	if err := h.g.store.do(ctx, "rollback", h.tx.Rollback); errors.Is(err, ErrOutcomeUnknown) {
 		return err
 	}
 	return nil

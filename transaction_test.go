@@ -106,7 +106,7 @@ func TestACommitThatNoStandbyHasIsNoSuccess(t *testing.T) {
 	first := serve(h, pay())
 	close(answered)
 	operator.Wait()
-	refused(t, first, 503, "store_unavailable")
+	refused(t, first, 503, "commit_unknown")
 	assert.Equal(t, 1, s.orders(), "the commit is visible on the primary")
 }
 
@@ -292,7 +292,7 @@ func TestTransactionalRoutes(t *testing.T) {
 			s.proxy.Down()
 			created(w, r)
 		})
-		refused(t, serve(cut, pay()), 503, "store_unavailable")
+		refused(t, serve(cut, pay()), 503, "commit_unknown")
 		s.proxy.Heal()
 		h, _ := s.handler(idempotency.Route{}, created)
 		require.Eventually(t, func() bool { return serve(h, pay()).status == 201 }, patience, 10*time.Millisecond)

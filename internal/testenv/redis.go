@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync"
@@ -225,16 +226,15 @@ func StartMiniredis(t testing.TB) *miniredis.Miniredis {
 	m.SetTime(last)
 	// Catching up before each command stays exact on a loaded machine, where a
 	// late tick would charge a new key for time before it was set.
-	m.Server().SetPreHook(func(_ *server.Peer, cmd string, args ...string) bool {
+	m.Server().SetPreHook(func(peer *server.Peer, cmd string, args ...string) bool {
 		// Its cursor is an offset, which skips keys when others are deleted.
 		if n := len(args); cmd == "SCAN" && n > 2 && strings.EqualFold(args[n-2], "count") {
 			args[n-1] = strconv.Itoa(math.MaxInt32)
 		}
-		// A script's commands come here too, with m locked.
-		if !m.TryLock() {
+		// A script's commands come here too, with m locked. Only a private field tells them apart.
+		if peer.Ctx != nil && reflect.ValueOf(peer.Ctx).Elem().FieldByName("nested").Bool() {
 			return false
 		}
-		m.Unlock()
 		mu.Lock()
 		defer mu.Unlock()
 		if passed := time.Since(last).Truncate(time.Millisecond); passed > 0 {

@@ -1,4 +1,4 @@
-package idempotency
+package recorder
 
 import (
 	"errors"
@@ -16,7 +16,8 @@ const maxTrustedLength = 64 << 10
 
 var errBodyConsumed = errors.New("the server had read it before the idempotency guard could")
 
-func readBody(r *http.Request, buf *bufpool.Buffer, limit int64) error {
+// ReadBody reads the body of r into buf. One past the limit is an [*http.MaxBytesError].
+func ReadBody(r *http.Request, buf *bufpool.Buffer, limit int64) error {
 	if r.Body == nil || r.Body == http.NoBody || r.MultipartForm != nil {
 		return nil
 	}
@@ -43,10 +44,10 @@ func readBody(r *http.Request, buf *bufpool.Buffer, limit int64) error {
 	}
 }
 
-// parsedOutside reports whether outer middleware has turned the body into a
+// ParsedOutside reports whether outer middleware has turned the body into a
 // form. A body that it took in any other way is an error, as all such requests
 // would look alike.
-func parsedOutside(r *http.Request, body []byte) (bool, error) {
+func ParsedOutside(r *http.Request, body []byte) (bool, error) {
 	switch form := r.MultipartForm; {
 	case form != nil && len(form.Value)+len(form.File) > 0:
 		return true, nil
@@ -60,16 +61,19 @@ func parsedOutside(r *http.Request, body []byte) (bool, error) {
 	return false, nil
 }
 
-// A bodyReader lends the handler a body that is in pooled memory. Its lock is for
+// A BodyReader lends the handler a body that is in pooled memory. Its lock is for
 // readers that outlive the handler, as an http.Transport's can: they must get an
 // error, and not the next request's bytes.
-type bodyReader struct {
+type BodyReader struct {
 	mu     sync.Mutex
 	rest   []byte
 	closed bool
 }
 
-func (b *bodyReader) Read(p []byte) (int, error) {
+// Lend gives the reader its bytes.
+func (b *BodyReader) Lend(body []byte) { b.rest = body }
+
+func (b *BodyReader) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
@@ -83,7 +87,8 @@ func (b *bodyReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (b *bodyReader) Close() error {
+// Close takes the bytes back.
+func (b *BodyReader) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// One that was read to its end stays at EOF, as a server's body does.

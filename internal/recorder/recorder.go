@@ -1,4 +1,6 @@
-package idempotency
+// Package recorder is the HTTP machinery of the middleware. It reads a request's
+// body, records the handler's response, and replays a saved one.
+package recorder
 
 import (
 	"bufio"
@@ -19,10 +21,10 @@ import (
 
 var errHandlerReturned = errors.New("idempotency: write after the handler returned")
 
-// A recorder is the handler's ResponseWriter. It holds the response back until
+// A Recorder is the handler's ResponseWriter. It holds the response back until
 // the result is saved, unless the handler flushes or writes past the limit. It
 // has no Unwrap and no ReadFrom, since those would let bytes go around it.
-type recorder struct {
+type Recorder struct {
 	w      http.ResponseWriter
 	header http.Header // w's own, so that the handler sees what outer middleware set
 	limit  int64
@@ -42,7 +44,7 @@ type recorder struct {
 	spillErr error
 }
 
-// A recording is the pooled part of a recorder.
+// A recording is the pooled part of a Recorder.
 type recording struct {
 	body, meta []byte
 
@@ -54,15 +56,19 @@ type recording struct {
 
 var recordings = sync.Pool{New: func() any { return new(recording) }}
 
-func (r *recorder) start(w http.ResponseWriter, limit int64, held bool) {
+// Start begins to record for w. A body is kept up to limit. If held, nothing is
+// sent before Send, whatever the handler does.
+func (r *Recorder) Start(w http.ResponseWriter, limit int64, held bool) {
 	r.w, r.header, r.limit, r.held = w, w.Header(), limit, held
 	r.recording = recordings.Get().(*recording)
 	r.outer.capture(r.header)
 }
 
-func (r *recorder) Header() http.Header { return r.header }
+// Header implements [http.ResponseWriter].
+func (r *Recorder) Header() http.Header { return r.header }
 
-func (r *recorder) WriteHeader(status int) {
+// WriteHeader implements [http.ResponseWriter].
+func (r *Recorder) WriteHeader(status int) {
 	switch {
 	case r.status != 0 || r.finished:
 	case status < 100 || status > 999:
@@ -73,7 +79,7 @@ func (r *recorder) WriteHeader(status int) {
 		r.status = status
 		r.fixed.capture(r.header)
 		r.room = math.MaxInt64
-		if length := r.fixedValue("Content-Length"); length != "" {
+		if length := r.HeaderValue("Content-Length"); length != "" {
 			if n, err := strconv.ParseInt(length, 10, 64); err == nil && n >= 0 {
 				r.room = n
 			}
@@ -83,7 +89,7 @@ func (r *recorder) WriteHeader(status int) {
 
 // Write never reports that the client has gone: the handler is to finish, and
 // its result is for the retry.
-func (r *recorder) Write(p []byte) (int, error) {
+func (r *Recorder) Write(p []byte) (int, error) {
 	switch {
 	case r.finished:
 		return 0, errHandlerReturned
@@ -110,7 +116,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (r *recorder) writeSpill(p []byte) (n int, err error) {
+func (r *Recorder) writeSpill(p []byte) (n int, err error) {
 	if r.spill == nil && r.spillErr == nil {
 		r.spill, r.spillErr = os.CreateTemp("", "idempotency-response-")
 	}
@@ -121,7 +127,7 @@ func (r *recorder) writeSpill(p []byte) (n int, err error) {
 }
 
 // goLive sends what has been held back so far, if it may.
-func (r *recorder) goLive() {
+func (r *Recorder) goLive() {
 	if r.live || r.held {
 		return
 	}
@@ -139,7 +145,8 @@ func (r *recorder) goLive() {
 	now.addTo(r.header)
 }
 
-func (r *recorder) Flush() {
+// Flush implements [http.Flusher].
+func (r *Recorder) Flush() {
 	if r.finished || r.hijacked {
 		return
 	}
@@ -150,7 +157,8 @@ func (r *recorder) Flush() {
 	}
 }
 
-func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+// Hijack implements [http.Hijacker].
+func (r *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if r.held || r.finished {
 		return nil, nil, fmt.Errorf("idempotency: cannot hijack in a transaction or after the handler: %w", http.ErrNotSupported)
 	}
@@ -166,53 +174,68 @@ func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return conn, rw, err
 }
 
-func (r *recorder) SetReadDeadline(t time.Time) error {
+// SetReadDeadline is for [http.ResponseController].
+func (r *Recorder) SetReadDeadline(t time.Time) error {
 	return http.NewResponseController(r.w).SetReadDeadline(t)
 }
 
-func (r *recorder) SetWriteDeadline(t time.Time) error {
+// SetWriteDeadline is for [http.ResponseController].
+func (r *Recorder) SetWriteDeadline(t time.Time) error {
 	return http.NewResponseController(r.w).SetWriteDeadline(t)
 }
 
 // EnableFullDuplex has nothing to do: the request has been read in full.
-func (r *recorder) EnableFullDuplex() error { return nil }
+func (r *Recorder) EnableFullDuplex() error { return nil }
 
 // CloseNotify never fires. Some routers assume that the method exists.
-func (r *recorder) CloseNotify() <-chan bool { return nil }
+func (r *Recorder) CloseNotify() <-chan bool { return nil }
 
-// finish ends the recording. The result refers to the recorder's buffers.
-func (r *recorder) finish() Result {
+// Status is the status that the handler has written, or zero.
+func (r *Recorder) Status() int { return r.status }
+
+// Live reports whether the caller has been sent the header.
+func (r *Recorder) Live() bool { return r.live }
+
+// Flushed reports whether the handler has sent a part of the response early.
+func (r *Recorder) Flushed() bool { return r.flushed }
+
+// Lost reports whether a held response could not be set aside, and cannot be sent.
+func (r *Recorder) Lost() bool { return r.spillErr != nil }
+
+// Finish ends the recording, and returns what is to be saved. The slices are the
+// recorder's, until Close. kept is false for a response that cannot be replayed.
+func (r *Recorder) Finish() (meta, body []byte, kept bool) {
 	r.WriteHeader(http.StatusOK)
 	r.finished = true
 	h := r.recording
 	h.trailers.captureTrailers(r.header, h.fixed.get("Trailer"))
 	r.meta = appendTrailers(appendHeaders(r.meta, h.fixed, h.outer), h.trailers)
 	if r.notKept || len(r.meta) > maxMetaBytes {
-		return Result{Status: r.status, NotKept: true}
+		return nil, nil, false
 	}
-	return Result{Status: r.status, Meta: r.meta, Body: r.body}
+	return r.meta, r.body, true
 }
 
-func (r *recorder) fixedValue(name string) string {
+// HeaderValue returns the first value that a header had when the status was written.
+func (r *Recorder) HeaderValue(name string) string {
 	if values := r.fixed.get(name); len(values) > 0 {
 		return values[0]
 	}
 	return ""
 }
 
-// response returns a copy of the finished response.
-func (r *recorder) response() *Response {
-	resp := &Response{Status: r.status, Header: http.Header{}, Trailer: r.trailers.asTrailer()}
-	r.fixed.addTo(resp.Header)
-	resp.Header = resp.Header.Clone()
+// Copy returns a copy of the finished response.
+func (r *Recorder) Copy() (header, trailer http.Header, body []byte) {
+	header = http.Header{}
+	r.fixed.addTo(header)
 	if !r.notKept {
-		resp.Body = bytes.Clone(r.body)
+		body = bytes.Clone(r.body)
 	}
-	return resp
+	return header.Clone(), r.trailers.asTrailer(), body
 }
 
-// send gives the first caller what has been held back.
-func (r *recorder) send() {
+// Send gives the first caller what has been held back.
+func (r *Recorder) Send() {
 	if r.live {
 		return
 	}
@@ -226,10 +249,11 @@ func (r *recorder) send() {
 	}
 }
 
-// discard drops a held response, so that an error can go in its place.
-func (r *recorder) discard() { r.outer.restore(r.header) }
+// Discard drops a held response, so that an error can go in its place.
+func (r *Recorder) Discard() { r.outer.restore(r.header) }
 
-func (r *recorder) close() {
+// Close gives the memory back. Later writes fail.
+func (r *Recorder) Close() {
 	r.finished = true
 	r.body, r.meta = r.body[:0], r.meta[:0]
 	r.outer.reset()

@@ -1,4 +1,4 @@
-package idempotency
+package lazyctx
 
 import (
 	"context"
@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// deadlines bounds calls to the store and the journal. Calls that begin at about
+// Deadlines bounds calls to the store and the journal. Calls that begin at about
 // the same time share one timer, which a fast store would else spend a tenth of
 // its time setting and stopping. So a call has 95 to 100% of the timeout.
-type deadlines struct {
-	timeout time.Duration
+type Deadlines struct {
+	Timeout time.Duration
 	current atomic.Pointer[sharedDeadline]
 }
 
@@ -20,16 +20,22 @@ type sharedDeadline struct {
 	_    context.CancelFunc // never called: the deadline frees the context
 }
 
-// bound returns a context with the values of ctx, which ends only at its deadline.
-func (d *deadlines) bound(ctx context.Context) context.Context {
+// Bound returns a context with the values of ctx, which ends only at its deadline.
+func (d *Deadlines) Bound(ctx context.Context) context.Context {
 	shared := d.current.Load()
-	if shared == nil || time.Since(shared.made) > d.timeout/20 {
+	if shared == nil || time.Since(shared.made) > d.Timeout/20 {
 		now := time.Now()
-		timed, cancel := context.WithDeadline(context.Background(), now.Add(d.timeout))
+		timed, cancel := context.WithDeadline(context.Background(), now.Add(d.Timeout))
 		shared = &sharedDeadline{timed, now, cancel}
 		d.current.Store(shared)
 	}
 	return &boundContext{shared.Context, ctx}
+}
+
+// IsBound reports whether ctx came from Bound, and so cannot be canceled early.
+func IsBound(ctx context.Context) bool {
+	_, ok := ctx.(*boundContext)
+	return ok
 }
 
 type boundContext struct {

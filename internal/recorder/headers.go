@@ -1,13 +1,15 @@
-package idempotency
+package recorder
 
 import (
 	"errors"
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/idempotency/idempotency/internal/counted"
 )
 
-// This file keeps the headers and trailers of a response in [Result.Meta]: a
+// This file keeps the headers and trailers of a response as its meta: a
 // sequence of an operation, a counted name and a counted value. It is a stored
 // format.
 
@@ -164,32 +166,58 @@ func appendTrailers(b []byte, trailers fields) []byte {
 }
 
 func appendField(b []byte, op byte, name, value string) []byte {
-	return appendCounted(appendCounted(append(b, op), name), value)
+	return counted.Append(counted.Append(append(b, op), name), value)
+}
+
+// EncodeMeta returns the meta of a response that no handler wrote. ok is false if
+// it is too large to keep.
+func EncodeMeta(header, trailer http.Header) (meta []byte, ok bool) {
+	var headers, trailers fields
+	for name, values := range header {
+		// A length copied from some other response would cut this one off.
+		if name = http.CanonicalHeaderKey(name); name != "Content-Length" {
+			headers = append(headers, field{name, values})
+		}
+	}
+	for name, values := range trailer {
+		trailers = append(trailers, field{http.TrailerPrefix + name, values})
+	}
+	meta = appendTrailers(appendHeaders(nil, headers, nil), trailers)
+	return meta, len(meta) <= maxMetaBytes
+}
+
+// DecodeMeta returns the headers and trailers that meta holds.
+func DecodeMeta(meta []byte) (header, trailer http.Header, err error) {
+	header = http.Header{}
+	saved, _, err := applyMeta(header, meta)
+	var trailers fields
+	trailers.capture(saved)
+	return header, trailers.asTrailer(), err
 }
 
 // applyMeta sets the saved headers on h, and returns the saved trailers. It
 // changes nothing if meta is damaged. spare is room for one more header's value.
 func applyMeta(h http.Header, meta []byte) (trailers http.Header, spare []string, err error) {
 	n := 0
-	for d := (decoder{rest: meta}); len(d.rest) > 0; n++ {
-		op := d.byte()
-		d.counted()
-		d.counted()
-		if d.short || op < opSet || op > opDelete {
+	for d := (counted.Reader{Rest: meta}); len(d.Rest) > 0; n++ {
+		op := d.Byte()
+		d.Counted()
+		d.Counted()
+		if d.Short || op < opSet || op > opDelete {
 			return nil, nil, errBadMeta
 		}
 	}
 
 	// All names and values share one string, and all lists one array.
 	text, lists := string(meta), make([]string, n+1)
-	d := decoder{rest: meta}
+	d := counted.Reader{Rest: meta}
 	next := func() string {
-		size := len(d.counted())
-		end := len(text) - len(d.rest)
+		size := len(d.Counted())
+		end := len(text) - len(d.Rest)
 		return text[end-size : end]
 	}
 	for i := range n {
-		op, name, value := d.byte(), next(), next()
+		op, name, value := d.Byte(), next(), next()
 		switch op {
 		case opSet:
 			lists[i] = value

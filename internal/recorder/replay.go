@@ -1,0 +1,113 @@
+package recorder
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+const headerReplayed = "Idempotent-Replayed"
+
+// Replay sends a saved response. It sends nothing if it returns an error.
+func Replay(w http.ResponseWriter, r *http.Request, status int, meta, body []byte) error {
+	if status < 100 || status > 999 {
+		return fmt.Errorf("the saved status is %d", status)
+	}
+	h := w.Header()
+	outerEncoding := h["Content-Encoding"]
+	trailers, spare, err := applyMeta(h, meta)
+	if err != nil {
+		return err
+	}
+	spare[0] = "true"
+	h[headerReplayed] = spare
+	for name, values := range trailers {
+		if strings.HasPrefix(name, http.TrailerPrefix) {
+			h[name] = values // net/http needs to see these early, to pick a framing that can carry them
+		}
+	}
+
+	plain := inflateFor(r, h, outerEncoding, body)
+	w.WriteHeader(status)
+	if plain != nil {
+		_, _ = io.Copy(w, plain)
+	} else if len(body) > 0 {
+		_, _ = w.Write(body)
+	}
+	maps.Copy(h, trailers)
+	return nil
+}
+
+// inflateFor returns a reader of the plain body, and amends h, if the body was
+// saved gzipped and cannot go out so. Otherwise it returns nil.
+func inflateFor(r *http.Request, h http.Header, outerEncoding []string, body []byte) io.Reader {
+	saved := h["Content-Encoding"]
+	if len(saved) != 1 || !isGzip(saved[0]) || len(outerEncoding) == 0 && acceptsGzip(r.Header["Accept-Encoding"]) {
+		return nil
+	}
+	if len(outerEncoding) > 0 && &saved[0] == &outerEncoding[0] {
+		return nil // the header is outer middleware's, and the body is plain
+	}
+	plain, err := gzip.NewReader(bytes.NewReader(body))
+	if err != nil {
+		return nil
+	}
+	delete(h, "Content-Length")
+	delete(h, "Content-Encoding")
+	if len(outerEncoding) > 0 {
+		h["Content-Encoding"] = outerEncoding
+	}
+	return plain
+}
+
+// NarrowEncodings returns what the handler should see as Accept-Encoding, if not
+// the original. A retry may accept less than the first request did, and gzip is
+// the one coding that a replay can undo.
+func NarrowEncodings(accept []string) (string, bool) {
+	for _, value := range accept {
+		for item := range strings.SplitSeq(value, ",") {
+			if coding, _ := parseCoding(item); coding != "" && !isGzip(coding) && !strings.EqualFold(coding, "identity") {
+				if acceptsGzip(accept) {
+					return "gzip", true
+				}
+				return "identity", true
+			}
+		}
+	}
+	return "", false
+}
+
+func acceptsGzip(accept []string) bool {
+	anything := false
+	for _, value := range accept {
+		for item := range strings.SplitSeq(value, ",") {
+			switch coding, wanted := parseCoding(item); {
+			case isGzip(coding):
+				return wanted
+			case coding == "*":
+				anything = wanted
+			}
+		}
+	}
+	return anything
+}
+
+// parseCoding reads one item of Accept-Encoding, such as "gzip;q=0.5".
+func parseCoding(item string) (coding string, wanted bool) {
+	coding, param, _ := strings.Cut(item, ";")
+	wanted = true
+	if _, weight, ok := strings.Cut(param, "="); ok {
+		q, err := strconv.ParseFloat(strings.TrimSpace(weight), 64)
+		wanted = err == nil && q > 0
+	}
+	return strings.TrimSpace(coding), wanted
+}
+
+func isGzip(coding string) bool {
+	return strings.EqualFold(coding, "gzip") || strings.EqualFold(coding, "x-gzip")
+}

@@ -1,0 +1,173 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// A store has one kind of record and eight methods. What else the guard must
+// remember is kept in ordinary records, most of them under ids of their own. The
+// ids are a stored format.
+//
+//	Record     Under                     Says                               Lasts
+//	nested     nestedID(id)              what a call did that the holder    as any record
+//	                                     of id made, with the same key
+//	withdrawn  withdrawalID(id, owner)   that nothing ran under owner's     longer than the claim
+//	                                     claim, whenever it arrives
+//	redirect   redirectID(id, request)   where this request was sent, and   TTL + Timeout
+//	                                     took its key along
+//	freed      id itself                 that an operator is freeing the    until it is released,
+//	                                     key                                or an hour
+
+// ---- Nested
+
+func nestedID(id ID) ID { return hashID("nested", string(id[:]), "") }
+
+// hasNestedRecord looks for the record that this call would have left if it had
+// been made before from inside a call with the same key. That call's own record
+// may be gone while the effect stands.
+func (a *attempt) hasNestedRecord(ctx context.Context) (bool, error) {
+	if a.call.outermost {
+		return false, nil
+	}
+	rec, found, err := a.g.sideRecord(ctx, nestedID(a.id))
+	return found && rec.front == a.call.Front && rec.endpoint == a.self.endpoint, err
+}
+
+// ---- Withdrawn
+
+func withdrawalID(id ID, owner Owner) ID {
+	return hashID("withdrawn", string(id[:]), string(owner[:]))
+}
+
+// withdrawal returns the write that frees the key, also if the claim arrives only later.
+func (a *attempt) withdrawal() lastWrite {
+	// The note must outlive a claim that is applied after it.
+	ttl := a.g.cfg.Lease + a.unknownTTL + time.Hour
+	return lastWrite{kind: writeWithdrawal, Write: Write{ID: a.id, Owner: a.owner, TTL: ttl}}
+}
+
+// withdraw releases a claim. A release cannot remove one that has not arrived, so
+// it first leaves a note for whoever meets that claim.
+func (g *Guard) withdraw(ctx context.Context, w Write) error {
+	note := doneRecord("withdrawn", identity{}, Result{})
+	noted := g.store.finish(ctx, Write{ID: withdrawalID(w.ID, w.Owner), Owner: w.Owner, Data: note.appendTo(nil), TTL: w.TTL})
+	if noted != nil && !errors.Is(noted, ErrStoreFull) {
+		return noted
+	}
+	return errors.Join(noted, g.store.release(ctx, w.ID, w.Owner))
+}
+
+// isWithdrawn is for [Guard.examine], through which all others learn of a withdrawal.
+func (g *Guard) isWithdrawn(ctx context.Context, id ID, owner Owner) (bool, error) {
+	_, found, err := g.sideRecord(ctx, withdrawalID(id, owner))
+	return found, err
+}
+
+// ---- Redirect
+
+func redirectID(id ID, who *identity) ID {
+	return hashID("redirect", string(id[:]), string(who.endpoint[:])+string(who.params[:])+string(who.caller[:]))
+}
+
+// rememberRedirect saves a result without effect, if it is a redirect.
+func (a *attempt) rememberRedirect(ctx context.Context, res Result) {
+	if !res.Redirect || res.NotKept {
+		return
+	}
+	w, _ := a.resultWrite(a.owner, res, VerdictNoEffect)
+	w.ID = redirectID(a.id, &a.self)
+	w.TTL += a.timeout // the key's TTL starts only when the work behind the redirect has ended
+	_ = a.g.write(ctx, lastWrite{kind: writeResult, Write: w})
+}
+
+// redirectOr replays the redirect that this very call was once given, if any.
+func (a *attempt) redirectOr(ctx context.Context, mismatch *Error) answer {
+	switch rec, found, err := a.g.sideRecord(ctx, redirectID(a.id, &a.self)); {
+	case err != nil:
+		// A 4xx would tell the client to take a new key, which may be wrong.
+		return a.storeFailed(err)
+	case found:
+		return a.replay(&rec)
+	}
+	return refusedWith(mismatch)
+}
+
+// wasRedirected reports whether a request under this key may have been redirected before.
+func (a *attempt) wasRedirected(ctx context.Context, who *identity) bool {
+	_, found, err := a.g.sideRecord(ctx, redirectID(a.id, who))
+	return found || err != nil
+}
+
+// ---- Freed
+
+// free frees the key of an unknown outcome, for an operator whose token is given.
+// It takes the record over before it releases it, since only a take-over checks
+// that the holder has not renewed its lease meanwhile. The mark in between says
+// "nothing happened", so the key is free even if the release fails.
+func (g *Guard) free(ctx context.Context, lost *foundRecord, operator Owner) error {
+	mark := lost.record
+	mark.flags = flagTransactional | flagResolved
+	w := Write{ID: lost.ID, Owner: operator, Data: mark.appendTo(nil), TTL: time.Hour}
+	if err := g.store.takeOver(ctx, lost.Owner, w); err != nil {
+		return err
+	}
+	_ = g.store.release(ctx, w.ID, w.Owner)
+	return nil
+}
+
+func (r *record) isFreedMark() bool { return r.has(flagResolved) && !r.has(flagResult) }
+
+// ---- Getting past them
+
+func (g *Guard) sideRecord(ctx context.Context, id ID) (rec record, found bool, err error) {
+	held, err := g.store.get(ctx, id)
+	if errors.Is(err, ErrNotFound) {
+		return record{}, false, nil
+	}
+	if err == nil {
+		rec, err = decodeRecord(held)
+	}
+	return rec, err == nil, err
+}
+
+// clearVoid removes a record if it stands for nothing, and reports whether it did.
+func (g *Guard) clearVoid(ctx context.Context, held Record) (bool, error) {
+	switch f, err := g.examine(ctx, held, true); {
+	case errors.Is(err, ErrRecordUnreadable):
+		return false, nil
+	case err != nil || f.state != stateVoid:
+		return false, err
+	}
+	err := g.store.release(ctx, held.ID, held.Owner)
+	return err == nil, err
+}
+
+// save finishes w.Owner's record. A result outweighs a record that stands for
+// nothing, and so an operator's word that there is no result.
+func (g *Guard) save(ctx context.Context, w Write) error {
+	if err := g.store.finish(ctx, w); !errors.Is(err, ErrNotOwner) {
+		return err
+	}
+	held, err := g.store.get(ctx, w.ID)
+	if err == nil {
+		_, err = g.clearVoid(ctx, held)
+	}
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	return g.store.finish(ctx, w)
+}
+
+// claimAgain puts back the record of an attempt that has lost it, unless another has the key.
+func (g *Guard) claimAgain(ctx context.Context, w Write) (Record, bool, error) {
+	held, claimed, err := g.store.claim(ctx, w, nil)
+	if claimed || err != nil {
+		return held, claimed, err
+	}
+	if cleared, err := g.clearVoid(ctx, held); !cleared {
+		return held, false, err
+	}
+	return g.store.claim(ctx, w, nil)
+}
