@@ -160,7 +160,7 @@ func TestEachRefusalOfTheGuardIsJudged(t *testing.T) {
 		},
 		idemclient.ErrMayHaveHappened: {
 			idempotency.ErrRequestMismatch, idempotency.ErrInProgress, idempotency.ErrCallerMismatch,
-			idempotency.ErrOutcomeUnknown, idempotency.ErrResponseNotKept, idempotency.ErrRecordUnreadable,
+			idempotency.ErrOutcomeUnknown, idempotency.ErrCommitUnknown, idempotency.ErrResponseNotKept, idempotency.ErrRecordUnreadable,
 		},
 	} {
 		for _, why := range reasons {
