@@ -54,3 +54,75 @@ func TestRetryLandsAPendingResultWithoutWaitingForIt(t *testing.T) {
 		replays(t, first, serve(f.a, pay()))
 	})
 }
+
+func TestLateCopyOfAClaimThatMetAResultIsWithdrawn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, idempotency.Config{TTL: time.Minute}, idempotency.Route{}, nil)
+		first := serve(f.b, pay())
+		deliver := f.wire.sendTwice("Claim")
+		replays(t, first, serve(f.a, pay()))
+		time.Sleep(time.Minute)
+		require.NoError(t, deliver())
+
+		time.Sleep(2 * lease)
+		assert.Empty(t, listed(t, f.gb))
+		assert.Equal(t, "run 2", serve(f.b, pay()).body)
+	})
+}
+
+func TestLateCopyOfARefusedTakeOverIsWithdrawn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		route := idempotency.Route{Reconcile: func(*http.Request) (*idempotency.Response, error) {
+			return nil, idempotency.ErrDidNotHappen
+		}}
+		f := newFleet(t, idempotency.Config{}, route, func(_ http.ResponseWriter, r *http.Request) {
+			idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+		})
+		serve(f.b, pay())
+		time.Sleep(time.Hour)
+		lost, err := f.store.Get(t.Context(), payID)
+		require.NoError(t, err)
+		var deliver func() error
+		f.wire.once("TakeOver", func(apply func() error) error {
+			deliver = apply
+			require.NoError(t, f.store.Renew(t.Context(), // a late copy of a renewal
+				idempotency.Write{ID: payID, Owner: lost.Owner, Data: lost.Data, Lease: lease, TTL: time.Hour}))
+			return apply()
+		})
+		refused(t, serve(f.a, pay()), 409, "in_progress")
+		time.Sleep(lease)
+		require.NoError(t, deliver())
+
+		time.Sleep(2 * lease)
+		assert.Empty(t, listed(t, f.gb))
+	})
+}
+
+func TestResultGetsPastAWithdrawnClaim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := defaultFleet(t, taking(9*time.Second))
+		first := serveLater(f.b, pay())
+		synctest.Wait()
+		deliver := f.wire.sendTwice("Claim")
+		refused(t, serve(f.a, pay()), 409, "in_progress")
+		running, err := f.store.Get(t.Context(), payID)
+		require.NoError(t, err)
+		require.NoError(t, f.store.Release(t.Context(), payID, running.Owner)) // a failover loses it
+		time.Sleep(time.Second)
+		require.NoError(t, deliver())
+
+		replays(t, <-first, serve(f.b, pay()))
+	})
+}
+
+func TestRenewalCanTakeTimeUnderSynctest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := defaultFleet(t, taking(lease/3+time.Second))
+		f.wire.once("Renew", func(apply func() error) error {
+			time.Sleep(3 * time.Second) // the handler ends meanwhile
+			return apply()
+		})
+		replays(t, serve(f.a, pay()), serve(f.b, pay()))
+		assert.Equal(t, 1, f.wire.count("Renew"))
+	})
+}
