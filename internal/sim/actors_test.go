@@ -1,0 +1,158 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/idemclient"
+)
+
+// An answer is what a caller was told. It is zero if the connection broke.
+type answer struct {
+	status     int
+	code       string // of a refusal
+	author     string // the call that a result names
+	nothingRan bool   // as idemclient reads it
+}
+
+func (a answer) success() bool { return a.status == http.StatusOK }
+
+// call sends a request once, through the real client. Retries are moves of their own.
+func (w *world) call(a *actor) {
+	w.locked(func() {
+		a.key.calls, a.sentAfter = append(a.key.calls, a), a.key.resolved
+		w.tracef("%s: sent to %s's %v: %+v", a.name, a.process.name, a.front, a.request)
+	})
+	body, _ := json.Marshal(a.request)
+	r := httptest.NewRequestWithContext(a.in(context.Background()), http.MethodPost, "/pay", bytes.NewReader(body))
+	r.Header = http.Header{"Idempotency-Key": {a.Key}, "Authorization": {fmt.Sprint(a.Caller)}, "Content-Type": {"application/json"}}
+
+	client := idemclient.Transport{Base: connection{w.handler(a.process.guard, a.front), a.process}, MaxAttempts: 1}
+	resp, err := client.RoundTrip(r)
+	got := answer{nothingRan: errors.Is(idemclient.Check(resp, err), idemclient.ErrFailed)}
+	if err == nil {
+		defer resp.Body.Close()
+		got.status, got.code = resp.StatusCode, resp.Header.Get("Idempotency-Error")
+		if got.code == "" && json.NewDecoder(resp.Body).Decode(&got.author) != nil {
+			got.author = "an unreadable body"
+		}
+	}
+	w.locked(func() {
+		a.answer = got
+		w.tracef("%s: gets %d %s%s", a.name, got.status, got.code, got.author)
+		w.checkAnswer(a)
+		w.countAnswer(a)
+	})
+}
+
+// A connection takes a request to a handler without a network.
+type connection struct {
+	handler http.Handler
+	process *process
+}
+
+var errConnectionBroke = errors.New("the connection broke")
+
+func (c connection) RoundTrip(r *http.Request) (resp *http.Response, err error) {
+	defer func() {
+		p := recover()
+		if p != nil && p != http.ErrAbortHandler { //nolint:errorlint // net/http compares it by identity too
+			panic(p)
+		}
+		if p != nil || c.process.dead() {
+			resp, err = nil, errConnectionBroke
+		}
+	}()
+	recorder := httptest.NewRecorder()
+	c.handler.ServeHTTP(recorder, r)
+	return recorder.Result(), nil
+}
+
+// operate has an operator look at each record of a key, and settle it if they can.
+func (w *world) operate(a *actor) {
+	var records []idempotency.ID
+	w.locked(func() { records = a.key.records })
+	for _, id := range records {
+		w.resolve(a, id)
+	}
+}
+
+func (w *world) resolve(a *actor, id idempotency.ID) {
+	ctx, guard := a.in(context.Background()), a.process.guard
+	info, err := guard.Lookup(ctx, id)
+	if err != nil || info.State == idempotency.StateRunning {
+		return
+	}
+	time.Sleep(a.before)
+	var owner, doer *actor
+	var didNotHappen bool
+	w.locked(func() {
+		owner = w.owners[info.Attempt]
+		if didNotHappen = a.believesNothingHappened(info, owner); didNotHappen {
+			owner.cleared = true
+			a.key.misled = a.key.misled || a.manner == hasty
+		} else {
+			doer = a.findsEffectOf(owner)
+		}
+	})
+	time.Sleep(a.after)
+
+	var did milestone
+	switch {
+	case didNotHappen:
+		did = operatorFreed
+		_, err = guard.ResolveDidNotHappen(ctx, id, info.Attempt, "not in the ledger")
+	case doer != nil:
+		did = operatorSaved
+		err = guard.ResolveHappened(ctx, id, info.Attempt, successOf(doer.name), "in the ledger")
+	default:
+		return
+	}
+	w.locked(func() {
+		w.tracef("%s (%v): on %s's record, seen %s: %q: %v", a.name, a.manner, owner.name, info.State, did, err)
+		switch {
+		case errors.Is(err, idempotency.ErrNotResolvable):
+			w.reached[operatorRefused]++
+		case err != nil:
+		case didNotHappen:
+			owner.freed = true
+			w.reached[did]++
+		default:
+			a.key.resolved = a
+			w.reached[did]++
+		}
+	})
+}
+
+func (a *actor) believesNothingHappened(info idempotency.RecordInfo, owner *actor) bool {
+	switch {
+	case a.manner == hasty:
+		return true
+	case len(a.key.ledger) > 0:
+		return false
+	case a.manner == knowing && owner.inner != nil:
+		return owner.ended && !owner.inner.mayLand
+	case a.manner == knowing:
+		return owner.ran && !owner.mayLand
+	}
+	return info.SettlesIn == 0 && (info.State != idempotency.StateDone || owner.ended)
+}
+
+// findsEffectOf returns the call whose effect the operator takes for the owner's, or nil.
+func (a *actor) findsEffectOf(owner *actor) *actor {
+	if len(a.key.ledger) == 0 {
+		return nil
+	}
+	doer := a.key.ledger[0]
+	if doer == owner.worker() || a.manner == patient && doer.request == owner.request {
+		return doer
+	}
+	return nil
+}

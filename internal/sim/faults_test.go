@@ -1,0 +1,166 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"math/rand/v2"
+	"time"
+
+	"github.com/idempotency/idempotency"
+)
+
+// A fault is what goes wrong with one store call.
+type fault int
+
+const (
+	noFault        fault = iota
+	cutOff               // by an outage of the plan
+	requestLost          // it fails, and is not applied
+	replyLost            // it fails, but is applied
+	slow                 // it succeeds, within StoreTimeout
+	late                 // it times out, and is applied up to maxDelay later
+	resent               // it succeeds, a copy is applied later, and a claim reports Resent
+	resentSilently       // the same, and only its slowness shows it
+)
+
+func (f fault) String() string {
+	return [...]string{"", "cut off", "request lost", "reply lost", "slow", "times out", "sent twice", "sent twice, silently"}[f]
+}
+
+// reconnectTime is how long a client takes to give up on a connection and send again.
+const reconnectTime = 110 * time.Millisecond
+
+var errInjected = errors.New("injected fault")
+
+// A storeCall is one call on its way to the store.
+type storeCall struct {
+	op    operation
+	owner idempotency.Owner
+
+	// apply makes the call on the real store.
+	// It may be run twice, or after the guard has stopped waiting.
+	apply func() (reply, error)
+}
+
+type reply struct {
+	record  idempotency.Record
+	claimed bool
+}
+
+// A fate is what will become of a store call.
+type fate struct {
+	name           string
+	fault          fault
+	latency, delay time.Duration
+}
+
+// fateOf draws a call's fate from the seed and the call's name, and not from a
+// shared sequence. So when shrinking removes a move or a fault, the others stay.
+func (s faultyStore) fateOf(ctx context.Context, c storeCall) fate {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	who := s.process.name
+	if a := actorOf(ctx); a != nil {
+		who = a.name
+		if c.op == opClaim || c.op == opTakeOver {
+			s.owners[c.owner.String()] = a
+		}
+	} else if a := s.owners[c.owner.String()]; a != nil {
+		who += " for " + a.name
+	}
+	name := who + ": " + c.op.String()
+	s.sent[name]++
+	name = fmt.Sprint(name, " #", s.sent[name])
+
+	hash := fnv.New64a()
+	hash.Write([]byte(name))
+	r := rand.New(rand.NewPCG(s.seed, hash.Sum64()))
+	f := fate{name: name, latency: upTo(r, time.Millisecond), delay: upTo(r, maxDelay)}
+	switch {
+	case time.Now().Before(s.process.cutOffUntil):
+		f.fault = cutOff
+	case !s.healed && r.Uint64N(100) < s.faultPercent && (s.only == nil || s.only[name]):
+		f.fault = pick(r, requestLost, replyLost, slow, late, resent, resentSilently)
+		s.faults = append(s.faults, name)
+	}
+	if c.op == opRenew && f.fault == late {
+		s.reached[renewalTimedOut]++
+	}
+	return f
+}
+
+// send applies a call once, twice or never.
+func (s faultyStore) send(ctx context.Context, c storeCall) (reply, error) {
+	if s.process.dead() {
+		// A guard does not retry after this error, so the dead one's goroutines end.
+		return reply{}, idempotency.ErrRecordUnreadable
+	}
+	f := s.fateOf(ctx, c)
+	deliverCopy := func() {
+		s.running.Go(func() {
+			time.Sleep(f.delay)
+			if got, _ := s.deliver(c, f.name, "late copy"); got.claimed {
+				s.locked(func() { s.reached[lateClaimLanded]++ })
+			}
+		})
+	}
+	fail := func(after time.Duration, err error) (reply, error) {
+		s.locked(func() { s.tracef("  %s (%v)", f.name, f.fault) })
+		time.Sleep(after)
+		return reply{}, err
+	}
+
+	time.Sleep(f.latency)
+	wayBack := f.latency / 2
+	switch f.fault {
+	case noFault:
+	case cutOff:
+		return fail(storeTimeout/2, errInjected)
+	case requestLost:
+		return fail(0, errInjected)
+	case replyLost:
+		_, _ = s.deliver(c, f.name, f.fault.String())
+		return reply{}, errInjected
+	case late:
+		deliverCopy()
+		deadline, _ := ctx.Deadline()
+		return fail(time.Until(deadline)+f.latency, context.DeadlineExceeded)
+	case resent:
+		deliverCopy()
+	case resentSilently:
+		deliverCopy()
+		time.Sleep(reconnectTime)
+	case slow:
+		const most = storeTimeout * 2 / 5
+		time.Sleep(f.delay % most)
+		wayBack += f.delay / 7 % most
+	}
+	got, err := s.deliver(c, f.name, f.fault.String())
+	got.record.Resent = c.op == opClaim && f.fault == resent
+	time.Sleep(wayBack)
+	return got, err
+}
+
+func (s faultyStore) deliver(c storeCall, name, remark string) (reply, error) {
+	s.delivery.Lock()
+	defer s.delivery.Unlock()
+	got, err := c.apply()
+	if !s.tracing || c.op == opGet && remark == "" { // waiters read too often to show
+		return got, err
+	}
+	s.locked(func() {
+		result := "ok"
+		if err != nil {
+			result = err.Error()
+		} else if holder := s.owners[got.record.Owner.String()]; holder != nil && !got.claimed {
+			result = fmt.Sprintf("%s's, done=%v, lease=%v", holder.name, got.record.Done, got.record.Lease.Round(time.Millisecond))
+		}
+		if remark != "" {
+			name += " (" + remark + ")"
+		}
+		s.tracef("  %s -> %s", name, result)
+	})
+	return got, err
+}

@@ -1,0 +1,48 @@
+package sim
+
+// A milestone is a case that the histories must reach, or the checks would pass
+// for lack of anything to judge.
+type milestone string
+
+const (
+	ranInMiddleware milestone = "ran in the middleware"
+	ranInDo         milestone = "ran in Do"
+	ranInNestedDo   milestone = "ran in a nested Do"
+	replayed        milestone = "replayed"
+	reconciled      milestone = "a hook found the effect"
+	takenOver       milestone = "a retry took the key over"
+	renewalTimedOut milestone = "a renewal timed out"
+	lateClaimLanded milestone = "a late copy of a claim got the key"
+	crashedAtWork   milestone = "crashed at work"
+	readAsNotRun    milestone = "the client read an answer as: nothing ran"
+	operatorSaved   milestone = "resolved: it happened"
+	operatorFreed   milestone = "resolved: it did not happen"
+	operatorRefused milestone = "a resolution was refused"
+)
+
+func refusedWith(code string) milestone { return milestone("refused with " + code) }
+
+var milestones = []milestone{
+	ranInMiddleware, ranInDo, ranInNestedDo, replayed, reconciled, takenOver, renewalTimedOut, lateClaimLanded,
+	crashedAtWork, readAsNotRun, operatorSaved, operatorFreed, operatorRefused,
+	refusedWith("in_progress"), refusedWith("outcome_unknown"), refusedWith("store_unavailable"),
+	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"),
+}
+
+// countAnswer notes the milestones that a call has reached. The caller holds mu.
+func (w *world) countAnswer(a *actor) {
+	if w.healed {
+		return // the checks' own retries prove nothing about the plans
+	}
+	if a.answer.nothingRan {
+		w.reached[readAsNotRun]++
+	}
+	switch {
+	case a.answer.code != "":
+		w.reached[refusedWith(a.answer.code)]++
+	case a.worker().ran:
+		w.reached[[...]milestone{viaMiddleware: ranInMiddleware, viaDo: ranInDo, viaNestedDo: ranInNestedDo}[a.front]]++
+	case a.answer.author != "":
+		w.reached[replayed]++
+	}
+}

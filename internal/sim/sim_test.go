@@ -1,0 +1,62 @@
+package sim
+
+import (
+	"cmp"
+	"flag"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const defaultSeeds = 2000
+
+var (
+	seedFlag  = flag.Uint64("seed", 0, "play this seed alone, or with -seeds start from it")
+	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to play (default 2000)")
+)
+
+func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
+	first, count := cmp.Or(*seedFlag, 1), cmp.Or(*seedsFlag, defaultSeeds)
+	if *seedFlag != 0 && *seedsFlag == 0 {
+		count = 1
+		p := newPlan(first)
+		t.Logf("seed %d, %+v:\n%s", first, p.setup, strings.Join(run(t, p, true).trace, "\n"))
+	}
+
+	seedsOf, reached, faults := map[violation][]uint64{}, map[milestone]int{}, 0
+	for i := range count {
+		h := run(t, newPlan(first+i), false)
+		faults += len(h.faults)
+		for v := range h.broken {
+			seedsOf[v] = append(seedsOf[v], first+i)
+		}
+		for m, n := range h.reached {
+			reached[m] += n
+		}
+	}
+
+	t.Logf("%d histories, with %d faults of the store", count, faults)
+	for _, v := range slices.Sorted(maps.Keys(seedsOf)) {
+		seeds := seedsOf[v]
+		if v == freedRecordCameBack {
+			t.Logf("admitted: %s: in %d histories", v, len(seeds))
+			continue
+		}
+		p, trace := shrink(t, newPlan(seeds[0]), v)
+		t.Errorf("%s%s: in %d histories, such as %v\nseed %d, shrunk, %+v:\n%s", violationPrefix,
+			v, len(seeds), seeds[:min(len(seeds), 10)], p.seed, p.setup, strings.Join(trace, "\n"))
+	}
+	if count < defaultSeeds {
+		return
+	}
+	for _, m := range milestones {
+		t.Logf("%7d %s", reached[m], m)
+		if reached[m] == 0 {
+			t.Errorf("no history reached this case: %s", m)
+		}
+	}
+}
+
+// violationPrefix marks the lines of the output that name a violation.
+const violationPrefix = "violation: "

@@ -1,0 +1,202 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/idempotency/idempotency"
+)
+
+// A world is one history in the making: the store, the processes, and the truth.
+type world struct {
+	plan
+	tracing bool
+	start   time.Time
+	running sync.WaitGroup // actors, late effects and late store calls
+
+	memory   *idempotency.MemoryStore
+	delivery sync.Mutex // makes a commit atomic with the store's other calls
+
+	// mu guards the rest, and all that changes in a process, an actor or a key.
+	// Nobody sleeps under it, as that would stop the virtual clock.
+	mu        sync.Mutex
+	processes []*process // the current one for each guard of the plan
+	crashed   []*process
+	keys      map[string]*keyTruth
+	owners    map[string]*actor // by owner token, which is also RecordInfo.Attempt
+	sent      map[string]int    // how many store calls have had each name
+	healed    bool              // the store fails no more
+	history
+}
+
+// A history is what came of a plan.
+type history struct {
+	broken  map[violation]string // the first example of each
+	reached map[milestone]int
+	faults  []string // the names of the store calls that failed
+	trace   []string
+}
+
+// A keyTruth is what really happened under one key.
+type keyTruth struct {
+	ledger   []*actor         // whose effects landed, in order
+	calls    []*actor         // in the order sent
+	records  []idempotency.ID // that calls have claimed; a nested Do has its own
+	taker    *actor           // the last call to have got one of them
+	resolved *actor           // an operator whose "it happened" succeeded
+	misled   bool             // a hasty operator has spoken, and may be to blame for a second effect
+}
+
+// An actor is a move being made, and what it really did.
+type actor struct {
+	move
+	process *process
+	key     *keyTruth
+	outer   *actor // the request around a nested Do
+	inner   *actor // the Do inside a request
+
+	ran, ended bool
+	mayLand    bool // its effect is still to come
+	landed     bool
+	harmless   bool // it told the guard that it had no effect
+	cleared    bool // a reconcile hook or an operator said that it had none
+	freed      bool // and the operator's call succeeded
+
+	sentAfter *actor // the operator whose result stood when the call was sent
+	answer    answer
+}
+
+// worker returns the actor that does a call's work.
+func (a *actor) worker() *actor {
+	if a.inner != nil {
+		return a.inner
+	}
+	return a
+}
+
+// caller returns the actor that gets a call's answer.
+func (a *actor) caller() *actor {
+	if a.outer != nil {
+		return a.outer
+	}
+	return a
+}
+
+type actorKey struct{}
+
+// in returns a context by which the store and the work can tell whom they serve.
+func (a *actor) in(ctx context.Context) context.Context { return context.WithValue(ctx, actorKey{}, a) }
+
+func actorOf(ctx context.Context) *actor {
+	a, _ := ctx.Value(actorKey{}).(*actor)
+	return a
+}
+
+// A process has one guard.
+type process struct {
+	name        string
+	guard       *idempotency.Guard
+	life        context.Context
+	kill        context.CancelFunc
+	cutOffUntil time.Time
+}
+
+func (p *process) dead() bool { return p.life.Err() != nil }
+
+func (w *world) newProcess(name string) *process {
+	p := &process{name: name}
+	p.life, p.kill = context.WithCancel(context.Background())
+	var err error
+	p.guard, err = idempotency.New(faultyStore{w, p}, idempotency.Config{
+		Lease: lease, Timeout: timeout, Settle: settle, Wait: wait, StoreTimeout: storeTimeout,
+		Instance: name, Logger: slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		panic(err)
+	}
+	return p
+}
+
+// run plays a plan, lets everything come to rest, and checks the end.
+func run(t *testing.T, p plan, tracing bool) history {
+	w := &world{
+		plan: p, tracing: tracing,
+		keys: map[string]*keyTruth{}, owners: map[string]*actor{}, sent: map[string]int{},
+		history: history{broken: map[violation]string{}, reached: map[milestone]int{}},
+	}
+	for _, key := range keys {
+		w.keys[key] = &keyTruth{}
+	}
+	synctest.Test(t, func(*testing.T) {
+		w.start, w.memory = time.Now(), idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+		for i := range p.guards {
+			w.processes = append(w.processes, w.newProcess(fmt.Sprint("g", i)))
+		}
+		for _, m := range p.moves {
+			w.running.Go(func() { w.play(m) })
+		}
+		time.Sleep(span + 4*timeout)
+		w.locked(func() { w.healed = true })
+		time.Sleep(4 * timeout)
+		w.running.Wait()
+		w.shutDown(append(w.crashed, w.processes...)...)
+		time.Sleep(maxDelay + outerTimeout + settle)
+
+		w.checkEnd()
+		time.Sleep(time.Minute) // synctest wants every goroutine to have ended
+	})
+	return w.history
+}
+
+func (w *world) play(m move) {
+	time.Sleep(m.at)
+	a := &actor{move: m, key: w.keys[m.Key]}
+	w.locked(func() { a.process = w.processes[m.guard] })
+	switch m.kind {
+	case moveCall:
+		w.call(a)
+	case moveOperator:
+		w.operate(a)
+	case moveOutage:
+		w.locked(func() {
+			a.process.cutOffUntil = time.Now().Add(m.before)
+			w.tracef("%s is cut off from the store for %v", a.process.name, m.before.Round(time.Millisecond))
+		})
+	case moveCrash:
+		w.locked(func() {
+			a.process.kill()
+			w.crashed = append(w.crashed, a.process)
+			w.processes[m.guard] = w.newProcess(a.process.name + "'")
+			w.tracef("%s dies", a.process.name)
+		})
+	}
+}
+
+func (w *world) shutDown(processes ...*process) {
+	for _, p := range processes {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		if err := p.guard.Shutdown(ctx); err != nil {
+			w.locked(func() { w.violate(neverAtRest, "%s: %v", p.name, err) })
+			p.kill()
+		}
+		cancel()
+	}
+}
+
+func (w *world) locked(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f()
+}
+
+// tracef adds a line to the trace. The caller holds mu.
+func (w *world) tracef(format string, args ...any) {
+	if w.tracing {
+		w.trace = append(w.trace, fmt.Sprintf("%8.4f ", time.Since(w.start).Seconds())+fmt.Sprintf(format, args...))
+	}
+}
