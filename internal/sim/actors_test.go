@@ -116,18 +116,20 @@ func (w *world) resolve(a *actor, id idempotency.ID) {
 		return
 	}
 	w.locked(func() {
-		w.tracef("%s (%v): on %s's record, seen %s: %q: %v", a.name, a.manner, owner.name, info.State, did, err)
+		result := "done"
 		switch {
 		case errors.Is(err, idempotency.ErrNotResolvable):
-			w.reached[operatorRefused]++
+			did, result = operatorRefused, "refused"
 		case err != nil:
+			did, result = operatorInDoubt, "not confirmed"
 		case didNotHappen:
 			owner.freed = true
-			w.reached[did]++
 		default:
 			a.key.resolved = a
-			w.reached[did]++
 		}
+		w.reached[did]++
+		w.tracef("%s (%v): saw %s's record %s, resolves it with happened=%v: %s",
+			a.name, a.manner, owner.name, info.State, !didNotHappen, result)
 	})
 }
 

@@ -98,6 +98,9 @@ func (w *world) checkEnd() {
 	inspector := w.newProcess("inspector")
 	for _, name := range keys {
 		key := w.keys[name]
+		if len(key.calls) == 0 {
+			continue
+		}
 		for _, id := range key.records {
 			info, err := inspector.guard.Lookup(context.Background(), id)
 			w.locked(func() { w.checkRecord(key, info, err) })

@@ -18,13 +18,14 @@ const (
 	operatorSaved   milestone = "resolved: it happened"
 	operatorFreed   milestone = "resolved: it did not happen"
 	operatorRefused milestone = "a resolution was refused"
+	operatorInDoubt milestone = "a resolution was not confirmed"
 )
 
 func refusedWith(code string) milestone { return milestone("refused with " + code) }
 
 var milestones = []milestone{
 	ranInMiddleware, ranInDo, ranInNestedDo, replayed, reconciled, takenOver, renewalTimedOut, lateClaimLanded,
-	crashedAtWork, readAsNotRun, operatorSaved, operatorFreed, operatorRefused,
+	crashedAtWork, readAsNotRun, operatorSaved, operatorFreed, operatorRefused, operatorInDoubt,
 	refusedWith("in_progress"), refusedWith("outcome_unknown"), refusedWith("store_unavailable"),
 	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"),
 }
