@@ -25,7 +25,7 @@ func shrink(t *testing.T, p plan, v violation) (plan, []string) {
 	}
 	for shrunk := true; shrunk; {
 		shrunk = false
-		for i := len(p.moves) - 1; i >= 0; i-- {
+		for i := range slices.Backward(p.moves) {
 			smaller := p
 			smaller.moves = slices.Delete(slices.Clone(p.moves), i, i+1)
 			shrunk = adopt(smaller) || shrunk
