@@ -21,7 +21,51 @@ type plantedFault struct {
 }
 
 var plantedFaults = []plantedFault{
-	//TABLE
+	{
+		name: "a lapsed lease frees any key", want: twoEffects,
+		sound:   "case rec.has(flagTransactional):\n\t\treturn StateAbandoned",
+		damaged: "case true:\n\t\treturn StateAbandoned",
+	},
+	{
+		name: "a hook is believed before the attempt has settled", want: twoEffects,
+		sound:   "case lost.settlesIn() > 0:",
+		damaged: "case false:",
+	},
+	{
+		name: "a panic counts as no effect", want: twoEffects,
+		sound:   "case e.panicked && e.transactional && e.declared != EffectUnknown:",
+		damaged: "case e.panicked:",
+	},
+	{
+		name: "Do ignores the record of a nested call", want: twoEffects,
+		sound:   "if a.call.outermost {",
+		damaged: "if true {",
+	},
+	{
+		name: "callers are not compared", want: wrongResponse,
+		sound:   "case rec.caller != a.self.caller:",
+		damaged: "case false:",
+	},
+	{
+		name: "a commit in doubt counts as rolled back", want: toldNothingRan,
+		sound:   "case known || errors.Is(err, ErrNotOwner):",
+		damaged: "case known || true:",
+	},
+	{
+		name: "a failed commit counts as saved", want: successWithoutEffect,
+		sound:   "case saved:\n\t\treturn ans",
+		damaged: "case saved || !known:\n\t\treturn ans",
+	},
+	{
+		name: "a slow claim is not withdrawn", want: blockedForNothing,
+		sound:   "time.Since(a.claimSent) > slowClaim",
+		damaged: "false",
+	},
+	{
+		name: "a withdrawal is not looked for", want: blockedForNothing,
+		sound:   "case withdrawn || rec.isFreedMark():",
+		damaged: "case rec.isFreedMark():",
+	},
 }
 
 func TestPlantedFaultsAreCaught(t *testing.T) {
