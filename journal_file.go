@@ -92,7 +92,6 @@ func (j *FileJournal) wrap(verb string, err error) error {
 }
 
 const (
-	journalVersion   = 1
 	journalLineMark  = `{"v":`
 	journalLineStart = `{"v":1,"time":"`
 )
@@ -114,7 +113,7 @@ func encodeJournalLine(e Entry) ([]byte, error) {
 	var buf bytes.Buffer
 	enc := json.NewEncoder(&buf)
 	enc.SetEscapeHTML(false) // so that grep finds "A&B"
-	if err := enc.Encode(journalLine{journalVersion, e}); err != nil {
+	if err := enc.Encode(journalLine{entryjson.Version(e.Verdict), e}); err != nil {
 		return nil, err
 	}
 	return buf.Bytes(), nil
@@ -125,15 +124,15 @@ func decodeJournalLine(text []byte) (Entry, error) {
 		return Entry(e), nil
 	}
 	var line journalLine
-	if err := json.Unmarshal(text, &line); err == nil && line.Version == journalVersion {
+	if err := json.Unmarshal(text, &line); err == nil && 1 <= line.Version && line.Version <= entryjson.LatestVersion {
 		return line.Entry, nil
 	}
 	// A later format need not decode as an Entry.
 	var head struct {
 		Version int `json:"v"`
 	}
-	if json.Unmarshal(text, &head) == nil && head.Version > journalVersion {
-		return Entry{}, fmt.Errorf("its format is version %d, and this program reads version %d: upgrade it", head.Version, journalVersion)
+	if json.Unmarshal(text, &head) == nil && head.Version > entryjson.LatestVersion {
+		return Entry{}, fmt.Errorf("its format is version %d, and this program reads up to version %d: upgrade it", head.Version, entryjson.LatestVersion)
 	}
 	return Entry{}, jsonl.ErrDamaged
 }

@@ -198,6 +198,15 @@ func TestFileJournalRefusesANewerFormat(t *testing.T) {
 	}
 }
 
+func TestFileJournalGivesOnlyACommitInDoubtVersion2(t *testing.T) {
+	path := journalPath(t)
+	j := openFileJournal(t, path, idempotency.FileJournalConfig{})
+	inDoubt := journaltest.Entry(1)
+	inDoubt.Verdict, inDoubt.Transactional = "commit_unknown", true
+	assert.Equal(t, journaltest.Append(t, j, journaltest.Entry(0), inDoubt), wholeJournal(t, j))
+	assert.Regexp(t, `^\{"v":1,.*\n\{"v":2,.*\n$`, fileText(t, path))
+}
+
 func TestFileJournalAppendsOnlyWhatItCanRead(t *testing.T) {
 	path := journalPath(t)
 	j := openFileJournal(t, path, idempotency.FileJournalConfig{})
