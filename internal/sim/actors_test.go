@@ -81,6 +81,9 @@ func (w *world) operate(a *actor) {
 	w.locked(func() { records = a.key.records })
 	for _, id := range records {
 		w.resolve(a, id)
+		if a.manner == hasty {
+			break // without noticing that a nested Do has a record of its own
+		}
 	}
 }
 
@@ -97,7 +100,9 @@ func (w *world) resolve(a *actor, id idempotency.ID) {
 		owner = w.owners[info.Attempt]
 		if didNotHappen = a.believesNothingHappened(info, owner); didNotHappen {
 			owner.cleared = true
-			a.key.misled = a.key.misled || a.manner == hasty
+			// A nested Do that has run is guarded by its own record, whatever becomes of this one.
+			guarded := owner.inner != nil && owner.inner.ran
+			a.key.misled = a.key.misled || a.manner == hasty && !guarded
 		} else {
 			doer = a.findsEffectOf(owner)
 		}

@@ -58,7 +58,7 @@ func (w *world) checkStart(a *actor, got request) {
 		return // any number may start, since only one can commit
 	}
 	for _, call := range a.key.calls {
-		if earlier := call.worker(); earlier.ran && !earlier.harmless && !earlier.cleared && !call.cleared {
+		if earlier := call.worker(); earlier.ran && !earlier.harmless && !earlier.cleared {
 			w.violate(ranAgainUnasked, "%s after %s", a.name, earlier.name)
 		}
 	}

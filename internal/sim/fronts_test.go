@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 
 	"github.com/idempotency/idempotency"
 )
@@ -56,19 +57,25 @@ func (w *world) serveAroundDo(rw http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// params include the caller, since Do has no credentials to compare.
+type params struct {
+	request
+	From int
+}
+
 func (w *world) serveDo(rw http.ResponseWriter, r *http.Request) idempotency.Verdict {
 	a, req := actorOf(r.Context()), decode(r)
-	task := idempotency.Task[request, string]{
-		Name: "pay", Key: req.Key, Params: req, Transactional: w.transactional, ReadBeforeWrite: w.readBeforeWrite,
+	task := idempotency.Task[params, string]{
+		Name: "pay", Key: req.Key, Params: params{req, req.Caller}, Transactional: w.transactional, ReadBeforeWrite: w.readBeforeWrite,
 	}
 	if w.intent {
 		task.Scope, task.Intent = idempotency.SingleCaller(nil), payIntent
 	}
 	if w.reconcile {
-		task.Reconcile = func(ctx context.Context, _ request) (string, error) { return w.lookUp(ctx) }
+		task.Reconcile = func(ctx context.Context, _ params) (string, error) { return w.lookUp(ctx) }
 	}
-	name, out, err := idempotency.Do(r.Context(), a.process.guard, task, func(ctx context.Context, req request) (string, error) {
-		if w.work(ctx, req) != http.StatusOK {
+	name, out, err := idempotency.Do(r.Context(), a.process.guard, task, func(ctx context.Context, p params) (string, error) {
+		if w.work(ctx, p.request) != http.StatusOK {
 			return "", errors.New(a.name)
 		}
 		return a.name, nil
@@ -83,9 +90,10 @@ func (w *world) serveDo(rw http.ResponseWriter, r *http.Request) idempotency.Ver
 	return out.Verdict
 }
 
-// decode returns the zero request for a damaged body, which checkStart reports.
+// decode leaves it to checkStart to report a damaged request.
 func decode(r *http.Request) (req request) {
 	_ = json.NewDecoder(r.Body).Decode(&req)
+	req.Caller, _ = strconv.Atoi(r.Header.Get("Authorization"))
 	return req
 }
 

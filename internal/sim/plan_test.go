@@ -62,7 +62,7 @@ type move struct {
 // A request is what a caller asks for. Only an equal request is a retry.
 type request struct {
 	Key    string `json:"invoice"`
-	Caller int    `json:"caller"`
+	Caller int    `json:"-"` // it travels in a header
 	Amount int    `json:"amount"`
 }
 
