@@ -25,6 +25,7 @@ type attempt struct {
 	claimInDoubt bool      // a copy of a claim or take-over may be in the store, or on its way
 	holder       *holder   // set once the store has granted the claim
 	replaces     Owner     // the attempt that this one took the key over from, if any
+	cameFrom     ID        // see moveTo
 	started      bool      // the work has been called
 
 	buf *bufpool.Buffer // holds the data of the write in hand

@@ -16,9 +16,11 @@ type Call struct {
 	Front string
 
 	// Scope says who the caller is, and Key which of the caller's writes this is.
-	// Together they make the record's id. Key is required. A call that is made by
-	// the work of another with the same id gets a record of its own, and finds it
-	// again when it is repeated, from inside or outside.
+	// Together they make the record's id. Key is required.
+	//
+	// Give a call inside other guarded work a key of its own. One such call may share
+	// the outer key, if it has the work's context and another Front or Endpoint. It
+	// then gets a second record, which it finds again once the outer key is free.
 	Scope, Key string
 
 	// Caller binds the record to credentials: a call with another Caller gets

@@ -10,25 +10,26 @@ import (
 func TestStateOf(t *testing.T) {
 	done, live, lapsed := Record{Done: true}, Record{Lease: time.Millisecond}, Record{Age: 1000 * time.Hour}
 	for _, tc := range []struct {
-		name      string
-		held      Record
-		flags     byte
-		withdrawn bool
-		want      State
+		name  string
+		held  Record
+		flags byte
+		left  note
+		want  State
 	}{
-		{"a result", done, flagResult, false, StateDone},
-		{"an operator's result", done, flagResult | flagResolved, false, StateDone},
-		{"a result outweighs a withdrawal", done, flagResult, true, StateDone},
-		{"a live lease", live, 0, false, StateRunning},
-		{"a live transaction", live, flagTransactional, false, StateRunning},
-		{"a lapsed lease, however old", lapsed, 0, false, StateUnknown},
-		{"a holder that gave up", lapsed, flagGaveUp, false, StateUnknown},
-		{"a lapsed transaction", lapsed, flagTransactional, false, StateAbandoned},
-		{"a withdrawn claim that has just arrived", live, 0, true, stateVoid},
-		{"a withdrawn claim that has lapsed", lapsed, 0, true, stateVoid},
-		{"the mark of a freed key", lapsed, flagTransactional | flagResolved, false, stateVoid},
+		{"a result", done, flagResult, noNote, StateDone},
+		{"an operator's result", done, flagResult | flagResolved, noNote, StateDone},
+		{"a result outweighs a withdrawal", done, flagResult, noteWithdrawn, StateDone},
+		{"a live lease", live, 0, noNote, StateRunning},
+		{"a live transaction", live, flagTransactional, noNote, StateRunning},
+		{"a lapsed lease, however old", lapsed, 0, noNote, StateUnknown},
+		{"a holder that gave up", lapsed, flagGaveUp, noNote, StateUnknown},
+		{"a lapsed transaction", lapsed, flagTransactional, noNote, StateAbandoned},
+		{"a transaction whose holder gave up", lapsed, flagTransactional, noteGaveUp, StateUnknown},
+		{"a withdrawn claim that has just arrived", live, 0, noteWithdrawn, stateVoid},
+		{"a withdrawn claim that has lapsed", lapsed, 0, noteWithdrawn, stateVoid},
+		{"the mark of a freed key", lapsed, flagTransactional | flagResolved, noNote, stateVoid},
 	} {
-		assert.Equal(t, tc.want, stateOf(&tc.held, &record{flags: tc.flags}, tc.withdrawn), tc.name)
+		assert.Equal(t, tc.want, stateOf(&tc.held, &record{flags: tc.flags}, tc.left), tc.name)
 	}
 }
 

@@ -121,3 +121,34 @@ func TestOperatorsCallsLeaveAnotherFrontsMetaAsItIs(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, meta, out.Result.Meta)
 }
+
+func TestDuplicatesRunOnceThoughTheNestedRecordIsFreedBetweenThem(t *testing.T) {
+	store, runs := newWire(memory()), 0
+	g, inner := newGuard(t, store, idempotency.Config{}), idempotency.Call{Front: "grpc", Key: "k"}
+	var nested idempotency.ID
+	serve(g.Middleware(idempotency.Route{})(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		out, _ := g.Run(r.Context(), inner, func(context.Context) idempotency.Result {
+			return idempotency.Result{Effect: idempotency.EffectUnknown}
+		})
+		nested = out.ID
+		idempotency.Declare(r.Context(), idempotency.EffectNone)
+	})), pay())
+
+	run := func() {
+		_, err := g.Run(t.Context(), inner, func(context.Context) idempotency.Result {
+			runs++
+			return idempotency.Result{Status: 200}
+		})
+		require.NoError(t, err)
+	}
+	store.once("Release", func(apply func() error) error { // as the first leaves for the nested id
+		require.NoError(t, apply())
+		info, err := g.Lookup(t.Context(), nested)
+		require.NoError(t, err)
+		_, err = g.ResolveDidNotHappen(t.Context(), nested, info.Attempt, "checked")
+		run()
+		return err
+	})
+	run()
+	assert.Equal(t, 1, runs)
+}

@@ -19,9 +19,7 @@
 package idempotency
 
 // This file has the decisions that the guarantee rests on, in the order in which a
-// call meets them. docs/architecture.md says how to check them. In short, work
-// starts only in execute, which needs a claim or a take-over that the store has
-// granted; and a key is freed only if no work started, or effectOf says EffectNone.
+// call meets them. docs/architecture.md says how to check them.
 
 import (
 	"bytes"
@@ -157,17 +155,18 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 // of a key that an operator has freed, or a claim that its owner has withdrawn.
 const stateVoid State = "void"
 
-// stateOf works out where a record stands. A lease that has lapsed shows only
-// that the holder is silent, so by itself it never frees a key.
-func stateOf(held *Record, rec *record, withdrawn bool) State {
+// stateOf works out where a record stands, given the note that its owner has left
+// beside it. A lease that has lapsed shows only that the holder is silent, so by
+// itself it never frees a key.
+func stateOf(held *Record, rec *record, left note) State {
 	switch {
 	case held.Done:
 		return StateDone
-	case withdrawn || rec.isFreedMark():
+	case left == noteWithdrawn || rec.isFreedMark():
 		return stateVoid
 	case held.Lease > 0:
 		return StateRunning
-	case rec.has(flagTransactional):
+	case rec.has(flagTransactional) && left != noteGaveUp:
 		return StateAbandoned // its writes commit with its result or not at all, so there are none
 	}
 	return StateUnknown
@@ -184,20 +183,22 @@ type foundRecord struct {
 // as of the reading, so the result errs on the safe side.
 func (f *foundRecord) settlesIn() time.Duration { return max(f.horizon-f.Age, 0) }
 
-// examine works out a record's state. To learn of a withdrawal costs a call to the
-// store, which is made before a record is called unknown. A running record is
-// taken at its word, unless the caller doubts it.
+// examine works out a record's state. It is the one place that asks for the notes
+// of side_records.go. Each costs a call to the store, so it asks only for one that
+// could change the state, and takes a running record at its word unless told not to.
 func (g *Guard) examine(ctx context.Context, held Record, doubtRunning bool) (f foundRecord, err error) {
 	f.Record = held
 	if f.record, err = decodeRecord(held); err != nil {
 		return f, err
 	}
-	f.state = stateOf(&f.Record, &f.record, false)
-	if f.state == StateUnknown || f.state == StateRunning && doubtRunning {
-		var withdrawn bool
-		withdrawn, err = g.isWithdrawn(ctx, held.ID, held.Owner)
-		f.state = stateOf(&f.Record, &f.record, withdrawn)
+	left := noNote
+	switch state := stateOf(&f.Record, &f.record, noNote); {
+	case state == StateUnknown, state == StateRunning && doubtRunning:
+		left, err = g.findNote(ctx, noteWithdrawn, held.ID, held.Owner)
+	case state == StateAbandoned:
+		left, err = g.findNote(ctx, noteGaveUp, held.ID, held.Owner)
 	}
+	f.state = stateOf(&f.Record, &f.record, left)
 	return f, err
 }
 
@@ -235,12 +236,19 @@ func (a *attempt) claim(ctx context.Context, fn work) (answer, bool) {
 		a.claimInDoubt = true
 	}
 	switch {
+	case claimed && !a.cameFrom.IsZero():
+		// The nested record that this call followed is gone. Its duplicates will not
+		// find it, so it must compete with them under its own id.
+		a.hold(ctx)
+		a.release(ctx)
+		a.moveTo(a.cameFrom, ID{})
+		return answer{}, false
 	case claimed:
 		return a.execute(ctx, fn, a.call.ReadBeforeWrite)
 	case a.isInside(ctx, held.Owner):
 		// This call comes from inside the attempt that holds the key. To wait
 		// would deadlock, and to run unguarded could repeat the inner work.
-		a.moveToNested()
+		a.moveTo(nestedID(a.id), ID{})
 		return answer{}, false
 	}
 	return a.answerFrom(ctx, held, fn)
@@ -342,12 +350,24 @@ func (a *attempt) takeOver(ctx context.Context, from Owner, fn work, readFirst b
 	a.claimInDoubt = a.claimInDoubt || a.g.store.isRemote()
 	switch err := a.g.store.takeOver(ctx, from, a.claimWrite()); {
 	case errors.Is(err, ErrNotOwner):
+		if a.isBack(ctx, from) {
+			// What was known of it no longer holds. Should a copy replace it, the key
+			// must stay blocked, so this token is left and never withdrawn.
+			a.claimInDoubt = false
+			a.moveTo(a.id, a.cameFrom)
+		}
 		return answer{}, false
 	case err != nil:
 		return a.storeFailed(err), true
 	}
 	a.replaces = from
 	return a.execute(ctx, fn, readFirst)
+}
+
+// isBack reports whether an attempt that seemed lost may take effect again.
+func (a *attempt) isBack(ctx context.Context, lost Owner) bool {
+	f, err := a.g.find(ctx, a.id)
+	return err == nil && f.Owner == lost && !f.Done && !f.has(flagTransactional) && f.settlesIn() > 0
 }
 
 // ---- Running the work
@@ -364,7 +384,7 @@ func (a *attempt) execute(ctx context.Context, fn work, readFirst bool) (answer,
 		return a.storeFailed(err), true
 	case nested:
 		a.release(ctx)
-		a.moveToNested()
+		a.moveTo(nestedID(a.id), a.id)
 		return answer{}, false
 	}
 
@@ -588,10 +608,11 @@ func (a *attempt) withdrawUnusedClaim() {
 	}
 }
 
-// moveToNested leaves the attempt's id, under which nothing ran, for the one that
-// a call has inside the holder of that id.
-func (a *attempt) moveToNested() {
+// moveTo starts again with a new token, after nothing has run under the old one.
+// cameFrom is the call's own id, if it leaves that for a nested record that it has found.
+func (a *attempt) moveTo(id, cameFrom ID) {
 	a.withdrawUnusedClaim()
 	a.holder, a.claimInDoubt, a.replaces = nil, false, Owner{}
-	a.setID(nestedID(a.id))
+	a.owner, a.cameFrom = newOwner(time.Now()), cameFrom
+	a.setID(id)
 }

@@ -164,6 +164,10 @@ func (h *holder) giveUp(ctx context.Context) {
 	h.renewing.lock()
 	defer h.renewing.unlock()
 	h.rec.flags = flagGaveUp
+	if h.tx != nil {
+		// A late copy of a renewal would put back the flag that makes it safe to run again.
+		_ = h.g.write(ctx, lastWrite{kind: writeResult, Write: noteGaveUp.write(h.id, h.owner, h.g.cfg.Lease+h.unknownTTL)})
+	}
 	if err := h.renew(0); err != nil && !errors.Is(err, errTakenOver) {
 		// The lease would lapse by itself, but the record may have been lost or
 		// may still say that it is safe to run again.

@@ -126,3 +126,56 @@ func TestRenewalCanTakeTimeUnderSynctest(t *testing.T) {
 		assert.Equal(t, 1, f.wire.count("Renew"))
 	})
 }
+
+func TestLateCopyOfATakeOverDoesNotFreeAHolderThatCameBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, goOn := memory(), make(chan struct{})
+		b := &backend{then: func(_ http.ResponseWriter, r *http.Request) {
+			<-goOn
+			idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+		}}
+		holder, retrier := newWire(store), newWire(store)
+		first := serveLater(newGuard(t, holder, idempotency.Config{}).Middleware(idempotency.Route{})(b), pay())
+		synctest.Wait()
+		holder.cut.Store(true)
+		time.Sleep(time.Hour)
+
+		g := newGuard(t, retrier, idempotency.Config{})
+		var deliver func() error
+		retrier.once("TakeOver", func(apply func() error) error {
+			deliver = apply
+			holder.cut.Store(false)
+			time.Sleep(time.Second)
+			return apply()
+		})
+		refused(t, serve(g.Middleware(idempotency.Route{Reconcile: func(*http.Request) (*idempotency.Response, error) {
+			return nil, idempotency.ErrDidNotHappen
+		}})(b), pay()), 409, "in_progress")
+		close(goOn)
+		<-first
+		require.NoError(t, deliver())
+
+		time.Sleep(2 * lease)
+		refused(t, serve(g.Middleware(idempotency.Route{})(b), pay()), 500, "outcome_unknown")
+		time.Sleep(time.Second)
+	})
+}
+
+func TestLateRenewalDoesNotUndoATransactionsUnknownOutcome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := txWire{newWire(memory())}
+		h := newGuard(t, store, idempotency.Config{}).Middleware(idempotency.Route{Transactional: true})(
+			http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				time.Sleep(lease / 2)
+				idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+			}))
+		deliver := store.sendTwice("Renew")
+		refused(t, serve(h, pay()), 500, "outcome_unknown")
+		require.NoError(t, deliver())
+
+		time.Sleep(2 * lease)
+		refused(t, serve(h, pay()), 500, "outcome_unknown")
+		assert.Equal(t, 0, store.count("TakeOver"))
+		time.Sleep(time.Second)
+	})
+}

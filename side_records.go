@@ -13,8 +13,10 @@ import (
 //	Record     Under                     Says                               Lasts
 //	nested     nestedID(id)              what a call did that the holder    as any record
 //	                                     of id made, with the same key
-//	withdrawn  withdrawalID(id, owner)   that nothing ran under owner's     longer than the claim
+//	withdrawn  noteWithdrawn.id(…)       that nothing ran under owner's     longer than the claim
 //	                                     claim, whenever it arrives
+//	gave up    noteGaveUp.id(…)          that owner's transaction may have  longer than the claim
+//	                                     had effects all the same
 //	redirect   redirectID(id, request)   where this request was sent, and   TTL + Timeout
 //	                                     took its key along
 //	freed      id itself                 that an operator is freeing the    until it is released,
@@ -35,34 +37,47 @@ func (a *attempt) hasNestedRecord(ctx context.Context) (bool, error) {
 	return found && rec.front == a.call.Front && rec.endpoint == a.self.endpoint, err
 }
 
-// ---- Withdrawn
+// ---- Withdrawn, and gave up
 
-func withdrawalID(id ID, owner Owner) ID {
-	return hashID("withdrawn", string(id[:]), string(owner[:]))
+// A note is what an owner has to say of its claim, where no late write can undo it.
+type note string
+
+const (
+	noNote        note = ""
+	noteWithdrawn note = "withdrawn"
+	noteGaveUp    note = "gave up"
+)
+
+func (n note) id(id ID, owner Owner) ID { return hashID(string(n), string(id[:]), string(owner[:])) }
+
+// write returns the write that leaves the note for a claim that lasts claimTTL.
+func (n note) write(id ID, owner Owner, claimTTL time.Duration) Write {
+	rec := doneRecord(string(n), identity{}, Result{})
+	// The note must outlive a write that is applied after it.
+	return Write{ID: n.id(id, owner), Owner: owner, Data: rec.appendTo(nil), TTL: claimTTL + time.Hour}
+}
+
+// findNote returns n if it has been left, and else noNote.
+func (g *Guard) findNote(ctx context.Context, n note, id ID, owner Owner) (note, error) {
+	if _, found, err := g.sideRecord(ctx, n.id(id, owner)); !found {
+		return noNote, err
+	}
+	return n, nil
 }
 
 // withdrawal returns the write that frees the key, also if the claim arrives only later.
 func (a *attempt) withdrawal() lastWrite {
-	// The note must outlive a claim that is applied after it.
-	ttl := a.g.cfg.Lease + a.unknownTTL + time.Hour
-	return lastWrite{kind: writeWithdrawal, Write: Write{ID: a.id, Owner: a.owner, TTL: ttl}}
+	return lastWrite{kind: writeWithdrawal, Write: Write{ID: a.id, Owner: a.owner, TTL: a.g.cfg.Lease + a.unknownTTL}}
 }
 
 // withdraw releases a claim. A release cannot remove one that has not arrived, so
 // it first leaves a note for whoever meets that claim.
 func (g *Guard) withdraw(ctx context.Context, w Write) error {
-	note := doneRecord("withdrawn", identity{}, Result{})
-	noted := g.store.finish(ctx, Write{ID: withdrawalID(w.ID, w.Owner), Owner: w.Owner, Data: note.appendTo(nil), TTL: w.TTL})
+	noted := g.store.finish(ctx, noteWithdrawn.write(w.ID, w.Owner, w.TTL))
 	if noted != nil && !errors.Is(noted, ErrStoreFull) {
 		return noted
 	}
 	return errors.Join(noted, g.store.release(ctx, w.ID, w.Owner))
-}
-
-// isWithdrawn is for [Guard.examine], through which all others learn of a withdrawal.
-func (g *Guard) isWithdrawn(ctx context.Context, id ID, owner Owner) (bool, error) {
-	_, found, err := g.sideRecord(ctx, withdrawalID(id, owner))
-	return found, err
 }
 
 // ---- Redirect
