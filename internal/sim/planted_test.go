@@ -23,7 +23,7 @@ type plantedFault struct {
 var plantedFaults = []plantedFault{
 	{
 		name: "a lapsed lease frees any key", want: twoEffects,
-		sound:   "case rec.has(flagTransactional):\n\t\treturn StateAbandoned",
+		sound:   "case rec.has(flagTransactional) && left != noteGaveUp:\n\t\treturn StateAbandoned",
 		damaged: "case true:\n\t\treturn StateAbandoned",
 	},
 	{
@@ -63,7 +63,7 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "a withdrawal is not looked for", want: blockedForNothing,
-		sound:   "case withdrawn || rec.isFreedMark():",
+		sound:   "case left == noteWithdrawn || rec.isFreedMark():",
 		damaged: "case rec.isFreedMark():",
 	},
 }
