@@ -13,48 +13,48 @@ import (
 // matches the one for its code under [errors.Is].
 var (
 	// ErrKeyMissing means that a key is required, and there is none.
-	ErrKeyMissing = newReason("key_missing", http.StatusBadRequest, noRetry, EffectNone)
+	ErrKeyMissing = newReason("key_missing", http.StatusBadRequest, noRetry)
 	// ErrKeyInvalid means that the key is malformed.
-	ErrKeyInvalid = newReason("key_invalid", http.StatusBadRequest, noRetry, EffectNone)
+	ErrKeyInvalid = newReason("key_invalid", http.StatusBadRequest, noRetry)
 	// ErrIntentInvalid means that a field of the intent is missing or ambiguous.
-	ErrIntentInvalid = newReason("intent_invalid", http.StatusBadRequest, noRetry, EffectNone)
+	ErrIntentInvalid = newReason("intent_invalid", http.StatusBadRequest, noRetry)
 	// ErrBodyUnreadable means that the body was cut off, or consumed before the guard.
-	ErrBodyUnreadable = newReason("body_unreadable", http.StatusBadRequest, noRetry, EffectNone)
+	ErrBodyUnreadable = newReason("body_unreadable", http.StatusBadRequest, noRetry)
 	// ErrRequestTooLarge means that the body is past its limit.
-	ErrRequestTooLarge = newReason("request_too_large", http.StatusRequestEntityTooLarge, noRetry, EffectNone)
+	ErrRequestTooLarge = newReason("request_too_large", http.StatusRequestEntityTooLarge, noRetry)
 	// ErrRequestMismatch means that the key was used for a different request.
-	ErrRequestMismatch = newReason("request_mismatch", http.StatusUnprocessableEntity, noRetry, EffectNone)
+	ErrRequestMismatch = newReason("request_mismatch", http.StatusUnprocessableEntity, noRetry)
 	// ErrInProgress means that an earlier attempt is running, or may still take effect.
-	ErrInProgress = newReason("in_progress", http.StatusConflict, retry, EffectNone)
+	ErrInProgress = newReason("in_progress", http.StatusConflict, retry)
 	// ErrCallerMismatch means that the key was used with other credentials.
-	ErrCallerMismatch = newReason("caller_mismatch", http.StatusConflict, noRetry, EffectNone)
+	ErrCallerMismatch = newReason("caller_mismatch", http.StatusConflict, noRetry)
 	// ErrOutcomeUnknown means that an attempt may have taken effect.
-	ErrOutcomeUnknown = newReason("outcome_unknown", http.StatusInternalServerError, noRetry, EffectUnknown)
+	ErrOutcomeUnknown = newReason("outcome_unknown", http.StatusInternalServerError, noRetry)
 	// ErrResponseNotKept means that it ran, but its result cannot be replayed.
-	ErrResponseNotKept = newReason("response_not_kept", http.StatusInternalServerError, noRetry, EffectDone)
+	ErrResponseNotKept = newReason("response_not_kept", http.StatusInternalServerError, noRetry)
 	// ErrScopeMissing means that the caller could not be told.
-	ErrScopeMissing = newReason("scope_missing", http.StatusInternalServerError, noRetry, EffectNone)
+	ErrScopeMissing = newReason("scope_missing", http.StatusInternalServerError, noRetry)
 	// ErrRecordUnreadable means that the record is damaged, or of a newer format.
-	ErrRecordUnreadable = newReason("record_unreadable", http.StatusInternalServerError, noRetry, EffectUnknown)
+	ErrRecordUnreadable = newReason("record_unreadable", http.StatusInternalServerError, noRetry)
 	// ErrNestedTransaction means that a transactional call was made inside another.
-	ErrNestedTransaction = newReason("nested_transaction", http.StatusInternalServerError, noRetry, EffectNone)
+	ErrNestedTransaction = newReason("nested_transaction", http.StatusInternalServerError, noRetry)
 
 	// ErrUpstreamUnreachable means that a proxy never reached its backend.
-	ErrUpstreamUnreachable = newReason("upstream_unreachable", http.StatusBadGateway, retry, EffectNone)
+	ErrUpstreamUnreachable = newReason("upstream_unreachable", http.StatusBadGateway, retry)
 	// ErrStoreUnavailable means that the store is down or full.
-	ErrStoreUnavailable = newReason("store_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrStoreUnavailable = newReason("store_unavailable", http.StatusServiceUnavailable, retry)
 	// ErrCommitUnknown means that a transaction may have committed. A retry with
 	// the same key gets its result if it did, and runs if it did not. The store
 	// was away, so the error also matches [ErrStoreUnavailable].
-	ErrCommitUnknown = newReason("commit_unknown", http.StatusServiceUnavailable, retry, EffectUnknown)
+	ErrCommitUnknown = newReason("commit_unknown", http.StatusServiceUnavailable, retry)
 	// ErrJournalUnavailable means that the journal could not be written.
-	ErrJournalUnavailable = newReason("journal_unavailable", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrJournalUnavailable = newReason("journal_unavailable", http.StatusServiceUnavailable, retry)
 	// ErrReconcileFailed means that the look-up before a write failed.
-	ErrReconcileFailed = newReason("reconcile_failed", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrReconcileFailed = newReason("reconcile_failed", http.StatusServiceUnavailable, retry)
 	// ErrShuttingDown means that [Guard.Shutdown] has been called.
-	ErrShuttingDown = newReason("shutting_down", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrShuttingDown = newReason("shutting_down", http.StatusServiceUnavailable, retry)
 	// ErrRequestCanceled means that the call ended before it had any effect.
-	ErrRequestCanceled = newReason("request_canceled", http.StatusServiceUnavailable, retry, EffectNone)
+	ErrRequestCanceled = newReason("request_canceled", http.StatusServiceUnavailable, retry)
 )
 
 // A reason is one row of the error table.
@@ -62,17 +62,11 @@ type reason struct {
 	code   string
 	status int
 	retry  bool
-	effect Effect // of an attempt that relays this refusal from another guard
 }
 
 const retry, noRetry = true, false
 
-var reasons = map[string]*reason{}
-
-func newReason(code string, status int, retry bool, effect Effect) error {
-	reasons[code] = &reason{code, status, retry, effect}
-	return reasons[code]
-}
+func newReason(code string, status int, retry bool) error { return &reason{code, status, retry} }
 
 func (r *reason) Error() string { return "idempotency: " + r.code }
 
@@ -185,13 +179,4 @@ func setErrorHeaders(h http.Header, e *Error) {
 	if e.RetryAfter > 0 {
 		h.Set("Retry-After", strconv.FormatInt(int64((e.RetryAfter+time.Second-1)/time.Second), 10))
 	}
-}
-
-// refusalEffect says what a refusal by a guard further in, or upstream, means
-// for the attempt that relays it. It is zero for a code that is not ours.
-func refusalEffect(code string) Effect {
-	if r := reasons[code]; r != nil {
-		return r.effect
-	}
-	return 0
 }

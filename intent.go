@@ -132,13 +132,6 @@ func (h *guarded) deriveKey(call *Call, r *http.Request, body []byte) *Error {
 	return nil
 }
 
-// isRejection reports whether a status frees a derived key, whose caller cannot
-// pick another for its corrected request. After a 408 or a 409 the work may have
-// been done, by this attempt or by another.
-func isRejection(status int) bool {
-	return status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusConflict
-}
-
 func unclearIntent(err error) *Error {
 	return refusef(ErrIntentInvalid, ID{}, "Nothing ran, as it is not clear which action this is: %v.", err)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/idempotency/idempotency/internal/intent"
 	"github.com/idempotency/idempotency/internal/keyheader"
 	"github.com/idempotency/idempotency/internal/recorder"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 // Middleware returns middleware that runs a handler once for each key, and
@@ -116,7 +117,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		}
 	case x.silent && out.Verdict != VerdictRan,
 		// A client would take this status for "not executed", and a new key.
-		out.Verdict == VerdictUnknown && isRejection(out.Result.Status) && !x.recorder.Live():
+		out.Verdict == VerdictUnknown && readsAsRejection(out.Result.Status) && !x.recorder.Live():
 		x.recorder.Discard()
 		h.refuse(w, r, cutShort(out))
 	default:
@@ -126,6 +127,11 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 			outer.inner.status, outer.inner.effect = x.recorder.Status(), out.Result.Effect
 		}
 	}
+}
+
+// readsAsRejection reports whether common clients take a status for "not executed".
+func readsAsRejection(status int) bool {
+	return status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusConflict
 }
 
 // identify fills in who asks for what. It reads the body last, as that makes the
@@ -298,21 +304,14 @@ func (x *exchange) result(ctx context.Context) Result {
 }
 
 func (x *exchange) defaultEffect(res *Result) Effect {
-	switch {
-	case x.inner.status == res.Status:
+	if x.inner.status == res.Status {
 		return x.inner.effect
-	case res.Redirect:
-		return EffectNone
-	case !res.failed():
-		return EffectDone
 	}
-	if effect := refusalEffect(x.recorder.HeaderValue(headerError)); effect != 0 {
-		return effect
+	in := rules.Middleware
+	if x.route.Intent != nil {
+		in |= rules.Intent
 	}
-	if x.route.Intent != nil && isRejection(res.Status) {
-		return EffectNone
-	}
-	return EffectDone
+	return Effect(rules.OfResponse(in, res.Status, x.recorder.HeaderValue(headerError)))
 }
 
 // outerExchange returns the exchange of a guard further out, if w is writing its

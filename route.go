@@ -52,8 +52,8 @@ type Route struct {
 
 	// Effect says what a response means, for handlers that do not call
 	// [Declare]. Returning zero leaves the default: every response is saved, but
-	// a 307, a 308, another guard's refusal and, under an intent, a 4xx other
-	// than 408 and 409 free the key. A response past MaxResponseBytes has no Body.
+	// a 307, a 308, another guard's refusal and, under an intent, most of 4xx free
+	// the key; docs/guarantee.md has the table. A response past MaxResponseBytes has no Body.
 	Effect func(*Response) Effect
 
 	// Reconcile reads the target's own record when a retry meets an unknown

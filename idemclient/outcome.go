@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/idempotency/idempotency/internal/doubt"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 // An [*Error] matches exactly one of these under [errors.Is].
@@ -137,22 +138,7 @@ func (h history) record(a attempt) history {
 // turnedDown reports whether resp says that its request had no effect, and shows
 // no sign of another under the same key.
 func turnedDown(resp *http.Response) bool {
-	switch resp.Header.Get("Idempotency-Error") {
-	case "":
-	case "key_missing", "key_invalid", "intent_invalid", "body_unreadable", "request_too_large", "scope_missing",
-		"upstream_unreachable", "store_unavailable", "journal_unavailable", "reconcile_failed", "shutting_down",
-		"request_canceled", "nested_transaction":
-		return resp.StatusCode >= 400
-	default: // the key is in use, or the code is newer than we are
-		return false
-	}
-	switch resp.StatusCode {
-	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
-		return true
-	case http.StatusRequestTimeout, http.StatusConflict:
-		return false
-	}
-	return resp.StatusCode/100 == 4
+	return rules.OfResponse(rules.Client, resp.StatusCode, resp.Header.Get("Idempotency-Error")) == rules.None
 }
 
 func replayed(resp *http.Response) bool { return resp.Header.Get("Idempotent-Replayed") == "true" }

@@ -17,6 +17,7 @@ import (
 	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 const (
@@ -74,7 +75,7 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 		u.resume(ctx, a, events)
 	case resp.header.Get("Idempotency-Error") == "upstream_unreachable":
 		return a.response, errNotSent
-	case isRejection(resp.status):
+	case rules.OfResponse(rules.MCP, resp.status, resp.header.Get("Idempotency-Error")) == rules.None:
 		if req.method == "" {
 			u.rejection = &rejection{resp, req.id}
 		}
@@ -89,12 +90,6 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 		return a.response, fmt.Errorf("the server's answer, of status %d, ended without a response", resp.status)
 	}
 	return a.response, a.err
-}
-
-// isRejection reports whether an HTTP status means that no tool was started.
-func isRejection(status int) bool {
-	return status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect ||
-		status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusConflict && status != 499
 }
 
 // receive deals with one message from the server.

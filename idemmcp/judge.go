@@ -1,11 +1,13 @@
 package idemmcp
 
 import (
+	"cmp"
 	"net/http"
 	"regexp"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 // metaRPCError marks a saved body as a JSON-RPC error object. Any other body is a
@@ -43,20 +45,11 @@ func (c *toolCall) judge(response jsontree.Value) idempotency.Result {
 var aboutTheResult = regexp.MustCompile(`(?i)result|output|response|return|structured ?content`)
 
 func errorEffect(failure jsontree.Value) idempotency.Effect {
-	switch failure.Get("code").Raw() {
-	case "-32602": // an unknown tool, or invalid parameters
-		if aboutTheResult.MatchString(failure.Get("message").Text()) {
-			return idempotency.EffectDone
-		}
-		return idempotency.EffectNone
-	case "-32700", "-32600", "-32601", // no such request
-		"-32020", "-32021", "-32022", // wrong headers, capabilities or protocol version
-		"-32042": // the user must visit a URL first
-		return idempotency.EffectNone
-	case "-32000", "-32001", "-32800": // behind a gateway: connection closed, timed out, canceled
-		return idempotency.EffectUnknown
+	code := failure.Get("code").Raw()
+	if code == "-32602" && aboutTheResult.MatchString(failure.Get("message").Text()) {
+		return idempotency.EffectDone
 	}
-	return idempotency.EffectDone
+	return cmp.Or(idempotency.Effect(rules.OfRPCError(code)), idempotency.EffectDone)
 }
 
 func isTrue(v jsontree.Value) bool { return v.Raw() == "true" }

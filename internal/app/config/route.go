@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 const maxRoutes = 1000
@@ -171,12 +172,9 @@ func (e Effects) Of(status int) idempotency.Effect {
 	if effect, ok := e[status]; ok {
 		return effect
 	}
-	// A class does not reach these: "5xx: none" must not re-run a gateway's timeout.
-	switch status {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests:
-		return idempotency.EffectNone
-	case http.StatusBadGateway, http.StatusGatewayTimeout:
-		return idempotency.EffectUnknown
+	// A class does not reach the proxy's own rules: "5xx: none" must not re-run a gateway's timeout.
+	if effect := rules.OfResponse(rules.Proxy, status, ""); effect != 0 && status >= 400 {
+		return idempotency.Effect(effect)
 	}
 	return e[status/100]
 }
