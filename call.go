@@ -105,9 +105,12 @@ type Result struct {
 	// endpoint with the same key. Once the key is used there, a retry of this
 	// call gets this result again, and not a mismatch.
 	Redirect bool
+
+	// failedRPC marks the middleware's result as a failure whatever its status, as gRPC's are.
+	failedRPC bool
 }
 
-func (r *Result) failed() bool { return r.Status >= 400 }
+func (r *Result) failed() bool { return r.Status >= 400 || r.failedRPC }
 
 // An Outcome is how a call ended.
 type Outcome struct {

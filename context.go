@@ -18,10 +18,11 @@ func Declare(ctx context.Context, e Effect) {
 }
 
 // IDFromContext returns the id of the record that the calling handler runs
-// under, and false outside a guarded call.
+// under, and false outside a guarded call. A reconcile hook gets that of the attempt
+// that it is asked about.
 func IDFromContext(ctx context.Context) (ID, bool) {
-	if h := holderFrom(ctx); h != nil {
-		return h.id, true
+	if id, ok := ctx.Value(idKey{}).(*ID); ok {
+		return *id, true
 	}
 	return ID{}, false
 }
@@ -29,7 +30,10 @@ func IDFromContext(ctx context.Context) (ID, bool) {
 // DownstreamKey returns an idempotency key for a call that the handler makes to
 // another service, and false outside a guarded call. The key is the same in
 // every attempt under one record, and differs by step, so give each of a
-// handler's calls a step of its own.
+// handler's calls a step of its own. A reconcile hook gets the lost attempt's.
+//
+// The key follows from the call's scope and key alone. Without a scope, two callers
+// who pick the same key get the same downstream key, one after the other has expired.
 func DownstreamKey(ctx context.Context, step string) (string, bool) {
 	id, ok := IDFromContext(ctx)
 	if !ok {
@@ -41,14 +45,24 @@ func DownstreamKey(ctx context.Context, step string) (string, bool) {
 type (
 	holderKey  struct{}
 	declareKey struct{} // the same holder, unless it is hidden from Declare
+	idKey      struct{}
 )
 
 // Value makes a holder the context of its work.
 func (h *holder) Value(key any) any {
-	if key == (holderKey{}) || key == (declareKey{}) {
+	switch key.(type) {
+	case holderKey, declareKey:
 		return h
+	case idKey:
+		return &h.id
 	}
 	return h.Detached.Value(key)
+}
+
+// forLookUp returns the context of a reconcile hook that is asked about the record
+// with this id. The hook holds no claim, and cannot declare for work around it.
+func forLookUp(ctx context.Context, id ID) context.Context {
+	return context.WithValue(context.WithValue(ctx, idKey{}, &id), declareKey{}, false)
 }
 
 // holderFrom returns the holder of the nearest guarded call, or nil.

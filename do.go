@@ -24,7 +24,8 @@ type Task[P, R any] struct {
 	// Name is the action, such as "send_email". It is required.
 	Name string
 
-	// Scope says who the caller is. Without it all callers share the keys.
+	// Scope says who the caller is. Without it all callers share the keys, and
+	// one who sends the same key and Params gets the result of another.
 	Scope string
 
 	// Key names this piece of work among the caller's: a message id, a job id.

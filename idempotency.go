@@ -195,6 +195,8 @@ func (g *Guard) examine(ctx context.Context, held Record, doubtRunning bool) (f 
 	switch state := stateOf(&f.Record, &f.record, noNote); {
 	case state == StateUnknown, state == StateRunning && doubtRunning:
 		left, err = g.findNote(ctx, noteWithdrawn, held.ID, held.Owner)
+	case state == StateDone && !f.has(flagResolved) && f.failed():
+		err = g.overrule(ctx, &f)
 	case state == StateAbandoned:
 		left, err = g.findNote(ctx, noteGaveUp, held.ID, held.Owner)
 	}
@@ -315,7 +317,7 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 	if a.call.Reconcile == nil {
 		return a.unknown(nil), true
 	}
-	lookup, cancel := context.WithTimeout(ctx, a.timeout)
+	lookup, cancel := context.WithTimeout(forLookUp(ctx, a.id), a.timeout)
 	defer cancel()
 	found, err := a.call.Reconcile(lookup)
 	switch {
@@ -336,11 +338,14 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 // that then stands: another look-up, or the holder, may have been first.
 func (a *attempt) adopt(ctx context.Context, owner Owner, found Result) (answer, bool) {
 	w, ans := a.resultWrite(owner, found, VerdictReconciled)
+	if owner != a.owner && !found.failed() {
+		_ = a.g.ruleHappened(ctx, &w, a.owner, w.TTL+time.Hour) // the result is worth saving even without it
+	}
 	if err := a.g.write(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
 		return ans, !errors.Is(err, ErrNotOwner) // any other failure is retried in the background
 	}
-	held, err := a.g.store.get(ctx, a.id)
-	return ans, err != nil || !held.Done || bytes.Equal(held.Data, w.Data)
+	f, err := a.g.find(ctx, a.id)
+	return ans, err != nil || !f.Done || bytes.Equal(f.Data, w.Data)
 }
 
 // takeOver replaces a lapsed attempt that is known to have had no effect.

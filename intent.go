@@ -3,6 +3,7 @@ package idempotency
 import (
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"net/http"
 	"slices"
 
@@ -120,6 +121,12 @@ func (c *Call) identify(params []byte, in *Intent, labels []string) error {
 func (h *guarded) deriveKey(call *Call, r *http.Request, body []byte) *Error {
 	if _, err := recorder.ParsedOutside(r, body); err != nil {
 		return h.badBody(err)
+	}
+	if in := h.route.Intent; in.Name == "" {
+		if i := slices.IndexFunc(in.Ignore, func(name string) bool { return r.PathValue(name) != "" }); i >= 0 {
+			h.warnOnce(&h.warnedIgnoredPath, r, "idempotency: an intent ignores a part of the path, but has no name, so the whole "+
+				"path is in its key and each value runs again; set Intent.Name, which changes every key", slog.String("ignored", in.Ignore[i]))
+		}
 	}
 	id, err := h.route.Intent.spec(h.route.Labels).Request(r, body, h.route.MaxRequestBytes)
 	call.Key, call.Params, call.Fields = id.Key, id.Params, id.Fields

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"maps"
 	"net/http"
 	"reflect"
@@ -47,6 +48,8 @@ type guarded struct {
 
 	// first is the first endpoint seen. Most handlers have no other, and are spared a hash.
 	first atomic.Pointer[endpoint]
+
+	warnedNoKey, warnedIgnoredPath atomic.Bool
 }
 
 type endpoint struct {
@@ -67,11 +70,24 @@ func (h *guarded) endpointOf(r *http.Request, path string) Digest {
 }
 
 func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !slices.Contains(h.route.Methods, r.Method) || !h.route.Required && len(r.Header[h.route.Header]) == 0 {
-		h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
+	switch {
+	case !slices.Contains(h.route.Methods, r.Method):
+	case h.route.Required || len(r.Header[h.route.Header]) > 0:
+		h.guard(w, r)
 		return
+	case h.route.Transactional:
+		h.warnOnce(&h.warnedNoKey, r, "idempotency: a request without a key passed a transactional route, "+
+			"so its handler has no transaction; set Route.Required to refuse such requests")
 	}
-	h.guard(w, r)
+	h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
+}
+
+// warnOnce tells of a route that works, but probably not as it was meant to.
+func (h *guarded) warnOnce(warned *atomic.Bool, r *http.Request, msg string, attrs ...slog.Attr) {
+	if !warned.Swap(true) {
+		attrs = append(attrs, slog.String("operation", clip(r.Method+" "+fingerprint.Path(r), maxOperationBytes)))
+		h.g.cfg.logger().LogAttrs(r.Context(), slog.LevelWarn, msg, attrs...)
+	}
 }
 
 func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
@@ -88,6 +104,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		h.refuse(w, r, refusal)
 		return
 	}
+	call.Params = fingerprint.Vary(call.Params, r, h.route.Vary)
 	call.replayBuffer = body.B[len(body.B):]
 	if h.route.Reconcile != nil {
 		call.Reconcile = func(ctx context.Context) (Result, error) { return h.lookUp(ctx, r, body.B) }
@@ -284,8 +301,14 @@ func (x *exchange) result(ctx context.Context) Result {
 	}
 	meta, body, kept := rec.Finish()
 	res := Result{Status: rec.Status(), Meta: meta, Body: body, NotKept: !kept}
-	if rec.Lost() {
-		// The response is lost, so the transaction must not commit.
+	var err error
+	if res.failedRPC, err = rec.FailedRPC(); err != nil && x.route.Transactional {
+		h := holderFrom(ctx)
+		h.g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: a transaction was rolled back, as its handler may have failed",
+			slog.String("id", h.id.String()), slog.Any("error", err))
+	}
+	if rec.Lost() || err != nil && x.route.Transactional {
+		// The response is lost or cannot be judged, so the transaction must not commit.
 		x.silent = true
 		Declare(ctx, EffectNone)
 		return Result{Status: http.StatusInternalServerError}

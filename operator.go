@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 // A State says where a record stands.
@@ -39,7 +41,8 @@ type RecordInfo struct {
 	// Operation is known until the record is done; after that the journal has it.
 	Operation string
 
-	// SettlesIn is how much longer an unfinished attempt may take effect.
+	// SettlesIn is how much longer an unfinished attempt may take effect. Until it
+	// is zero, an effect that the target lacks may still appear.
 	SettlesIn time.Duration
 
 	// SettlesAfter is how long after Time it may take effect in all: its own Timeout
@@ -142,7 +145,8 @@ func (f *foundRecord) info() RecordInfo {
 	return info
 }
 
-// ResolveHappened settles an unknown outcome as having happened. Retries then get
+// ResolveHappened settles an unknown outcome or a saved failure as having happened,
+// with no moment at which the key is free. Retries then get
 // resp, which is final whatever its status. For a record made by [Do], resp.Body
 // is the JSON of the value to return. Only the middleware replays headers.
 //
@@ -158,7 +162,7 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 	switch {
 	case err != nil:
 		return err
-	case r.state == StateDone:
+	case r.state == StateDone && (!r.failed() || r.has(flagResolved)):
 		return fmt.Errorf("%w: it has a result already, with status %d", ErrNotResolvable, r.status)
 	case r.front == frontDo && !res.failed() && len(res.Body) > 0 && !json.Valid(res.Body):
 		return errors.New("idempotency: this record was made by Do, so the response's body must be JSON")
@@ -166,21 +170,29 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 	done := doneRecord(r.front, r.identity, res)
 	done.flags |= flagResolved
 	w := Write{ID: id, Owner: r.Owner, Data: done.appendTo(nil), TTL: r.ttl}
+	keep := w.TTL + time.Hour
+	if r.state == StateDone {
+		// A result does not say when it expires, and its replacement must outlast it.
+		w.TTL, keep = g.cfg.TTL, defaults.DurationLimit
+	}
 
 	return r.apply(ctx, VerdictResolvedHappened, res.Status, func() error {
+		if err := g.ruleHappened(ctx, &w, r.operator, keep); err != nil {
+			return err
+		}
 		if err := g.apply(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
 			return err
 		}
-		held, err := g.store.get(ctx, id)
-		if err == nil && !bytes.Equal(held.Data, w.Data) {
-			return ErrNotOwner // the attempt's own result came first
+		f, err := g.find(ctx, id)
+		if err == nil && !bytes.Equal(f.Data, w.Data) {
+			return ErrNotOwner // the attempt's own success, or another's finding, came first
 		}
 		return err
 	})
 }
 
 // ResolveDidNotHappen frees the key of an unknown outcome, or of a saved failure
-// (status 400 and up) that no operator supplied, so that the next retry runs.
+// (status 400 and up, or a failed RPC) that no operator supplied, so that the next retry runs.
 //
 // If the attempt began less than Timeout plus Settle ago it may still take
 // effect. The key is freed all the same, a warning is logged, and early says how
@@ -194,13 +206,13 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 	}
 	free, early := func() error { return g.free(ctx, &r.foundRecord, r.operator) }, r.info().SettlesIn
 	if r.state == StateDone {
-		if r.status < 400 {
+		if !r.failed() {
 			return 0, fmt.Errorf("%w: it succeeded, with status %d", ErrNotResolvable, r.status)
 		}
 		if r.has(flagResolved) {
 			return 0, fmt.Errorf("%w: an operator has settled it as having happened, with status %d", ErrNotResolvable, r.status)
 		}
-		free = func() error { return g.store.forget(ctx, id, r.Owner) }
+		free = func() error { return g.forgetFailure(ctx, id, r.Owner) }
 		// The record no longer says when its attempt began, or what its Timeout was.
 		early = max(g.cfg.Timeout+g.cfg.Settle-time.Since(r.time), 0)
 	}

@@ -3,6 +3,7 @@ package idempotency
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -28,6 +29,8 @@ func (a *attempt) report(ctx context.Context, ans *answer) {
 		e.Status, e.Duration = ans.Result.Status, time.Since(a.arrived)
 		if refusal != nil {
 			e.Status = refusal.Status
+		} else if ans.Result.failedRPC && e.Status < 400 {
+			e.Status = http.StatusInternalServerError // the journal's readers go by the status
 		}
 		if err := a.g.journal(ctx, e); err != nil {
 			a.log(ctx, "idempotency: an attempt is missing from the journal", ans.Verdict, err)

@@ -45,3 +45,12 @@ func (r *record) response() *Response {
 	}
 	return &Response{Status: r.status, Header: http.Header{}, Body: r.body, Meta: r.meta}
 }
+
+// failed reports whether the result of a record that is done is a failure.
+func (r *record) failed() bool {
+	if r.status >= 400 || r.front != frontHTTP {
+		return r.status >= 400
+	}
+	failed, err := recorder.FailedRPC(r.meta, r.body)
+	return failed && err == nil
+}

@@ -40,6 +40,11 @@ type Route struct {
 	// X-Auth-Token. With Scope, they need BindCredentials.
 	Credentials []string
 
+	// Vary are headers that choose the action, such as Stripe-Account or
+	// X-HTTP-Method-Override. A retry must have the same values, or it gets
+	// [ErrRequestMismatch]. Other headers are not compared.
+	Vary []string
+
 	// Intent derives the key from the request. Every request with a guarded method
 	// is then guarded, and Header is not read. It needs Scope, since such a key can
 	// be guessed, and rules out Fingerprint.
@@ -60,7 +65,9 @@ type Route struct {
 	// outcome. It gets the retried request, and returns the response to replay if
 	// the effect took place, or [ErrDidNotHappen] if it is sure that it did not.
 	// Any other error leaves the outcome unknown. It must not write, and may be
-	// called concurrently for one key.
+	// called concurrently for one key. [DownstreamKey] and [IDFromContext] give it
+	// what they gave the lost attempt. Do not look up by a field that the intent
+	// ignores: the retry's value may differ from the lost attempt's.
 	Reconcile func(*http.Request) (*Response, error)
 
 	// ReadBeforeWrite asks Reconcile before every run, under the claim. That
@@ -72,7 +79,8 @@ type Route struct {
 	// Transactional runs the handler in a transaction of the store, which must
 	// be a [TxStore]. The handler's writes in it commit together with the saved
 	// response, which is held back until then. After a crash the retry simply
-	// runs, so the handler must have no effect outside the transaction.
+	// runs, so the handler must have no effect outside the transaction. Set Required
+	// too, or a request without a key reaches the handler with no transaction.
 	Transactional bool
 
 	// These override [Config] unless they are zero.
@@ -115,6 +123,9 @@ func (r Route) Validate() error {
 	for _, name := range r.Credentials {
 		check(isToken(name) && !strings.EqualFold(name, "Host"), "Credentials has %q: want the name of a header other than Host", name)
 	}
+	for _, name := range r.Vary {
+		check(isToken(name), "Vary has %q: want the name of a header", name)
+	}
 	check(len(r.Credentials) == 0 || r.Scope == nil || r.BindCredentials, "Credentials needs BindCredentials, since Scope is set")
 	check(r.Header == "" || isToken(r.Header), "Header is %q: want the name of a header", r.Header)
 	check(r.Intent == nil || r.Scope != nil, "Intent needs Scope, since a derived key can be guessed: if there is one caller, use SingleCaller")
@@ -128,7 +139,7 @@ func (r Route) Validate() error {
 // withDefaults returns a copy that shares nothing with the caller's.
 func (r Route) withDefaults() Route {
 	r.Methods, r.Labels, r.Intent = slices.Clone(r.Methods), slices.Clone(r.Labels), r.Intent.clone()
-	r.Credentials = fingerprint.CredentialNames(r.Credentials)
+	r.Credentials, r.Vary = fingerprint.HeaderNames(r.Credentials), fingerprint.HeaderNames(r.Vary)
 	r.Required = r.Required || r.Intent != nil
 	if len(r.Methods) == 0 {
 		r.Methods = []string{http.MethodPost, http.MethodPatch}

@@ -19,6 +19,8 @@ import (
 //	                                     had effects all the same
 //	redirect   redirectID(id, request)   where this request was sent, and   TTL + Timeout
 //	                                     took its key along
+//	ruling     rulingID(id, owner)       whether a failure that owner saves longer than that
+//	                                     is replaced, or may be deleted     failure
 //	freed      id itself                 that an operator is freeing the    until it is released,
 //	                                     key                                or an hour
 
@@ -113,6 +115,52 @@ func (a *attempt) redirectOr(ctx context.Context, mismatch *Error) answer {
 func (a *attempt) wasRedirected(ctx context.Context, who *identity) bool {
 	_, found, err := a.g.sideRecord(ctx, redirectID(a.id, who))
 	return found || err != nil
+}
+
+// ---- Ruling
+//
+// A store cannot replace a result, and deletes one by its owner alone, whenever that
+// call arrives. So "it happened" and "it did not happen" first compete to write the
+// attempt's ruling. If the first wins, its result stands in for the attempt's
+// failure, which is then never deleted.
+
+func rulingID(id ID, owner Owner) ID { return hashID("ruling", string(id[:]), string(owner[:])) }
+
+// ruleHappened comes before w, which saves a result that finder has found for a lost
+// or failed attempt. If that attempt's key has been freed, a copy of the deletion may
+// be on its way, so w is changed to be the finder's own.
+func (g *Guard) ruleHappened(ctx context.Context, w *Write, finder Owner, keep time.Duration) error {
+	err := g.store.finish(ctx, Write{ID: rulingID(w.ID, w.Owner), Owner: w.Owner, Data: w.Data, TTL: keep})
+	if !errors.Is(err, ErrNotOwner) {
+		return err
+	}
+	freed := w.Owner
+	w.Owner = finder
+	return errors.Join(g.store.forget(ctx, w.ID, freed), g.store.release(ctx, w.ID, freed))
+}
+
+// forgetFailure frees the key of a saved failure, unless it is ruled to have happened.
+func (g *Guard) forgetFailure(ctx context.Context, id ID, owner Owner) error {
+	// All who rule this way share a token, so that one can finish what another began.
+	token, rec := owner, doneRecord("ruling", identity{}, Result{})
+	token[0] ^= 0xff
+	if err := g.store.finish(ctx, Write{ID: rulingID(id, owner), Owner: token, Data: rec.appendTo(nil), TTL: g.cfg.UnknownTTL}); err != nil {
+		return err
+	}
+	return g.store.forget(ctx, id, owner)
+}
+
+// overrule puts in f, a saved failure, the result that stands in for it, if any.
+func (g *Guard) overrule(ctx context.Context, f *foundRecord) error {
+	ruling, err := g.store.get(ctx, rulingID(f.ID, f.Owner))
+	if errors.Is(err, ErrNotFound) || err == nil && ruling.Owner != f.Owner {
+		return nil
+	}
+	if err == nil {
+		f.Data = ruling.Data
+		f.record, err = decodeRecord(ruling)
+	}
+	return err
 }
 
 // ---- Freed

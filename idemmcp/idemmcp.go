@@ -128,7 +128,7 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 	cfg.Window = cmp.Or(cfg.Window, defaultWindow)
 	cfg.MaxMessageBytes = cmp.Or(cfg.MaxMessageBytes, defaultMaxBytes)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	cfg.Credentials = fingerprint.CredentialNames(cfg.Credentials)
+	cfg.Credentials = fingerprint.HeaderNames(cfg.Credentials)
 	cfg.Tools = maps.Clone(cfg.Tools)
 	for name, t := range cfg.Tools {
 		cfg.Tools[name] = t.private()

@@ -55,8 +55,8 @@ func Caller(r *http.Request) [32]byte {
 	return sha256.Sum256(b)
 }
 
-// CredentialNames returns a copy of the names, in the form that [MoreCredentials] takes.
-func CredentialNames(names []string) (canonical []string) {
+// HeaderNames returns a copy of the names, in the form that [MoreCredentials] and [Vary] take.
+func HeaderNames(names []string) (canonical []string) {
 	for _, name := range names {
 		canonical = append(canonical, textproto.CanonicalMIMEHeaderKey(name))
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 func TestMoreCredentialsChangeOnlyTheDigestOfARequestThatHasThem(t *testing.T) {
-	usual, names := [32]byte{1}, fingerprint.CredentialNames([]string{"x-b", "X-A", "x-a"})
+	usual, names := [32]byte{1}, fingerprint.HeaderNames([]string{"x-b", "X-A", "x-a"})
 	header := http.Header{"X-A": {"1"}, "X-B": {"2"}}
 	assert.Equal(t, usual, fingerprint.MoreCredentials(usual, header, nil))
 	assert.Equal(t, usual, fingerprint.MoreCredentials(usual, http.Header{"X-A": {" "}}, names))
