@@ -109,7 +109,7 @@ func TestIntentFreesTheKeyOfARejectedRequest(t *testing.T) {
 		effect idempotency.Effect
 		freed  bool
 	}{
-		{400, 0, true}, {402, 0, true}, {422, 0, true}, {429, 0, true}, {499, 0, true},
+		{400, 0, true}, {402, 0, true}, {422, 0, true}, {429, 0, true},
 		{200, 0, false}, {408, 0, false}, {409, 0, false}, {500, 0, false},
 		{400, idempotency.EffectDone, false},
 	} {

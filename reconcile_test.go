@@ -253,3 +253,44 @@ func TestDownstreamKeyIsStableAcrossAttempts(t *testing.T) {
 	assert.NotEqual(t, key, serve(h, post("/?charge", "another", "")).body)
 	assert.Empty(t, serve(h, post("/?charge", "", "")).body)
 }
+
+func TestEveryHookGetsTheLostAttemptsIDAndDownstreamKey(t *testing.T) {
+	for name, innerKey := range map[string]string{"its own key": "inner", "the request's key": "k"} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				seen := map[string][]string{}
+				note := func(ctx context.Context, who string) {
+					id, _ := idempotency.IDFromContext(ctx)
+					key, ok := idempotency.DownstreamKey(ctx, "charge")
+					assert.True(t, ok)
+					seen[who] = append(seen[who], id.String()+key)
+				}
+				g := newGuard(t, memory(), idempotency.Config{})
+				task := idempotency.Task[int, int]{Name: "charge", Key: innerKey, Reconcile: func(ctx context.Context, _ int) (int, error) {
+					note(ctx, "task")
+					idempotency.Declare(ctx, idempotency.EffectNone) // which is not for a hook to say
+					return 1, nil
+				}}
+				h := g.Middleware(idempotency.Route{Reconcile: func(r *http.Request) (*idempotency.Response, error) {
+					note(r.Context(), "route")
+					return didNotHappen(r)
+				}})(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+					note(r.Context(), "route")
+					if _, _, err := idempotency.Do(r.Context(), g, task, func(ctx context.Context, _ int) (int, error) {
+						note(ctx, "task")
+						return 0, context.DeadlineExceeded
+					}); err != nil {
+						idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+					}
+				}))
+				serve(h, pay())
+				time.Sleep(horizon)
+				replays(t, serve(h, pay()), serve(h, pay()))
+
+				route, inner := seen["route"][0], seen["task"][0]
+				assert.Equal(t, map[string][]string{"route": {route, route, route}, "task": {inner, inner}}, seen)
+				assert.NotEqual(t, route, inner)
+			})
+		})
+	}
+}

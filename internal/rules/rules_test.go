@@ -1,0 +1,63 @@
+package rules_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency/internal/rules"
+)
+
+func TestManualPrintsTheTable(t *testing.T) {
+	var want strings.Builder
+	for _, r := range rules.Table {
+		var answers, fronts []string
+		for _, status := range r.Statuses {
+			answers = append(answers, map[bool]string{false: fmt.Sprint(status), true: "any other 4xx"}[status == 4])
+		}
+		for _, code := range r.Refusals {
+			answers = append(answers, "`"+code+"`")
+		}
+		for _, code := range r.RPCCodes {
+			answers = append(answers, fmt.Sprint(code))
+		}
+		for i, name := range []string{"middleware", "proxy", "intent", "MCP", "client"} {
+			if r.In&(1<<i) != 0 {
+				fronts = append(fronts, name)
+			}
+		}
+		effect := map[rules.Effect]string{rules.Done: "saved", rules.None: "**free**", rules.Unknown: "unknown"}[r.Effect]
+		fmt.Fprintf(&want, "| %s | %s | %s | %s |\n", strings.Join(answers, ", "), strings.Join(fronts, ", "), effect, r.Why)
+	}
+	page, err := os.ReadFile("../../docs/guarantee.md")
+	require.NoError(t, err)
+	if !strings.Contains(string(page), "|---|\n"+want.String()) {
+		t.Errorf("the table in docs/guarantee.md should begin with:\n%s", want.String())
+	}
+}
+
+func TestFirstRuleThatAppliesCounts(t *testing.T) {
+	for _, tc := range []struct {
+		in      rules.Front
+		status  int
+		refusal string
+		want    rules.Effect
+	}{
+		{rules.Middleware, 400, "", 0},
+		{rules.Middleware | rules.Intent, 400, "", rules.None},
+		{rules.Middleware | rules.Intent, 409, "", rules.Done},
+		{rules.Middleware | rules.Intent, 499, "", rules.Unknown},
+		{rules.Proxy, 425, "", rules.None},
+		{rules.Proxy, 502, "", rules.Unknown},
+		{rules.Proxy, 502, "upstream_unreachable", rules.None},
+		{rules.Proxy, 200, "store_unavailable", 0},
+		{rules.Client, 422, "request_mismatch", 0},
+		{rules.Middleware | rules.Intent, 400, "a_newer_code", 0},
+	} {
+		assert.Equal(t, tc.want, rules.OfResponse(tc.in, tc.status, tc.refusal), "%+v", tc)
+	}
+}

@@ -1,0 +1,92 @@
+package idempotency_test
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+)
+
+var byAmount = idempotency.Route{Scope: idempotency.SingleCaller, Intent: &idempotency.Intent{Fields: []string{"amount"}}}
+
+func TestVaryNamesHeadersThatMustMatch(t *testing.T) {
+	for name, route := range map[string]idempotency.Route{"key": {}, "raw": {Fingerprint: idempotency.RawFingerprint}, "intent": byAmount} {
+		t.Run(name, func(t *testing.T) {
+			g, b := newGuard(t, memory(), idempotency.Config{}), &backend{}
+			before := serve(g.Middleware(route)(b), post("/charges", "old", `{"amount":1}`))
+			route.Vary = []string{"stripe-account", "X-HTTP-Method-Override"}
+			h := g.Middleware(route)(b)
+			replays(t, before, serve(h, post("/charges", "old", `{"amount":1}`)))
+
+			send := func(headers ...string) answer { return serve(h, post("/charges", "k", `{"amount":2}`, headers...)) }
+			replays(t, send("Stripe-Account", "a"), send("Stripe-Account", "a", "User-Agent", "other"))
+			for _, headers := range [][]string{
+				{}, {"Stripe-Account", "b"}, {"Stripe-Account", "a", "Stripe-Account", "b"},
+				{"X-HTTP-Method-Override", "a"}, {"Stripe-Account", "a", "X-HTTP-Method-Override", "DELETE"},
+			} {
+				refused(t, send(headers...), 422, "request_mismatch")
+			}
+			assert.Equal(t, 2, b.count())
+		})
+	}
+	assert.ErrorContains(t, idempotency.Route{Vary: []string{"a b"}}.Validate(), "Vary")
+}
+
+func TestGatewaysLostConnectionIsUnknownUnderAnIntent(t *testing.T) {
+	for _, status := range []int{444, 460, 499} {
+		h, b := guardedBackend(t, byAmount, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
+		refused(t, serve(h, pay()), 500, "outcome_unknown")
+		refused(t, serve(h, pay()), 500, "outcome_unknown")
+		assert.Equal(t, 1, b.count())
+	}
+}
+
+func TestIgnoredPartOfThePathIsWarnedOfUnlessTheIntentHasAName(t *testing.T) {
+	for name, warnings := range map[string]int{"": 1, "pay": 0} {
+		var log logBook
+		mux := http.NewServeMux()
+		mux.Handle("POST /runs/{run}/payments", newGuard(t, memory(), idempotency.Config{Logger: log.logger()}).Middleware(idempotency.Route{
+			Scope: idempotency.SingleCaller, Intent: &idempotency.Intent{Name: name, Ignore: []string{"run"}},
+		})(&backend{}))
+		serve(mux, post("/runs/1/payments", "", `{}`))
+		serve(mux, post("/runs/2/payments", "", `{}`))
+		assert.Equal(t, warnings, strings.Count(log.String(), "Intent.Name"))
+	}
+}
+
+func TestFirstRequestWithoutAKeyOnATransactionalRouteIsLogged(t *testing.T) {
+	var log logBook
+	b := &backend{}
+	h := newGuard(t, txWire{newWire(memory())}, idempotency.Config{Logger: log.logger()}).Middleware(idempotency.Route{Transactional: true})(b)
+	serve(h, post("/orders", "", ""))
+	serve(h, post("/orders", "", ""))
+	assert.Equal(t, 2, b.count())
+	assert.Equal(t, 1, strings.Count(log.String(), "Required"))
+}
+
+func TestFailedRPCIsRolledBackAndCanBeFreed(t *testing.T) {
+	for status, commits := range map[string]int{"0": 1, "13": 0} {
+		var journal notebook
+		store := txWire{newWire(memory())}
+		g := newGuard(t, store, idempotency.Config{Journal: &journal})
+		h := g.Middleware(idempotency.Route{Transactional: true})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/grpc")
+			w.Header().Set("Trailer", "Grpc-Status")
+			w.WriteHeader(200)
+			w.Header().Set("Grpc-Status", status)
+		}))
+		serve(h, pay())
+		retry := serve(h, pay())
+		require.True(t, retry.replayed())
+		assert.Equal(t, status, retry.trailer.Get("Grpc-Status"))
+		assert.Equal(t, commits, store.count("Commit"))
+		assert.Equal(t, commits == 0, journal.all()[1].Status == 500)
+		_, err := g.ResolveDidNotHappen(context.Background(), payID, holder(t, g), "rolled back")
+		assert.Equal(t, commits == 0, err == nil)
+	}
+}
