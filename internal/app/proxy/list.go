@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/idempotency/idempotency"
@@ -28,10 +25,9 @@ func findInList(rc *config.Reconcile, omitted []string, values map[string]string
 	if list.Kind() != jsontree.Array {
 		return nil, fmt.Errorf("the look-up's answer has no list at %q", rc.List)
 	}
-	count, unclear := 0, false
+	unclear := false
 	var another error
 	for item := range list.Items() {
-		count++
 		switch compareItem(item, rc.Where, values) {
 		case same:
 			if another = checkOmitted(item, omitted, values); another == nil {
@@ -49,10 +45,11 @@ func findInList(rc *config.Reconcile, omitted []string, values map[string]string
 		return nil, errors.New("an item in the look-up's list lacks a member that where names, or has its value in another spelling")
 	case rc.More != "" && at(doc, rc.More).Kind() == jsontree.Missing:
 		return nil, fmt.Errorf("the look-up's answer has no %q to say whether there is another page", rc.More)
-	case rc.More != "" && envelope.IsSet(at(doc, rc.More)),
-		nextLink.MatchString(strings.Join(header["Link"], ",")), header.Get("X-Next-Page") != "",
-		exceeds(header.Get("X-Total-Count"), count), saysIncomplete(doc, count, 3):
-		return nil, errors.New("the look-up's answer says that its list is not complete")
+	case rc.More != "" && envelope.IsSet(at(doc, rc.More)):
+		return nil, fmt.Errorf("the look-up's list is not complete: %q points to another page", rc.More)
+	}
+	if why := (envelope.Answer{Body: doc, List: list, Header: header, Last: rc.More != ""}).Incomplete(); why != "" {
+		return nil, fmt.Errorf("the look-up's list may not be complete: %s", why)
 	}
 	return nil, idempotency.ErrDidNotHappen
 }
@@ -108,29 +105,4 @@ func tidy(s string) string { return strings.TrimLeft(strings.TrimSpace(s), "0") 
 func valueKey(raw string) string {
 	id, _ := intent.Spec{Fields: []string{"n"}}.JSON([]byte(`{"n":`+raw+`}`), nil)
 	return id.Key
-}
-
-var (
-	nextLink = regexp.MustCompile(`(?i)rel\s*=\s*"?[^";,]*\bnext\b`)
-	nameMark = strings.NewReplacer("_", "", "-", "", "@odata.", "")
-)
-
-// saysIncomplete looks for the signs of another page, or of a failure, in an answer's envelope.
-func saysIncomplete(v jsontree.Value, count, depth int) bool {
-	for name, member := range v.Members() {
-		name = nameMark.Replace(strings.ToLower(name))
-		if (slices.Contains(envelope.Next, name) || slices.Contains(envelope.Failure, name)) && envelope.IsSet(member) ||
-			slices.Contains(envelope.Total, name) && exceeds(member.Text(), count) ||
-			slices.Contains(envelope.PageCount, name) && exceeds(member.Text(), 1) ||
-			slices.Contains(envelope.Success, name) && member.Raw() == "false" ||
-			depth > 0 && saysIncomplete(member, count, depth-1) {
-			return true
-		}
-	}
-	return false
-}
-
-func exceeds(total string, count int) bool {
-	n, err := strconv.ParseFloat(total, 64)
-	return err == nil && n > float64(count)
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/idempotency/idempotency/internal/envelope"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
@@ -28,7 +29,8 @@ type jsonReader struct {
 	top      list
 	listPath string // of the wrapped array
 	lists    int    // how many wrapped arrays have proved to be it
-	paging   paging
+	records  int
+	extent   envelope.Extent
 
 	seen    []bool   // for each column, whether any record has it
 	example []string // the members of a record
@@ -67,8 +69,8 @@ func (j *jsonReader) finish() error {
 	missing := slices.Index(j.seen, false)
 	j.summary.Partial = j.partial()
 	switch {
-	case j.paging.more > 0:
-		return errorAt(j.paging.more, "the export says that it has more pages; append them to the file")
+	case j.extent.MoreLine() > 0:
+		return errorAt(j.extent.MoreLine(), "the export says that it has more pages; append them to the file")
 	case missing >= 0 && j.example != nil:
 		return noColumn(j.names[missing], j.example)
 	case missing >= 0 && len(j.top.waiting) > 1:
@@ -157,7 +159,7 @@ func hasList(v jsontree.Value, depth int) bool {
 
 func (j *jsonReader) wrapper(path string, depth int) error {
 	if depth == 0 {
-		j.paging.turn()
+		j.extent.Turn()
 	}
 	return j.items('}', func(c byte) error {
 		if c != '"' {
@@ -173,15 +175,31 @@ func (j *jsonReader) wrapper(path string, depth int) error {
 		if c, err = j.next(); err != nil {
 			return err
 		}
-		switch j.noteMember(name.Text()); {
-		case c == '[':
-			return j.array(&list{path: path + "." + name.Text()})
-		case c == '{' && depth < maxWrapping:
-			return j.wrapper(path+"."+name.Text(), depth+1)
-		}
-		_, err = j.readValue()
-		return err
+		return j.member(path, name.Text(), c, depth)
 	})
+}
+
+// member reads the value of a wrapper's member, which starts with the byte first.
+func (j *jsonReader) member(path, name string, first byte, depth int) error {
+	line := j.line
+	if first != '[' && (first != '{' || depth >= maxWrapping) {
+		v, err := j.readValue()
+		j.extent.Read(name, v, line)
+		return err
+	}
+	v, _, _ := j.peekValue() // the read meets any error again
+	if first == '{' {
+		j.extent.Note(name, v, line)
+		j.extent.Enter(name, jsontree.Object)
+		defer j.extent.Leave()
+		return j.wrapper(path+"."+name, depth+1)
+	}
+	l := &list{path: path + "." + name}
+	err := j.array(l)
+	if !l.proven && l.path != j.listPath {
+		j.extent.Read(name, v, line)
+	}
+	return err
 }
 
 func (j *jsonReader) array(l *list) error {
@@ -241,7 +259,7 @@ func (j *jsonReader) record(l *list, v jsontree.Value, line int) error {
 		}
 		j.values[i], j.seen[i] = value, j.seen[i] || found
 	}
-	j.paging.records++
+	j.records++
 	return j.each(Row{Line: line, Values: j.values})
 }
 
@@ -254,7 +272,7 @@ func (j *jsonReader) prove(l *list, line int) error {
 		j.listPath = l.path
 	}
 	l.proven = true
-	j.paging.records += len(l.waiting)
+	j.records += len(l.waiting)
 	clear(j.values)
 	for _, line := range l.waiting {
 		if err := j.each(Row{Line: line, Values: j.values}); err != nil {
