@@ -21,6 +21,9 @@ type content struct {
 	// an invoice in {"note":"&invoice=B&"}. It can only contradict a value.
 	misread []formField
 
+	// unread says why the body was not searched for fields, if it was not.
+	unread string
+
 	// digest returns the fingerprint of a query and of the body less the ignored fields.
 	digest func(rawQuery string, ignore []string, same matching) ([32]byte, error)
 }
@@ -67,7 +70,7 @@ func readContent(header http.Header, body []byte, maxInflated int64) (_ content,
 		}
 	}
 	if label != formType {
-		return content{digest: func(rawQuery string, _ []string, _ matching) ([32]byte, error) {
+		return content{unread: "the body is neither JSON nor a form", digest: func(rawQuery string, _ []string, _ matching) ([32]byte, error) {
 			return plainDigest(rawQuery, contentType, body)
 		}}, nil
 	}
@@ -75,7 +78,18 @@ func readContent(header http.Header, body []byte, maxInflated int64) (_ content,
 	if err != nil {
 		return content{}, errors.New("the form " + formTrouble)
 	}
-	return formContent(form), nil
+	c := formContent(form)
+	if !looksLikeForm(start) {
+		c.unread = "the body is labelled as a form, but looks like neither a form nor JSON"
+	}
+	return c, nil
+}
+
+// looksLikeForm tells a form from other text that was sent with a form's label, as
+// curl -d does. Nearly any text parses as a form, but its first name gives it away.
+func looksLikeForm(text []byte) bool {
+	name, _, hasValue := bytes.Cut(text, []byte("="))
+	return hasValue && !bytes.ContainsAny(name, "<{\"`\n\x00")
 }
 
 // holdsObject reports whether text starts like an object, or like an array of them.
@@ -84,7 +98,11 @@ func holdsObject(text []byte) bool {
 }
 
 func jsonContent(doc jsontree.Value, misread []formField) content {
-	return content{doc: doc, misread: misread, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
+	var unread string
+	if doc.Kind() == jsontree.String {
+		unread = "the body is one JSON string, as when JSON is encoded twice"
+	}
+	return content{doc: doc, misread: misread, unread: unread, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
 		kept, err := without(doc, ignore, same)
 		if err != nil {
 			return [32]byte{}, err

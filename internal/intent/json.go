@@ -45,7 +45,12 @@ func JSONLabels(paths []string, params []byte) map[string]string {
 }
 
 func jsonFinder(doc jsontree.Value) finder {
-	return func(path string, allowGaps bool) (value, string) { return findJSON(doc, path, allowGaps) }
+	return func(path string, allowGaps bool) (value, string) {
+		if doc.Kind() == jsontree.String {
+			return value{}, "cannot be read, because the parameters are one JSON string, as when JSON is encoded twice"
+		}
+		return findJSON(doc, path, allowGaps)
+	}
 }
 
 // addDocument makes all of doc the intent. The key leaves out an ignored name in

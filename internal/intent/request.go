@@ -128,6 +128,9 @@ func (q *request) find(path string, allowGaps bool) (found value, problem string
 	if found != (value{}) {
 		in("the body read as a form, which its Content-Type says it is")(findForm(q.content.misread, path))
 	}
+	if found == (value{}) && problem == "" && q.content.unread != "" {
+		problem = "cannot be read, because " + q.content.unread
+	}
 	if problem != "" {
 		return value{}, problem
 	}

@@ -188,6 +188,11 @@ func TestUnclearRequestsAreRefusedByName(t *testing.T) {
 		want string
 	}{
 		{invoice, sample{}, `the field "invoice" is missing`},
+		{invoice, sample{body: `<pay><invoice>1</invoice></pay>`}, "because the body is neither JSON nor a form"},
+		{invoice, form("```json\n{\"invoice\":1}\n```"), "looks like neither a form nor JSON"},
+		{invoice, form(`<?xml version="1.0"?><invoice>1</invoice>`), "looks like neither a form nor JSON"},
+		{invoice, js(`"{\"invoice\":1}"`), "encoded twice"},
+		{invoice, form("note=<b>"), "is missing"},
 		{invoice, form(`{"note":"&invoice=1&"}`), "is missing"},
 		{invoice, js(`{"invoice":null}`).ask("invoice=1"), "is null"},
 		{invoice, js(`{"invoice":" \t\u00a0"}`), "is empty"},
