@@ -48,6 +48,15 @@ func Load(path string) (*Config, error) {
 
 // Parse reads the content of the file with this name. Its error is a [MistakesError].
 func Parse(file string, data []byte) (*Config, error) {
+	c, d := parse(file, data)
+	if len(d.mistakes) > 0 {
+		d.nameInvisible(data)
+		return nil, d.err()
+	}
+	return c, nil
+}
+
+func parse(file string, data []byte) (*Config, *decoder) {
 	d, c := &decoder{file: file}, new(Config)
 	if root, ok := d.document(data); ok {
 		given := d.mapping(root, settings{
@@ -62,10 +71,7 @@ func Parse(file string, data []byte) (*Config, error) {
 		}
 		c.Warnings = d.warnings
 	}
-	if err := d.err(); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return c, d
 }
 
 func (c *Config) bindsCredentials() bool {

@@ -116,6 +116,10 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 	} else if len(r.Fields()) == 0 && d.failures == before {
 		d.failf(given["get"], "names no field, in braces or under where, so it would find the same for every request")
 	}
+	if list := given["list"]; list.given() && !given["more"].given() {
+		d.warnings = append(d.warnings, Mistake{d.file, list.line, "reconcile: list has no more, so a page that does not say " +
+			"that others follow is taken for the whole list: set more to the member that tells, or filter in get so that one page holds every match"})
+	}
 	if !given["list"].given() {
 		if !given["absent"].given() {
 			d.failf(n, `needs a way to tell that it did not happen: "absent: 404" or "list: PATH". None is assumed, as a mistyped path is a 404 too`)
