@@ -45,10 +45,12 @@ func resolveCommand() *cobra.Command {
 	var id idempotency.ID
 	cmd := &cobra.Command{
 		Use:   "resolve ID --happened|--did-not-happen --reason TEXT",
-		Short: "Settle an unknown outcome",
-		Long: `Settle an unknown outcome, after you have checked the target's own record.
+		Short: "Settle an unknown outcome or a saved failure",
+		Long: `Settle an unknown outcome or a saved failure, after you have checked the target's own record.
+Check it only once "idem show" no longer says that the attempt may still have its effect.
 
---happened saves the response that retries will get. By default that is status 200 and
+--happened saves the response that retries will get. It can replace a saved failure, such as a
+504 for a charge that went through, and the key is never free meanwhile. By default it is status 200 and
 {"outcome":"happened","id":"ID"}; a caller of Do gets its result's zero value.
 
 --did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -138,13 +139,17 @@ func (v *showView) print(p *page) error {
 func (v *showView) stateText() string {
 	switch v.State {
 	case idempotency.StateDone:
-		return fmt.Sprintf("done: a result with status %d was saved at %s", v.Status, timeText(v.Time))
+		text := fmt.Sprintf("done: a result with status %d was saved at %s", v.Status, timeText(v.Time))
+		if n := len(v.runs); v.Status >= http.StatusBadRequest && (n == 0 || v.runs[n-1].Witness != history.Operator) {
+			text += `; check the target, then "idem resolve" can replace this failure (--happened) or free its key (--did-not-happen)`
+		}
+		return text
 	case idempotency.StateRunning:
 		return "running since " + timeText(v.Time)
 	case idempotency.StateUnknown:
 		text := "unknown: the attempt of " + timeText(v.Time) + " may have had its effect"
 		if v.SettlesIn > 0 {
-			text += ", or may have it within " + waitText(v.SettlesIn)
+			text += ", or may have it within " + waitText(v.SettlesIn) + ", so check the target only after that"
 		}
 		return text + `; see "idem resolve --help"`
 	case idempotency.StateAbandoned:

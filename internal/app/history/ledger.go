@@ -38,7 +38,7 @@ type Ledger struct {
 	runs    []*Run
 	latest  map[idempotency.ID]*Run
 	started map[string]*Run // by attempt, until it ends; nil if it is not followed
-	lost    map[string]*Run // by attempt, those that ended with their effect unknown
+	lost    map[string]*Run // by attempt, those that ended unknown or failed, which an operator may yet settle
 	names   map[string]string
 
 	resolutions []resolution
@@ -165,9 +165,10 @@ func (l *Ledger) end(r *Run, e idempotency.Entry) {
 	default:
 		r.Effect, r.neverRan = None, true
 	}
-	if r.Effect == Unknown {
+	if r.Effect == Unknown || r.Effect == Failed {
 		l.lost[r.Attempt] = r
-	} else {
+	}
+	if r.Effect != Unknown {
 		r.fields = nil
 	}
 }
