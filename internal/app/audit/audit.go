@@ -38,6 +38,7 @@ type Options struct {
 	Matches    []Match // at least one
 	Where      []Filter
 	Operations history.Operations
+	Format     rowfile.Format
 
 	// Period is when the runs began that the export should show. Others can
 	// still explain an effect.
@@ -162,7 +163,7 @@ func (a *audit) readJournal(ctx context.Context, journal idempotency.Journal) (e
 }
 
 func (a *audit) readExport(ctx context.Context, effects io.Reader, entries int) error {
-	var columns rowfile.Columns
+	columns := rowfile.Columns{Format: a.Format}
 	for _, m := range a.Matches {
 		columns.Keys = append(columns.Keys, m.Column)
 	}

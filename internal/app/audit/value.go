@@ -12,18 +12,10 @@ import (
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
-const (
-	// separator is not valid UTF-8, so it is in no value.
-	separator = "\xff"
+// separator is not valid UTF-8, so it is in no value.
+const separator = "\xff"
 
-	// spreadsheetDigits is how many digits of a number a spreadsheet keeps.
-	spreadsheetDigits = 15
-)
-
-var (
-	rounded = regexp.MustCompile(`^-?\d([.,]\d+)?[eE]\+\d+$|^-?\d\.\d+[eE]\d\d$`)
-	grouped = regexp.MustCompile(`^-?\d[\d.,'’ \x{a0}\x{202f}]*$`)
-)
+var grouped = regexp.MustCompile(`^-?\d[\d.,'’ \x{a0}\x{202f}]*$`)
 
 // key returns the subject that values stand for, or false if one is empty.
 func (a *audit) key(values []string) (key string, whole bool) {
@@ -43,26 +35,33 @@ func (a *audit) key(values []string) (key string, whole bool) {
 }
 
 // canonical removes what never tells two values apart: padding, what the journal
-// cuts off, the way in which accents are composed and, as in an intent, the zeros
-// that end a fraction.
+// cuts off, the way in which accents are composed and, as in an intent, an exact
+// exponent and the zeros that end a fraction.
 func canonical(value string) string {
 	value = norm.NFC.String(rowfile.Trim(history.Clip(value)))
+	if mayHaveExponent(value) && strings.ContainsAny(value, ".,+-") { // 12E3 may well be an id
+		value = withoutExponent(value)
+	}
 	if strings.HasSuffix(value, "0") && strings.Contains(value, ".") && !strings.ContainsAny(value, "eE") && jsontree.IsNumber(value) {
 		return strings.TrimSuffix(strings.TrimRight(value, "0"), ".")
 	}
 	return value
 }
 
-func isRounded(value string) bool {
-	return len(value) > 3 && (isDigit(value[0]) || value[0] == '-') && strings.ContainsAny(value, "eE") && rounded.MatchString(value)
-}
-
 func isDigit(c byte) bool { return c-'0' <= 9 }
 
-// loosen removes letter case and width, the apostrophe that marks text in a
-// spreadsheet, a final full stop, and each number's leading zeros.
+// unmarked removes the apostrophe or backtick that makes a spreadsheet keep a value as text.
+func unmarked(value string) string {
+	if bare := strings.Trim(strings.TrimPrefix(value, "'"), "`"); bare != value {
+		return canonical(bare)
+	}
+	return value
+}
+
+// loosen is [unmarked], less letter case and width, a final full stop, and each
+// number's leading zeros.
 func loosen(value string) string {
-	value = strings.ToLower(norm.NFKC.String(strings.TrimSuffix(strings.TrimPrefix(value, "'"), ".")))
+	value = strings.ToLower(norm.NFKC.String(strings.TrimSuffix(unmarked(value), ".")))
 	out := make([]byte, 0, len(value))
 	for i := range len(value) {
 		inNumber := len(out) > 0 && (isDigit(out[len(out)-1]) || out[len(out)-1] == '.' || out[len(out)-1] == ',')
@@ -75,17 +74,17 @@ func loosen(value string) string {
 
 // likeness is [loosen], less the digits that a spreadsheet would turn into zeros.
 func likeness(value string) string {
-	if value = loosen(value); len(value) > spreadsheetDigits && strings.Trim(value, "0123456789") == "" {
-		return value[:spreadsheetDigits] + strings.Repeat("0", len(value)-spreadsheetDigits)
+	if value = loosen(value); len(value) > rowfile.SpreadsheetDigits && strings.Trim(value, "0123456789") == "" {
+		return value[:rowfile.SpreadsheetDigits] + strings.Repeat("0", len(value)-rowfile.SpreadsheetDigits)
 	}
 	return value
 }
 
 // reading returns a function that reads a number with this decimal mark, less any
-// marks between its thousands.
+// currency, exponent or marks between its thousands.
 func reading(mark rune) func(string) string {
 	return func(value string) string {
-		if grouped.MatchString(value) {
+		if value = withoutExponent(withoutCurrency(unmarked(value))); grouped.MatchString(value) {
 			value = canonical(strings.Map(func(c rune) rune {
 				if c == mark {
 					return '.'
@@ -98,6 +97,9 @@ func reading(mark rune) func(string) string {
 		return loosen(value)
 	}
 }
+
+// amount is [loosen], less any currency.
+func amount(value string) string { return loosen(canonical(withoutCurrency(value))) }
 
 func mapValues(key string, f func(string) string) string {
 	if !strings.Contains(key, separator) {
@@ -131,7 +133,7 @@ func (a *audit) findNearMatches() {
 		if len(s.runs) == 0 {
 			continue
 		}
-		for _, form := range [...]string{mapValues(s.key, loosen), mapValues(s.key, likeness)} {
+		for _, form := range [...]string{mapValues(s.key, loosen), mapValues(s.key, likeness), mapValues(s.key, amount)} {
 			for _, stray := range strays[form] {
 				if s.near = true; !stray.near {
 					stray.near = true

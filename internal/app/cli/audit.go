@@ -32,8 +32,8 @@ func auditCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit --effects FILE --match FIELD[=COLUMN]",
 		Short: "Hold a provider's export of what it did against the journal",
-		Long: `Hold a provider's own export (CSV, TSV, JSON or JSON Lines) against the journal. It lists
-effects that happened twice, runs with no effect, effects that no attempt explains, and
+		Long: `Hold a provider's own export (CSV, TSV, .xlsx, JSON or JSON Lines) against the journal. It
+lists effects that happened twice, runs with no effect, effects that no attempt explains, and
 which unknown outcomes the export settles. It changes nothing.
 
 The exit status is 0 if the two agree, 1 on a finding, and 2 on an error.`,
@@ -51,6 +51,9 @@ The exit status is 0 if the two agree, 1 on a finding, and 2 on an error.`,
 	flags.StringVar(&f.effects, "effects", "", "the export's `FILE`, with one row for each effect, or - for standard input")
 	flags.StringArrayVar(&f.matches, "match", nil, "a field that identifies an effect, and its column if that differs: `FIELD[=COLUMN]` (repeatable)")
 	flags.StringArrayVar(&f.where, "where", nil, "count only the rows with `COLUMN=VALUE` (repeatable; one column's values are alternatives)")
+	flags.StringVar(&f.opts.Format.Encoding, "encoding", "", "the `NAME` of the export's encoding, such as gbk or windows-1250")
+	flags.StringVar(&f.opts.Format.Sheet, "sheet", "", "the `NAME` of the sheet to read from an .xlsx workbook")
+	flags.BoolVar(&f.opts.Format.NoHeader, "no-header", false, "the table has no header; give its columns by number, as in --match invoice=2")
 	flags.BoolVar(&f.opts.Loose, "loose", false, "compare values regardless of letter case and leading zeros")
 	flags.DurationVar(&f.opts.Margin, "margin", defaults.Timeout+defaults.Settle, "how long after it began a lost attempt may take to reach the export; its record's own timeout plus settle, if that is longer")
 	flags.IntVar(&f.limit, "limit", 50, "how many findings of each kind to print as text; 0 for all")

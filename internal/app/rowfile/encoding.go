@@ -6,18 +6,28 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/ianaindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
 	"golang.org/x/text/transform"
 )
 
-const sniffBytes = 1024
+const (
+	sniffBytes = 1024
+
+	nameTheEncoding = "name its encoding, as in --encoding gbk or --encoding windows-1250"
+
+	// undecoded is the UTF-8 of U+FFFD, which a decoder writes for bytes that mean nothing.
+	undecoded = 0xEFBFBD
+)
 
 var foreignFormats = []struct{ magic, what string }{
-	{"PK\x03\x04", "an .xlsx or .ods workbook, or a zip archive; save the sheet as CSV, or unpack it"},
-	{"\xD0\xCF\x11\xE0", "an .xls workbook; save the sheet as CSV"},
+	{"\xD0\xCF\x11\xE0", "an .xls workbook, or one with a password; save it as plain .xlsx or as CSV"},
 	{"\x1F\x8B", "compressed with gzip; unpack it, or pipe it through gunzip"},
 	{"%PDF-", "a PDF; export CSV or JSON instead"},
 	{"PAR1\x15", "a Parquet file; export CSV or JSON instead"},
@@ -26,18 +36,21 @@ var foreignFormats = []struct{ magic, what string }{
 	{"<html", "a web page, perhaps a login page; export CSV or JSON instead"},
 }
 
-// decode undoes UTF-16 and UTF-32, and ends every line with LF. Whether other
+// decode undoes the encoding that is named, or else UTF-16 and UTF-32. Whether other
 // text is UTF-8 is decided value by value: its first accent may come at any line.
-func decode(src io.Reader) (*bufio.Reader, error) {
-	raw := bufio.NewReaderSize(src, 64<<10)
-	head, err := raw.Peek(sniffBytes)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
+func decode(raw *bufio.Reader, head []byte, name string) (io.Reader, error) {
 	for _, f := range foreignFormats {
 		if len(head) >= len(f.magic) && bytes.EqualFold(head[:len(f.magic)], []byte(f.magic)) && head[0]|0x20 == f.magic[0]|0x20 {
 			return nil, fmt.Errorf("the file is %s", f.what)
 		}
+	}
+
+	if name != "" {
+		enc, err := encodingNamed(name)
+		if err != nil {
+			return nil, err
+		}
+		return transform.NewReader(raw, unicode.BOMOverride(enc.NewDecoder())), nil
 	}
 
 	var zeros [2]int // at even and odd offsets
@@ -58,8 +71,22 @@ func decode(src io.Reader) (*bufio.Reader, error) {
 	case starts("\uFEFF"):
 		_, _ = raw.Discard(len("\uFEFF")) // it is in the buffer
 	}
-	return bufio.NewReaderSize(&lineEnds{Reader: text, line: 1}, 2*MaxRowBytes), nil
+	return text, nil
 }
+
+// encodingNamed knows the names that browsers use, and IANA's, which add the DOS code pages.
+func encodingNamed(name string) (encoding.Encoding, error) {
+	enc, err := htmlindex.Get(name)
+	if err != nil {
+		enc, err = ianaindex.IANA.Encoding(name)
+	}
+	if err != nil || enc == nil || enc == encoding.Replacement {
+		return nil, fmt.Errorf("--encoding %q is not known; use a name such as gbk, shift_jis, windows-1250 or cp850", name)
+	}
+	return enc, nil
+}
+
+func hasUndecoded(value string) bool { return strings.Contains(value, "\uFFFD") }
 
 // wholeUnits fails a file that ends inside a code unit, which a decoder would patch up.
 type wholeUnits struct {
@@ -79,9 +106,11 @@ func (w *wholeUnits) Read(p []byte) (int, error) {
 // stays, since bufio forgets one that Peek has returned.
 type lineEnds struct {
 	io.Reader
-	line    int
-	afterCR bool
-	err     error
+	encoding string // if one was named
+	recent   uint32 // the last three bytes
+	line     int
+	afterCR  bool
+	err      error
 }
 
 func (l *lineEnds) Read(p []byte) (kept int, err error) {
@@ -93,7 +122,11 @@ func (l *lineEnds) Read(p []byte) (kept int, err error) {
 	for _, c := range p[:n] {
 		afterCR := l.afterCR
 		l.afterCR = c == '\r'
+		l.recent = l.recent&0xFFFF<<8 | uint32(c)
 		switch {
+		case l.recent == undecoded && l.encoding != "":
+			l.err = errorAt(l.line, "the text does not decode as --encoding %s; name another", l.encoding)
+			return kept, l.err
 		case c > '\r':
 		case c == '\n' && afterCR:
 			continue
@@ -101,7 +134,7 @@ func (l *lineEnds) Read(p []byte) (kept int, err error) {
 			c = '\n'
 			l.line++
 		case c == 0:
-			l.err = errorAt(l.line, "a zero byte: the file is damaged, is not text, or mixes encodings")
+			l.err = errorAt(l.line, "a zero byte: the file is damaged, is not text, mixes encodings, or needs --encoding")
 			return kept, l.err
 		}
 		p[kept] = c
@@ -111,6 +144,6 @@ func (l *lineEnds) Read(p []byte) (kept int, err error) {
 }
 
 func fromWindows1252(s string) string {
-	text, _ := charmap.Windows1252.NewDecoder().String(s) // every byte has a meaning
+	text, _ := charmap.Windows1252.NewDecoder().String(s) // a byte with no meaning becomes U+FFFD
 	return text
 }

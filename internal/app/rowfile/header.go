@@ -2,8 +2,8 @@ package rowfile
 
 import (
 	"bytes"
-	"errors"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -26,16 +26,24 @@ type candidate struct {
 	matched   int      // how many of the wanted columns it has
 }
 
-// findHeader picks the delimiter, and skips what is above the header.
-func (t *tableReader) findHeader() error {
+// findColumns picks the delimiter, and skips what is above the header.
+func (t *tableReader) findColumns() error {
 	head, err := t.peek(MaxRowBytes)
 	if err != nil {
 		return err
 	}
 	choices := delimiters
 	first, _, _ := bytes.Cut(head, []byte("\n"))
-	if hint := strings.ToLower(strings.TrimPrefix(string(first), `"`)); len(hint) > 4 && hint[:4] == "sep=" && hint[4] < utf8.RuneSelf {
+	if t.workbook {
+		choices = ","
+	} else if hint := strings.ToLower(strings.TrimPrefix(string(first), `"`)); len(hint) > 4 && hint[:4] == "sep=" && hint[4] < utf8.RuneSelf {
 		choices = hint[4:5]
+		if t.format.NoHeader {
+			t.skip(first)
+		}
+	}
+	if t.format.NoHeader {
+		return t.numberColumns(string(head), choices)
 	}
 
 	var best candidate
@@ -47,10 +55,7 @@ func (t *tableReader) findHeader() error {
 	}
 	for _, name := range t.names {
 		if !hasName(best.names, name) {
-			if len(best.names) == 0 {
-				return errors.New("there is no header in its first 100 lines")
-			}
-			return noColumn(name, best.names)
+			return missingColumn(name, best)
 		}
 	}
 	t.delimiter = best.delimiter
@@ -58,28 +63,34 @@ func (t *tableReader) findHeader() error {
 	return nil
 }
 
-// bestRow returns the first row that has the most of the wanted columns. Each line
-// is tried afresh, so that a stray quote in a title does no harm.
+// firstRows yields the offset and the cells of each line that may be the header.
+// Each is tried afresh, so that a stray quote in a title does no harm.
+func firstRows(head string, delimiter byte) iter.Seq2[int, []string] {
+	return func(yield func(int, []string) bool) {
+		var rest string
+		s := splitter{delimiter: delimiter, nextLine: func() (string, error) {
+			for line := range strings.Lines(rest) {
+				rest = rest[len(line):]
+				return line, nil
+			}
+			return "", io.EOF
+		}}
+		offset, tried := 0, 0
+		for line := range strings.Lines(head) {
+			rest = head[offset:]
+			if tried++; tried > maxTitleLines+1 || s.split() == nil && !yield(offset, s.cells) {
+				return
+			}
+			offset += len(line)
+		}
+	}
+}
+
+// bestRow returns the first row that has the most of the wanted columns.
 func (t *tableReader) bestRow(head string, delimiter byte) (best candidate) {
-	var rest string
-	s := splitter{delimiter: delimiter, nextLine: func() (string, error) {
-		for line := range strings.Lines(rest) {
-			rest = rest[len(line):]
-			return line, nil
-		}
-		return "", io.EOF
-	}}
-	offset, tried := 0, 0
-	for line := range strings.Lines(head) {
+	for offset, cells := range firstRows(head, delimiter) {
 		c := candidate{delimiter: delimiter, offset: offset}
-		rest, offset = head[offset:], offset+len(line)
-		if tried++; tried > maxTitleLines+1 {
-			break
-		}
-		if s.split() != nil {
-			continue
-		}
-		c.names = slices.DeleteFunc(headings(s.cells), func(name string) bool { return name == "" })
+		c.names = slices.DeleteFunc(headings(cells), func(name string) bool { return name == "" })
 		c.matched = t.countWanted(c.names)
 		// A title such as "Invoice" gives way to a wider row, unless that is data.
 		wider := len(c.names) > len(best.names) && !slices.ContainsFunc(c.names, startsWithDigit)

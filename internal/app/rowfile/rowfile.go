@@ -1,5 +1,5 @@
 // Package rowfile reads the rows of a provider's export, as dashboards and
-// spreadsheets save it. It tells the format and the encoding by the content.
+// spreadsheets save it. It tells the format by the content.
 package rowfile
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -25,6 +26,14 @@ const maxListedNames = 30
 type Columns struct {
 	Keys   []string // these identify an effect; there is at least one
 	Others []string
+	Format Format
+}
+
+// A Format says what the content of an export cannot tell.
+type Format struct {
+	Encoding string // of a text file, such as gbk
+	Sheet    string // of a workbook
+	NoHeader bool   // the columns are given by number, from 1
 }
 
 // A Row is one effect.
@@ -48,28 +57,63 @@ type Summary struct {
 // Read calls each for every row. An error can come after any number of rows, and
 // means that none is to be trusted.
 func Read(src io.Reader, columns Columns, each func(Row) error) (Summary, error) {
-	in, err := decode(src)
-	if err != nil {
-		return Summary{}, err
-	}
-	r := &reader{in: in, line: 1, keys: len(columns.Keys), each: each}
+	r := &reader{format: columns.Format, keys: len(columns.Keys), each: each}
 	r.names = append(append(r.names, columns.Keys...), columns.Others...)
 	for i, name := range r.names {
 		r.names[i] = norm.NFC.String(name)
 	}
 	r.values = make([]string, len(r.names))
 
-	head, err := r.peek(MaxRowBytes)
+	raw := bufio.NewReaderSize(src, 64<<10)
+	head, err := raw.Peek(sniffBytes)
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+	case bytes.HasPrefix(head, []byte(zipMagic)):
+		err = r.readWorkbook(raw)
+	case r.format.Sheet != "":
+		err = errors.New("--sheet is for an .xlsx workbook, and the file is not one")
+	default:
+		err = r.readText(raw, head)
+	}
+	return r.summary, err
+}
+
+func (r *reader) readText(raw *bufio.Reader, head []byte) error {
+	text, err := decode(raw, head, r.format.Encoding)
+	if err != nil {
+		return err
+	}
+	r.start(text)
+	each := r.each
+	r.each = func(row Row) error {
+		if r.legacy && row.Aside == "" && slices.ContainsFunc(row.Values, hasUndecoded) {
+			return errorAt(row.Line, "a value is not Windows-1252 either")
+		}
+		return each(row)
+	}
+
+	head, err = r.peek(MaxRowBytes)
+	isUTF8 := utf8.Valid(head[:bytes.LastIndexFunc(head, func(c rune) bool { return c < utf8.RuneSelf })+1])
 	switch head = bytes.TrimLeftFunc(head, isPadding); {
 	case err != nil:
 	case len(head) == 0:
 		err = errors.New("the file is empty; an export with no effects has a header, or is []")
+	case looksLikeJSON(head) && r.format.NoHeader:
+		err = errors.New("--no-header is for a table, and the file is JSON")
 	case looksLikeJSON(head):
 		err = (&jsonReader{reader: r, seen: make([]bool, len(r.names))}).read()
 	default:
 		err = (&tableReader{reader: r}).read()
 	}
-	return r.summary, err
+	if err != nil && (r.legacy || !isUTF8) {
+		return fmt.Errorf("%w (the file is not UTF-8; %s)", err, nameTheEncoding)
+	}
+	return err
+}
+
+// start begins to read text, with LF at the end of every line.
+func (r *reader) start(text io.Reader) {
+	r.in, r.line = bufio.NewReaderSize(&lineEnds{Reader: text, line: 1, encoding: r.format.Encoding}, 2*MaxRowBytes), 1
 }
 
 type reader struct {
@@ -80,8 +124,10 @@ type reader struct {
 	values []string
 	each   func(Row) error
 
-	summary Summary
-	legacy  bool
+	format   Format
+	summary  Summary
+	legacy   bool // some text was read as Windows-1252
+	workbook bool
 }
 
 // peek returns up to n bytes, and fewer only at the end of the file.
@@ -122,7 +168,7 @@ func (r *reader) text(s string) string {
 	}
 	if !r.legacy {
 		r.legacy = true
-		r.notef("the export is not UTF-8, and was read as Windows-1252")
+		r.notef("the export is not UTF-8, and was read as Windows-1252; if that is wrong, %s", nameTheEncoding)
 	}
 	return fromWindows1252(s)
 }
@@ -174,7 +220,7 @@ func sameName(a, b string) bool {
 func nextLetter(s string) (rune, string) {
 	for s != "" {
 		c, size := utf8.DecodeRuneInString(s)
-		if s = s[size:]; c != '_' && c != '-' && !isPadding(c) {
+		if s = s[size:]; c != '_' && c != '-' && c != '`' && !isPadding(c) {
 			return unicode.ToLower(c), s
 		}
 	}

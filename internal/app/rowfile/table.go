@@ -2,6 +2,7 @@ package rowfile
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"slices"
@@ -21,11 +22,16 @@ type tableReader struct {
 	header []string
 	known  map[string]bool // the header's names, in lower case
 	places [][]int         // of each wanted column, which the header may have twice
+
+	narrowest, widest int // the counts of cells in the rows so far
 }
 
 func (t *tableReader) read() error {
-	if err := t.findHeader(); err != nil {
+	if err := t.findColumns(); err != nil {
 		return err
+	}
+	if !t.format.NoHeader && !slices.ContainsFunc(t.names, func(name string) bool { return columnNumber(name) == 0 }) {
+		t.summary.Partial = "its header may be a row that holds the columns' numbers; if so, add --no-header"
 	}
 	t.nextLine = t.readLine
 	for {
@@ -69,22 +75,38 @@ func (t *tableReader) take(line int) error {
 
 	label := cellValue(t.cells[first])
 	keys := t.values[:t.keys]
+	endsShort := !t.ended && len(t.cells) < len(t.header)
 	switch {
 	case (slices.Contains(keys, "") || slices.Contains(keys, label)) && mayBeTotal(label) && totalsLabel.MatchString(label):
 		row.Aside = label
 	case strings.HasPrefix(label, "```"):
 		row.Aside = label
-	case !t.ended && len(t.cells) < len(t.header):
+	case endsShort && !t.mayOmitCells():
 		return errorAt(line, "the last row has %d of %d cells and no line break; is the file cut off?", len(t.cells), len(t.header))
 	case len(t.header) > 1 && (isRemark(label) && !slices.ContainsFunc(t.cells[first+1:], filled) || len(t.cells) == 1 && strings.Contains(label, " ")):
 		row.Aside = label
-	case len(t.cells) > len(t.header) && slices.ContainsFunc(t.cells[len(t.header):], filled):
+	case !t.format.NoHeader && !t.workbook && len(t.cells) > len(t.header) && slices.ContainsFunc(t.cells[len(t.header):], filled):
 		return errorAt(line, "the row has %d cells and the header %d, so its columns are unclear; quote any value that holds %q",
 			len(t.cells), len(t.header), t.delimiter)
 	case t.open && slices.ContainsFunc(t.places, func(p []int) bool { return p[0] == len(t.cells)-1 }):
 		t.notef("line %d ends the file without a line break; if the file is cut off, so is its last value", line)
 	}
+	if row.Aside == "" {
+		if endsShort && (t.narrowest != len(t.cells) || t.widest != len(t.cells)) {
+			t.summary.Partial = fmt.Sprintf("line %d ends it with %d of %d cells and no line break", line, len(t.cells), len(t.header))
+		}
+		if t.widest == 0 || len(t.cells) < t.narrowest {
+			t.narrowest = len(t.cells)
+		}
+		t.widest = max(t.widest, len(t.cells))
+	}
 	return t.each(row)
+}
+
+// mayOmitCells reports whether a short last row can be whole: it has its keys, and
+// the rows before it, if any, do not all have every cell.
+func (t *tableReader) mayOmitCells() bool {
+	return t.narrowest < len(t.header) && !slices.Contains(t.values[:t.keys], "")
 }
 
 func filled(cell string) bool { return cellValue(cell) != "" }
@@ -95,6 +117,9 @@ func mayBeTotal(label string) bool { return strings.IndexByte("tsg", label[0]|0x
 func (t *tableReader) value(place int) string {
 	if place >= len(t.cells) {
 		return ""
+	}
+	if t.workbook {
+		return cellValue(strings.ReplaceAll(t.cells[place], cellBreak, "\n"))
 	}
 	return cellValue(t.text(t.cells[place]))
 }
