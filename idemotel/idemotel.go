@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 // Config sets up an observer. The zero value is ready for use. There is no
@@ -53,6 +54,9 @@ func New(cfg Config) (idempotency.Observer, error) {
 		return nil, fmt.Errorf("idemotel: create the instruments: %w", err)
 	}
 	o.pending.Add(context.Background(), 0)
+	for _, front := range []string{"http", "do", "mcp"} {
+		o.startSeries(front)
+	}
 	return &o, nil
 }
 
@@ -67,7 +71,11 @@ type observer struct {
 }
 
 func (o *observer) Attempt(ctx context.Context, e idempotency.Entry) {
-	o.startSeries(e.Front)
+	if _, seen := o.fronts.Load(e.Front); !seen {
+		// For a front that New does not know, or a global provider that was set after it.
+		o.fronts.Store(e.Front, nil)
+		o.startSeries(e.Front)
+	}
 	labels := attemptLabels(e.Front, e.Verdict)
 	o.attempts.Add(ctx, 1, labels)
 	o.attemptTime.Record(ctx, e.Duration.Seconds(), labels)
@@ -85,15 +93,19 @@ func (o *observer) Attempt(ctx context.Context, e idempotency.Entry) {
 	}
 }
 
-// startSeries starts the rare verdicts at zero. A series that first appears at
-// one shows no increase, which would hide each process's first unknown outcome.
+// startSeries starts every verdict of a front at zero. A series that first appears
+// at one shows no increase, which would hide each process's first unknown outcome.
 func (o *observer) startSeries(front string) {
-	if _, seen := o.fronts.Load(front); seen {
-		return
+	start := func(v idempotency.Verdict) { o.attempts.Add(context.Background(), 0, attemptLabels(front, v)) }
+	for _, v := range []idempotency.Verdict{
+		idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown, idempotency.VerdictReplayed, idempotency.VerdictReconciled,
+	} {
+		start(v)
 	}
-	o.fronts.Store(front, nil)
-	for _, v := range []idempotency.Verdict{idempotency.VerdictNoEffect, idempotency.VerdictUnknown, "outcome_unknown", "commit_unknown"} {
-		o.attempts.Add(context.Background(), 0, attemptLabels(front, v))
+	for _, rule := range rules.Table {
+		for _, code := range rule.Refusals {
+			start(idempotency.Verdict(code))
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -124,15 +125,30 @@ func TestAttemptsAreCountedByVerdictAndFront(t *testing.T) {
 		_, err := s.guard.Run(t.Context(), call, func(context.Context) idempotency.Result { return idempotency.Result{Status: 200} })
 		require.NoError(t, err)
 
+		got := sums(t, reader, "idempotency.attempts", "{attempt}")
+		assert.Contains(t, got, "front=job,verdict=unknown")
+		maps.DeleteFunc(got, func(_ string, n int64) bool { return n == 0 })
 		assert.Equal(t, map[string]int64{
-			"front=http,verdict=ran": 2, "front=http,verdict=replayed": 1, "front=http,verdict=no_effect": 0,
+			"front=http,verdict=ran": 2, "front=http,verdict=replayed": 1,
 			"front=http,verdict=request_mismatch": 1, "front=http,verdict=key_missing": 1,
 			"front=http,verdict=unknown": 1, "front=http,verdict=outcome_unknown": 2,
-			"front=http,verdict=commit_unknown": 0, "front=job,verdict=commit_unknown": 0,
-			"front=job,verdict=ran": 1, "front=job,verdict=no_effect": 0,
-			"front=job,verdict=unknown": 0, "front=job,verdict=outcome_unknown": 0,
-		}, sums(t, reader, "idempotency.attempts", "{attempt}"))
+			"front=job,verdict=ran": 1,
+		}, got)
 	})
+}
+
+func TestEveryVerdictIsAtZeroBeforeTheFirstAttempt(t *testing.T) {
+	reader, cfg := newReader()
+	newService(t, cfg)
+	got := sums(t, reader, "idempotency.attempts", "{attempt}")
+	for _, front := range []string{"http", "do", "mcp"} {
+		for _, verdict := range []string{"ran", "replayed", "reconciled", "no_effect", "unknown", "outcome_unknown", "key_missing", "response_not_kept"} {
+			assert.Contains(t, got, "front="+front+",verdict="+verdict)
+		}
+	}
+	for series, n := range got {
+		assert.Zero(t, n, series)
+	}
 }
 
 func TestDurationsAreInSeconds(t *testing.T) {

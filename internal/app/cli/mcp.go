@@ -11,11 +11,9 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -36,6 +34,7 @@ type mcpFlags struct {
 	serverFlags
 	file           configFlag
 	name, upstream string
+	newConnections bool
 }
 
 func mcpCommand() *cobra.Command {
@@ -70,6 +69,7 @@ then "mcp" by default: a SQLite file in the user's state directory. With
 	flags.StringVar(&f.name, "name", "", "the `NAME` that keeps this server's keys apart from others' (default: the upstream's URL)")
 	flags.StringVar(&f.upstream, "upstream", "", "the `URL` of a Streamable HTTP server")
 	fromEnvironment(flags, "name", "upstream")
+	registerNewConnections(cmd, &f.newConnections)
 	f.file.register(cmd)
 	f.register(cmd, "127.0.0.1:8080")
 	return cmd
@@ -83,6 +83,7 @@ func (f *mcpFlags) serveHTTP(cmd *cobra.Command, cfg *config.Config) error {
 	if f.name == "" && (up.HasQuery() || strings.Contains(f.upstream, "@")) {
 		return errors.New("give --name: the upstream's user or query may choose the account, but as it may be secret it cannot name it")
 	}
+	up.NewConnections = f.newConnections
 	tools := cfg.MCP
 	tools.Name = cmp.Or(tools.Name, up.String())
 	if !cfg.Scope.IsZero() {
@@ -152,10 +153,7 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 		return err
 	}
 
-	// Else a write to a host that has gone would end this process in the middle of a call.
-	brokenPipe := make(chan os.Signal, 1)
-	signal.Notify(brokenPipe, syscall.SIGPIPE)
-	defer signal.Stop(brokenPipe)
+	defer surviveBrokenPipes()()
 
 	server.Stderr = cmd.ErrOrStderr()
 	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -40,9 +41,10 @@ func noArguments(cmd *cobra.Command, args []string) error {
 
 func proxyCommand() *cobra.Command {
 	var (
-		server   serverFlags
-		file     configFlag
-		upstream string
+		server         serverFlags
+		file           configFlag
+		upstream, name string
+		newConnections bool
 	)
 	cmd := &cobra.Command{
 		Use:   "proxy --upstream URL",
@@ -63,10 +65,15 @@ else passes through.`,
 			if err != nil {
 				return fmt.Errorf("--upstream: %w", err)
 			}
+			if name == "" && cmd.Flags().Changed("name") {
+				// As from a variable that is not set. Going on would change every key.
+				return errors.New("--name is empty: give a name, or leave the flag out")
+			}
 			cfg, err := file.load()
 			if err != nil {
 				return err
 			}
+			cfg.ProxyName, up.NewConnections = name, newConnections
 			log := newLogger(cmd)
 			for _, w := range cfg.Warnings {
 				log.LogAttrs(cmd.Context(), slog.LevelWarn, "the config may not do what was meant",
@@ -77,15 +84,30 @@ else passes through.`,
 	}
 	cmd.Flags().StringVar(&upstream, "upstream", "", "the backend's `URL`")
 	fromEnvironment(cmd.Flags(), "upstream")
+	// Not from the environment, where a stray variable would change every key.
+	cmd.Flags().StringVar(&name, "name", "", "the `NAME` that keeps this API's keys apart from others' in one store; a new name runs old keys again")
+	registerNewConnections(cmd, &newConnections)
 	file.register(cmd)
 	server.register(cmd, "127.0.0.1:8080")
 	return cmd
+}
+
+func registerNewConnections(cmd *cobra.Command, to *bool) {
+	cmd.Flags().BoolVar(to, "new-connections", false, "give each guarded write a new connection to the upstream, so that none meets one that is closing")
+	fromEnvironment(cmd.Flags(), "new-connections")
 }
 
 func proxyService(opts proxy.Options) service {
 	svc := service{about: []slog.Attr{slog.String("upstream", opts.Upstream.String()), slog.Int("routes", len(opts.Config.Routes))}}
 	for _, r := range opts.Config.Routes {
 		svc.timeout = max(svc.timeout, r.Timeout)
+	}
+	if name := opts.Config.ProxyName; name != "" {
+		svc.about = append(svc.about, slog.String("name", name))
+	} else {
+		svc.checkStore = func(ctx context.Context, store idempotency.Store) {
+			opts.Upstream.WarnIfStoreIsShared(ctx, store, opts.Logger)
+		}
 	}
 	svc.handler = func(g *idempotency.Guard, metrics prometheus.Registerer) (http.Handler, error) {
 		p := proxy.New(g, opts)

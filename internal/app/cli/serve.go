@@ -7,7 +7,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"os/signal"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -51,6 +54,8 @@ type service struct {
 	// header and idle connections, so that streams can last. A request's context
 	// ends when a drain has taken --grace.
 	handler func(*idempotency.Guard, prometheus.Registerer) (http.Handler, error)
+
+	checkStore func(context.Context, idempotency.Store) // if set, it is called before serving
 
 	timeout time.Duration // the longest that overrides --timeout, if any does
 	about   []slog.Attr   // for the line that says where it listens
@@ -96,6 +101,10 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 
 	ctx, log := cmd.Context(), newLogger(cmd)
+	if svc.checkStore != nil {
+		svc.checkStore(ctx, b.Store)
+	}
+	defer surviveBrokenPipes()()
 	requests, endRequests := context.WithCancel(context.WithoutCancel(ctx))
 	defer endRequests()
 	server, failed := newServer(handler, log), make(chan error, 2)
@@ -126,6 +135,14 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	// This ends streams. A guarded attempt does not heed its request's context.
 	defer time.AfterFunc(f.grace, endRequests).Stop()
 	return errors.Join(err, drain(ctx, server, guard, max(f.cfg.Timeout, svc.timeout, f.grace)))
+}
+
+// surviveBrokenPipes keeps a write to standard output or error, whose reader has
+// gone, from ending the process in the middle of an attempt.
+func surviveBrokenPipes() (stop func()) {
+	brokenPipe := make(chan os.Signal, 1)
+	signal.Notify(brokenPipe, syscall.SIGPIPE)
+	return func() { signal.Stop(brokenPipe) }
 }
 
 func drain(ctx context.Context, server *http.Server, guard *idempotency.Guard, timeout time.Duration) error {

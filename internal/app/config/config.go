@@ -22,8 +22,15 @@ const maxFileBytes = 1 << 20
 type Config struct {
 	Scope       Scope
 	Credentials []string // more headers that count as such, in canonical form
+	Vary        []string // of the routes that have none of their own
 	Routes      []Route
 	MCP         idemmcp.Config // without a name, a scope or credentials
+
+	PreserveHost bool
+	CORS         CORS
+
+	// ProxyName keeps a proxy's keys apart from others'. It comes from --name, not from the file.
+	ProxyName string
 
 	// Warnings are about settings that work, but may not do what was meant.
 	Warnings []Mistake
@@ -61,6 +68,7 @@ func parse(file string, data []byte) (*Config, *decoder) {
 	if root, ok := d.document(data); ok {
 		given := d.mapping(root, settings{
 			"scope": into(&c.Scope, d.scope), "credentials": into(&c.Credentials, d.credentials), "routes": later,
+			"vary": into(&c.Vary, d.vary), "preserve_host": into(&c.PreserveHost, d.boolean), "cors": into(&c.CORS, d.cors),
 			"tools": into(&c.MCP.Tools, d.tools), "mcp": func(n node) { d.mcp(n, &c.MCP) },
 		})
 		if n := given["routes"]; n.given() {

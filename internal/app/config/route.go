@@ -29,6 +29,7 @@ type Route struct {
 	Required       bool
 	Intent         *idempotency.Intent
 	Labels         []string
+	Vary           []string // its own, or else the file's
 	RawFingerprint bool
 
 	Effects         Effects
@@ -41,7 +42,7 @@ type Route struct {
 
 // DefaultRoute returns the route of the requests that match no other.
 func (c *Config) DefaultRoute() Route {
-	return Route{Methods: []string{http.MethodPost, http.MethodPatch}, Scope: c.Scope, Credentials: c.Credentials}
+	return Route{Methods: []string{http.MethodPost, http.MethodPatch}, Scope: c.Scope, Credentials: c.Credentials, Vary: c.Vary}
 }
 
 func (d *decoder) routes(n node, c *Config) (routes []Route) {
@@ -90,6 +91,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		"required":           into(&r.Required, d.boolean),
 		"intent":             into(&r.Intent, d.intent),
 		"labels":             into(&r.Labels, d.labels),
+		"vary":               into(&r.Vary, d.vary),
 		"fingerprint":        into(&r.RawFingerprint, d.fingerprint),
 		"effect":             into(&r.Effects, d.effects),
 		"reconcile":          later,
@@ -114,6 +116,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		}
 	}
 	d.needScope(given["intent"], r.Scope)
+	d.warnOfIgnoredWildcards(given["intent"], &r)
 	for _, name := range []string{"header", "required", "fingerprint"} {
 		if n := given[name]; n.given() && r.Intent != nil && (name != "required" || !r.Required) {
 			d.failf(n, "cannot go with intent, which derives the key of every request and says what may differ")
@@ -129,6 +132,32 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		d.failf(given["read_before_write"], "needs reconcile")
 	}
 	return r, match
+}
+
+// warnOfIgnoredWildcards warns of an ignore that does nothing: an intent without a
+// name has the whole path in its key.
+func (d *decoder) warnOfIgnoredWildcards(n node, r *Route) {
+	if r.Intent == nil || r.Intent.Name != "" {
+		return
+	}
+	for _, s := range r.Pattern.Segments {
+		if s.Kind != Literal && slices.Contains(r.Intent.Ignore, s.Text) {
+			d.warnings = append(d.warnings, Mistake{d.file, n.line, fmt.Sprintf(
+				"intent: ignores the wildcard %q, but without a name the whole path is in the key, so the write runs once for each value: "+
+					"give the intent a name, which changes its keys", s.Text)})
+		}
+	}
+}
+
+func (d *decoder) vary(n node) (names []string) {
+	before := d.failures
+	d.items(n, n.name, maxEntries, func(item node) { names = append(names, d.headerName(item)) })
+	if err := (idempotency.Route{Vary: names}).Validate(); err != nil && d.failures == before {
+		for message := range strings.SplitSeq(err.Error(), "\n") {
+			d.failf(n, "%s", strings.TrimPrefix(message, "idempotency: Route.Vary "))
+		}
+	}
+	return names
 }
 
 // OmittedFields returns those of the intent's fields that the look-up does not ask by.

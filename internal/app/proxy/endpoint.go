@@ -21,7 +21,7 @@ func (u *Upstream) Endpoint(log *slog.Logger) http.Handler {
 			pr.Out.URL = new(*u.url)
 			delete(pr.Out.Header, "Expect")
 		},
-		Transport: NewTransport(), BufferPool: buffers,
+		Transport: u.newTransport(), BufferPool: buffers,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug), // it would tell of every stream that we end
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			if r.Context().Err() == nil {

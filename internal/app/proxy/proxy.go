@@ -44,7 +44,9 @@ type Proxy struct {
 // New returns a proxy whose records g keeps.
 func New(g *idempotency.Guard, opts Options) *Proxy {
 	opts.ClientTimeout = cmp.Or(opts.ClientTimeout, time.Minute)
-	p := &Proxy{Options: opts, transport: NewTransport(), router: newRouter(opts.Config)}
+	opts.Upstream = new(*opts.Upstream)
+	opts.Upstream.preserveHost = opts.Config.PreserveHost
+	p := &Proxy{Options: opts, transport: opts.Upstream.newTransport(), router: newRouter(opts.Config)}
 	p.reads = p.reverseProxy(p.transport.base, p.readFailed)
 	p.writes = p.reverseProxy(p.transport, p.writeFailed)
 	for _, rt := range p.router.all() {
@@ -62,6 +64,12 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 func (p *Proxy) UnguardedWrites() uint64 { return p.unguarded.Load() }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if cors := &p.Config.CORS; len(cors.Origins) > 0 {
+		if answerPreflight(cors, w, r) {
+			return
+		}
+		w = &corsWriter{ResponseWriter: w, cors: cors, origin: r.Header.Get("Origin")}
+	}
 	if p.Upstream.base != "" && climbsOut(r.URL.Path) {
 		// It could come back in, to a route that we would not have seen.
 		http.Error(w, `The path has a "..", which could lead out of the upstream's base path.`, http.StatusBadRequest)
@@ -100,14 +108,15 @@ func (p *Proxy) warn(ctx context.Context, message string, err error) {
 // A route is a configured one with its defaults filled in.
 type route struct {
 	config.Route
-	handler http.Handler
+	proxyName string
+	handler   http.Handler
 }
 
-func newRoute(r config.Route) *route {
+func newRoute(r config.Route, proxyName string) *route {
 	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, defaults.KeyHeader))
 	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaults.MaxRequestBytes)
 	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaults.MaxResponseBytes)
-	return &route{Route: r}
+	return &route{Route: r, proxyName: proxyName}
 }
 
 func (rt *route) guards(r *http.Request) bool {
@@ -117,7 +126,7 @@ func (rt *route) guards(r *http.Request) bool {
 // guardRoute returns the route as the guard takes it, but for the look-up.
 func (rt *route) guardRoute() idempotency.Route {
 	r := idempotency.Route{
-		Methods: rt.Methods, Header: rt.Header, Required: true, Intent: rt.Intent, Labels: rt.Labels,
+		Methods: rt.Methods, Header: rt.Header, Required: true, Intent: rt.Intent, Labels: rt.Labels, Vary: rt.Vary,
 		TTL: rt.TTL, Wait: rt.Wait, Timeout: rt.Timeout,
 		MaxRequestBytes: rt.MaxRequestBytes, MaxResponseBytes: rt.MaxResponseBytes,
 		WriteError: rt.writeError,
@@ -125,8 +134,8 @@ func (rt *route) guardRoute() idempotency.Route {
 	if !rt.Scope.IsZero() {
 		r.Scope, r.BindCredentials = rt.Scope.Of, rt.Scope.BindsCredentials()
 	}
-	if rt.Pattern.Host != "" {
-		r.Scope, r.BindCredentials = rt.scopeOnHost, rt.Scope.BindsCredentials()
+	if rt.Pattern.Host != "" || rt.proxyName != "" {
+		r.Scope, r.BindCredentials = rt.qualifiedScope, rt.Scope.BindsCredentials()
 	}
 	if rt.Scope.BindsCredentials() {
 		r.Credentials = rt.Credentials
@@ -137,15 +146,19 @@ func (rt *route) guardRoute() idempotency.Route {
 	return r
 }
 
-// scopeOnHost keeps the keys of a route that names a host apart from those of other
-// hosts. No header has a line feed, so no caller can claim such a scope elsewhere.
-// It goes into ids, so it is a stored format.
-func (rt *route) scopeOnHost(r *http.Request) string {
+// qualifiedScope keeps the keys of a named proxy, and of a route that names a host,
+// apart from all others. No header has a line feed, so no caller can claim such a
+// scope elsewhere. It goes into ids, so it is a stored format.
+func (rt *route) qualifiedScope(r *http.Request) string {
 	scope := rt.Scope.Of(r)
 	if scope == "" && !rt.Scope.IsZero() {
 		return ""
 	}
-	return scope + "\n" + strings.ToLower(rt.Pattern.Host)
+	scope += "\n" + strings.ToLower(rt.Pattern.Host)
+	if rt.proxyName != "" {
+		scope += "\n" + rt.proxyName
+	}
+	return scope
 }
 
 func (rt *route) writeError(w http.ResponseWriter, r *http.Request, e *idempotency.Error) {

@@ -20,9 +20,9 @@ type router struct {
 }
 
 func newRouter(c *config.Config) router {
-	rr := router{fallback: newRoute(c.DefaultRoute())}
+	rr := router{fallback: newRoute(c.DefaultRoute(), c.ProxyName)}
 	for _, r := range c.Routes {
-		rr.routes = append(rr.routes, newRoute(r))
+		rr.routes = append(rr.routes, newRoute(r, c.ProxyName))
 	}
 	// Of two patterns that overlap without conflict, one is at least as specific in
 	// every part, so the first part that differs decides.

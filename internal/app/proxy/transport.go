@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -9,6 +10,8 @@ import (
 	"net/url"
 	"sync/atomic"
 	"time"
+
+	"github.com/idempotency/idempotency"
 )
 
 const (
@@ -25,18 +28,24 @@ const (
 // A Transport sends each request at most once, over connections that it reuses.
 // It takes no proxy from the environment and asks for no compression of its own.
 // Call RoundTrip directly: an [http.Client] follows redirects.
-type Transport struct{ base *http.Transport }
+type Transport struct {
+	base *http.Transport
+
+	// unpooled, if it is set, carries the guarded writes, each on a new connection.
+	unpooled *http.Transport
+}
 
 // NewTransport returns a Transport.
 func NewTransport() *Transport {
 	// HTTP/2 has retries of its own, which refuseResend does not see.
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(true)
-	return &Transport{&http.Transport{
+	dialer := &net.Dialer{Timeout: connectTimeout}
+	return &Transport{base: &http.Transport{
 		Proxy:                  refuseResend,
 		Protocols:              protocols,
-		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
-		TLSHandshakeTimeout:    connectTimeout,
+		DialContext:            watchWrites(dialer.DialContext),
+		DialTLSContext:         watchWrites((&tls.Dialer{NetDialer: dialer}).DialContext),
 		IdleConnTimeout:        idleTimeout,
 		MaxIdleConnsPerHost:    maxIdleConnections,
 		MaxResponseHeaderBytes: maxResponseHeaderBytes,
@@ -44,12 +53,29 @@ func NewTransport() *Transport {
 	}}
 }
 
+func (u *Upstream) newTransport() *Transport {
+	t := NewTransport()
+	if u.NewConnections {
+		// DisableKeepAlives would send "Connection: close", after which a server may
+		// mark the end of a body only by closing, and one that is cut off looks whole.
+		t.unpooled = t.base.Clone()
+		t.unpooled.MaxIdleConnsPerHost = -1
+	}
+	return t
+}
+
 // RoundTrip implements [http.RoundTripper]. Ask [NeverSent] about its error.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	via := t.base
+	if t.unpooled != nil {
+		if _, guarded := idempotency.IDFromContext(r.Context()); guarded {
+			via = t.unpooled
+		}
+	}
 	tr := &trip{Context: r.Context()}
 	tr.trace.GotConn = tr.gotConn
-	resp, err := t.base.RoundTrip(r.WithContext(httptrace.WithClientTrace(tr, &tr.trace)))
-	if err != nil && !tr.connected.Load() {
+	resp, err := via.RoundTrip(r.WithContext(httptrace.WithClientTrace(tr, &tr.trace)))
+	if err != nil && tr.wroteNothing() {
 		// The error's own type proves nothing: a refused connection can be the second.
 		return nil, neverSentError{err}
 	}
@@ -75,6 +101,10 @@ type trip struct {
 	context.Context
 	trace     httptrace.ClientTrace
 	connected atomic.Bool
+
+	// HTTP/1 calls gotConn on the goroutine of RoundTrip, so these need no lock.
+	conn         *watchedConn
+	writesBefore int64
 }
 
 type tripKey struct{}
@@ -89,7 +119,15 @@ func (t *trip) Value(key any) any {
 func (t *trip) gotConn(info httptrace.GotConnInfo) {
 	if t.connected.Swap(true) {
 		_ = info.Conn.Close() // should a release of Go get past refuseResend
+		t.conn = nil
+	} else if conn, ok := info.Conn.(*watchedConn); ok {
+		t.conn, t.writesBefore = conn, conn.beginRequest()
 	}
+}
+
+// wroteNothing reports whether no byte of a failed request has left, or ever will.
+func (t *trip) wroteNothing() bool {
+	return !t.connected.Load() || t.conn != nil && t.conn.stopAt(t.writesBefore)
 }
 
 var errConnectionLost = errors.New("the connection was lost before an answer came")

@@ -10,11 +10,16 @@ import (
 	"strings"
 )
 
-// An Upstream is the backend's URL.
+// An Upstream is the backend's URL, and how it is reached.
 type Upstream struct {
 	url           *url.URL // without its user
 	base          string   // its escaped path, without a final slash
 	authorization string
+
+	// NewConnections gives each guarded write a connection of its own.
+	NewConnections bool
+
+	preserveHost bool
 }
 
 // ParseUpstream reads an http or https URL. Its errors do not quote it.
@@ -45,6 +50,9 @@ func (u *Upstream) Rewrite(pr *httputil.ProxyRequest) {
 	in, out := pr.In, pr.Out
 	out.URL.RawQuery = in.URL.RawQuery // with what ReverseProxy could not parse
 	pr.SetURL(u.url)
+	if u.preserveHost {
+		out.Host = in.Host
+	}
 	if u.authorization != "" && len(out.Header["Authorization"]) == 0 {
 		out.Header["Authorization"] = []string{u.authorization}
 	}
@@ -63,20 +71,33 @@ func (u *Upstream) Rewrite(pr *httputil.ProxyRequest) {
 	}
 }
 
-// relocate keeps a redirect to the upstream itself from taking the client around the guard.
+// locationHeaders hold a URL that a client goes on to, in canonical form.
+var locationHeaders = []string{"Location", "Content-Location", "Operation-Location", "Resource-Location", "Azure-Asyncoperation"}
+
+// relocate keeps a URL of the upstream itself from taking the client around the guard.
 func (u *Upstream) relocate(resp *http.Response) error {
-	location := resp.Header["Location"]
-	if len(location) != 1 {
-		return nil
-	}
-	for _, prefix := range [...]string{u.String(), u.base} {
-		if rest, ok := strings.CutPrefix(location[0], prefix); ok && strings.HasPrefix(rest, "/") {
-			// To a client, a second slash would start the name of a host.
-			if prefix != "" {
-				location[0] = "/" + strings.TrimLeft(rest, `/\`)
-			}
-			break
+	for _, name := range locationHeaders {
+		if values := resp.Header[name]; len(values) == 1 {
+			values[0] = u.throughProxy(values[0], resp.Request.Host)
 		}
 	}
 	return nil
+}
+
+// throughProxy returns the proxy's path for a URL of the upstream, and any other URL as it is.
+func (u *Upstream) throughProxy(location, sentHost string) string {
+	prefixes := []string{u.String()}
+	if u.base != "" {
+		prefixes = append(prefixes, u.base)
+		if u.preserveHost { // the upstream puts its base path after the proxy's name
+			prefixes = append(prefixes, "http://"+sentHost+u.base, "https://"+sentHost+u.base)
+		}
+	}
+	for _, prefix := range prefixes {
+		if rest, ok := strings.CutPrefix(location, prefix); ok && strings.HasPrefix(rest, "/") {
+			// To a client, a second slash would start the name of a host.
+			return "/" + strings.TrimLeft(rest, `/\`)
+		}
+	}
+	return location
 }
