@@ -5,12 +5,16 @@ package main_test
 import (
 	"bufio"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -46,6 +50,21 @@ func TestTwoAPIsShareAStoreByName(t *testing.T) {
 	assert.Equal(t, 1, b.count("A-7"))
 	id := regexp.MustCompile("[0-9a-f]{32}").FindString(operator("list", "--json"))
 	assert.Contains(t, operator("show", id), "POST /v1/payments")
+}
+
+func TestAWriteLostOverTLSIsUnknown(t *testing.T) {
+	if runtime.GOOS == "darwin" {
+		t.Skip("macOS does not read SSL_CERT_FILE")
+	}
+	t.Parallel()
+	b, dir := newBank(t), t.TempDir()
+	secure, roots := httptest.NewTLSServer(b.Config.Handler), filepath.Join(dir, "roots.pem")
+	defer secure.Close()
+	require.NoError(t, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600))
+	idem := testenv.StartIdemWithEnv(t, dir, []string{"SSL_CERT_FILE=" + roots}, "proxy", "--upstream", secure.URL)
+	assert.Equal(t, "201 payment 1", payKeyed(idem, "A-7", ""))
+	assert.Equal(t, "500 outcome_unknown", payKeyed(idem, "A-8", "drop"))
+	assert.Equal(t, 1, b.count("A-8"))
 }
 
 // startOnPipe runs a proxy from a shell, and closes its log once it listens.

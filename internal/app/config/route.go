@@ -150,13 +150,7 @@ func (d *decoder) warnOfIgnoredWildcards(n node, r *Route) {
 }
 
 func (d *decoder) vary(n node) (names []string) {
-	before := d.failures
 	d.items(n, n.name, maxEntries, func(item node) { names = append(names, d.headerName(item)) })
-	if err := (idempotency.Route{Vary: names}).Validate(); err != nil && d.failures == before {
-		for message := range strings.SplitSeq(err.Error(), "\n") {
-			d.failf(n, "%s", strings.TrimPrefix(message, "idempotency: Route.Vary "))
-		}
-	}
 	return names
 }
 

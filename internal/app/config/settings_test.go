@@ -31,6 +31,7 @@ func TestMistakesInCORSAndVaryAreNamed(t *testing.T) {
 		`cors: {origins: ["*"], credentials: true}`: "any page",
 		"cors: {origins: [https://a.example/]}":     "no path",
 		"cors: {origins: [a.example]}":              "want an origin",
+		`vary: [""]`:                                "vary",
 		`vary: ["a b"]`:                             "vary",
 	} {
 		_, err := config.Parse("idem.yaml", []byte(file))
