@@ -112,7 +112,7 @@ func TestASheetThatIsNotReadLeavesDoubt(t *testing.T) {
 
 func TestABrokenOrHugeWorkbookIsRefused(t *testing.T) {
 	const sheet = "xl/worksheets/sheet1.xml"
-	var broken, huge bytes.Buffer
+	var broken, huge, other bytes.Buffer
 	w := zip.NewWriter(&broken)
 	part, err := w.Create(sheet)
 	require.NoError(t, err)
@@ -126,4 +126,10 @@ func TestABrokenOrHugeWorkbookIsRefused(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, w.Close())
 	assert.Contains(t, outcome(huge.String(), "id", rowfile.Format{}), "more than 256 MiB")
+
+	w = zip.NewWriter(&other)
+	_, err = w.Create("payments.csv")
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	assert.Contains(t, outcome(other.String(), "id", rowfile.Format{}), "a zip archive")
 }

@@ -93,10 +93,7 @@ func loadSheets(src io.Reader) (sheets []sheet, err error) {
 	}
 	defer book.Close()
 	names := book.GetSheetList()
-	switch {
-	case len(names) == 0:
-		return nil, errors.New("the file is a zip archive or a workbook other than .xlsx; unpack it, or save the sheet as CSV")
-	case len(names) > maxSheets:
+	if len(names) > maxSheets {
 		return nil, fmt.Errorf("the workbook has more than %d sheets; save one as CSV", maxSheets)
 	}
 	if err := simplifyFormats(book); err != nil {
@@ -129,17 +126,21 @@ func checkArchive(data []byte) error {
 	if err != nil {
 		return damagedWorkbook(err)
 	}
-	room := uint64(MaxWorkbookBytes)
+	room, hasXML := uint64(MaxWorkbookBytes), false
 	for _, part := range archive.File {
 		if part.UncompressedSize64 > room { // zip fails a part that is larger than it says
 			return errWorkbookTooLarge
 		}
 		room -= part.UncompressedSize64
 		if name := strings.ToLower(part.Name); strings.HasPrefix(name, "xl") && strings.HasSuffix(name, ".xml") {
+			hasXML = true
 			if err := checkXML(part); err != nil {
 				return damagedWorkbook(fmt.Errorf("%.60q: %w", part.Name, err))
 			}
 		}
+	}
+	if !hasXML {
+		return errors.New("the file is a zip archive or a workbook other than .xlsx; unpack it, or save the sheet as CSV")
 	}
 	return nil
 }
