@@ -135,7 +135,7 @@ func (a *attempt) mismatch(rec *record) *Error {
 			"so this request did not run. %s", advice)
 	case rec.params != a.self.params:
 		return refusef(ErrRequestMismatch, a.id, "This key was first used with a different body or parameters, "+
-			"so this request did not run. To get the first result, repeat the first request exactly. %s", advice)
+			"or another value of a header that counts, so this request did not run. To get the first result, repeat the first request exactly. %s", advice)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"maps"
 	"net/http"
 	"reflect"
 	"slices"
@@ -283,10 +282,7 @@ func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http
 		x.body.Lend(body)
 		x.request.Body = &x.body
 	}
-	if narrowed, ok := recorder.NarrowEncodings(r.Header["Accept-Encoding"]); ok {
-		x.request.Header = maps.Clone(r.Header)
-		x.request.Header["Accept-Encoding"] = []string{narrowed}
-	}
+	x.request.Header = recorder.HeaderForHandler(r.Header)
 	x.recorder.Start(w, h.route.MaxResponseBytes, h.route.Transactional)
 	return x
 }

@@ -42,7 +42,8 @@ type RecordInfo struct {
 	Operation string
 
 	// SettlesIn is how much longer an unfinished attempt may take effect. Until it
-	// is zero, an effect that the target lacks may still appear.
+	// is zero, an effect that the target lacks may still appear. For a saved failure
+	// it is an estimate, by this guard's Timeout and Settle.
 	SettlesIn time.Duration
 
 	// SettlesAfter is how long after Time it may take effect in all: its own Timeout
@@ -71,7 +72,7 @@ func (g *Guard) Lookup(ctx context.Context, id ID) (RecordInfo, error) {
 	if err != nil {
 		return RecordInfo{}, err
 	}
-	return f.info(), nil
+	return g.describe(&f), nil
 }
 
 func (g *Guard) find(ctx context.Context, id ID) (foundRecord, error) {
@@ -122,7 +123,7 @@ func (g *Guard) list(ctx context.Context, states []State, yield func(RecordInfo)
 			case f.state == stateVoid:
 				continue
 			default:
-				info = f.info()
+				info = g.describe(&f)
 			}
 			if (len(states) == 0 || slices.Contains(states, info.State)) && !yield(info) {
 				return nil
@@ -135,10 +136,14 @@ func (g *Guard) list(ctx context.Context, states []State, yield func(RecordInfo)
 	return ctx.Err()
 }
 
-func (f *foundRecord) info() RecordInfo {
+func (g *Guard) describe(f *foundRecord) RecordInfo {
 	info := RecordInfo{ID: f.ID, State: f.state, Attempt: f.Owner.String(), Front: f.front, Time: f.time, Operation: f.operation}
 	if f.state == StateDone {
 		info.Response, info.NotKept = f.response(), f.has(flagNotKept)
+		if f.failed() && !f.has(flagResolved) {
+			// The record no longer says when its attempt began, or what its Timeout was.
+			info.SettlesIn = max(g.cfg.Timeout+g.cfg.Settle-time.Since(f.time), 0)
+		}
 	} else if f.state != StateAbandoned {
 		info.SettlesIn, info.SettlesAfter = f.settlesIn(), f.horizon
 	}
@@ -146,8 +151,8 @@ func (f *foundRecord) info() RecordInfo {
 }
 
 // ResolveHappened settles an unknown outcome or a saved failure as having happened,
-// with no moment at which the key is free. Retries then get
-// resp, which is final whatever its status. For a record made by [Do], resp.Body
+// with no moment at which the key is free, unless someone began to free it in the
+// last hour. Retries then get resp, which is final whatever its status. For a record made by [Do], resp.Body
 // is the JSON of the value to return. Only the middleware replays headers.
 //
 // The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
@@ -173,14 +178,18 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 	keep := w.TTL + time.Hour
 	if r.state == StateDone {
 		// A result does not say when it expires, and its replacement must outlast it.
-		w.TTL, keep = g.cfg.TTL, defaults.DurationLimit
+		w.TTL, keep = max(g.cfg.TTL, g.cfg.UnknownTTL), defaults.DurationLimit
 	}
 
 	return r.apply(ctx, VerdictResolvedHappened, res.Status, func() error {
 		if err := g.ruleHappened(ctx, &w, r.operator, keep); err != nil {
 			return err
 		}
-		if err := g.apply(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
+		save := g.apply
+		if w.Owner == r.operator {
+			save = g.write // the key is free until this lands, so it is retried
+		}
+		if err := save(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
 			return err
 		}
 		f, err := g.find(ctx, id)
@@ -204,7 +213,7 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 	if err != nil {
 		return 0, err
 	}
-	free, early := func() error { return g.free(ctx, &r.foundRecord, r.operator) }, r.info().SettlesIn
+	free, early := func() error { return g.free(ctx, &r.foundRecord, r.operator) }, g.describe(&r.foundRecord).SettlesIn
 	if r.state == StateDone {
 		if !r.failed() {
 			return 0, fmt.Errorf("%w: it succeeded, with status %d", ErrNotResolvable, r.status)
@@ -213,8 +222,6 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 			return 0, fmt.Errorf("%w: an operator has settled it as having happened, with status %d", ErrNotResolvable, r.status)
 		}
 		free = func() error { return g.forgetFailure(ctx, id, r.Owner) }
-		// The record no longer says when its attempt began, or what its Timeout was.
-		early = max(g.cfg.Timeout+g.cfg.Settle-time.Since(r.time), 0)
 	}
 	if err := r.apply(ctx, VerdictResolvedDidNotHappen, 0, free); err != nil {
 		return 0, err

@@ -90,3 +90,13 @@ func TestFailedRPCIsRolledBackAndCanBeFreed(t *testing.T) {
 		assert.Equal(t, commits == 0, err == nil)
 	}
 }
+
+func TestRPCClientsDeadlineDoesNotReachTheHandler(t *testing.T) {
+	h, b := guardedBackend(t, idempotency.Route{}, func(_ http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, http.Header{"Idempotency-Key": {"k"}}, r.Header)
+	})
+	r := post("/charges", "k", "", "Grpc-Timeout", "1m", "Connect-Timeout-Ms", "1")
+	serve(h, r)
+	assert.Equal(t, 1, b.count())
+	assert.Len(t, r.Header, 3)
+}

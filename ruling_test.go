@@ -114,3 +114,24 @@ func TestFoundResultOutweighsALateFailureAndALateDeletion(t *testing.T) {
 		})
 	}
 }
+
+func TestHappenedLandsAfterADeletionThatFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, idempotency.Config{}, idempotency.Route{TTL: 7 * 24 * time.Hour}, timingOut)
+		serve(f.a, pay())
+		info, err := f.ga.Lookup(t.Context(), payID)
+		require.NoError(t, err)
+		assert.Equal(t, horizon, info.SettlesIn)
+		f.wire.once("Finish", loseReply)
+		_, err = f.ga.ResolveDidNotHappen(t.Context(), payID, info.Attempt, "too hasty")
+		require.ErrorIs(t, err, errOutage)
+
+		f.wire.once("Release", func(apply func() error) error {
+			f.wire.once("Finish", func(func() error) error { return errOutage })
+			return apply()
+		})
+		require.ErrorIs(t, f.ga.ResolveHappened(t.Context(), payID, info.Attempt, paid, "found"), errOutage)
+		time.Sleep(6 * 24 * time.Hour)
+		replays(t, answer{status: 201, body: "paid"}, serve(f.b, pay()))
+	})
+}

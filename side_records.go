@@ -20,7 +20,7 @@ import (
 //	redirect   redirectID(id, request)   where this request was sent, and   TTL + Timeout
 //	                                     took its key along
 //	ruling     rulingID(id, owner)       whether a failure that owner saves longer than that
-//	                                     is replaced, or may be deleted     failure
+//	                                     is replaced, or may be deleted     failure, or an hour
 //	freed      id itself                 that an operator is freeing the    until it is released,
 //	                                     key                                or an hour
 
@@ -136,7 +136,9 @@ func (g *Guard) ruleHappened(ctx context.Context, w *Write, finder Owner, keep t
 	}
 	freed := w.Owner
 	w.Owner = finder
-	return errors.Join(g.store.forget(ctx, w.ID, freed), g.store.release(ctx, w.ID, freed))
+	// If these fail, the save is refused or gets through, and its caller hears which.
+	_, _ = g.store.release(ctx, w.ID, freed), g.store.forget(ctx, w.ID, freed)
+	return nil
 }
 
 // forgetFailure frees the key of a saved failure, unless it is ruled to have happened.
@@ -144,7 +146,7 @@ func (g *Guard) forgetFailure(ctx context.Context, id ID, owner Owner) error {
 	// All who rule this way share a token, so that one can finish what another began.
 	token, rec := owner, doneRecord("ruling", identity{}, Result{})
 	token[0] ^= 0xff
-	if err := g.store.finish(ctx, Write{ID: rulingID(id, owner), Owner: token, Data: rec.appendTo(nil), TTL: g.cfg.UnknownTTL}); err != nil {
+	if err := g.store.finish(ctx, Write{ID: rulingID(id, owner), Owner: token, Data: rec.appendTo(nil), TTL: time.Hour}); err != nil {
 		return err
 	}
 	return g.store.forget(ctx, id, owner)

@@ -65,10 +65,27 @@ func inflateFor(r *http.Request, h http.Header, outerEncoding []string, body []b
 	return plain
 }
 
-// NarrowEncodings returns what the handler should see as Accept-Encoding, if not
+// HeaderForHandler returns a request's header, or a copy without what would make the
+// result good for this caller alone.
+func HeaderForHandler(h http.Header) http.Header {
+	narrowed, narrow := narrowEncodings(h["Accept-Encoding"])
+	if !narrow && h["Grpc-Timeout"] == nil && h["Connect-Timeout-Ms"] == nil {
+		return h
+	}
+	h = maps.Clone(h)
+	if narrow {
+		h["Accept-Encoding"] = []string{narrowed}
+	}
+	// An RPC server would end the work when this caller gives up, and that failure would be saved.
+	delete(h, "Grpc-Timeout")
+	delete(h, "Connect-Timeout-Ms")
+	return h
+}
+
+// narrowEncodings returns what the handler should see as Accept-Encoding, if not
 // the original. A retry may accept less than the first request did, and gzip is
 // the one coding that a replay can undo.
-func NarrowEncodings(accept []string) (string, bool) {
+func narrowEncodings(accept []string) (string, bool) {
 	for _, value := range accept {
 		for item := range strings.SplitSeq(value, ",") {
 			if coding, _ := parseCoding(item); coding != "" && !isGzip(coding) && !strings.EqualFold(coding, "identity") {

@@ -24,10 +24,10 @@ const maxSampleBytes = defaults.RequestBytesLimit + 1
 
 func explainCommand() *cobra.Command {
 	var (
-		file    configFlag
-		headers []string
-		data    string
-		asJSON  bool
+		file       configFlag
+		headers    []string
+		data, name string
+		asJSON     bool
 	)
 	cmd := &cobra.Command{
 		Use:   "explain METHOD PATH",
@@ -47,6 +47,7 @@ Nothing is sent, and no store is opened. It exits 1 if the request would be refu
 			if err != nil {
 				return err
 			}
+			cfg.ProxyName = name
 			body, err := sampleBody(data, cmd.InOrStdin())
 			if err != nil {
 				return fmt.Errorf("--data: %w", err)
@@ -74,6 +75,7 @@ Nothing is sent, and no store is opened. It exits 1 if the request would be refu
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&headers, "header", "H", nil, "a header of the request, as `'NAME: VALUE'`")
 	flags.StringVarP(&data, "data", "d", "", "the `BODY`, or @FILE, or @- for standard input; a form unless it is JSON or -H says otherwise")
+	flags.StringVar(&name, "name", "", "the `NAME` of the proxy, if it has one")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
