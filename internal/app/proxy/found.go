@@ -22,7 +22,7 @@ func checkFound(header http.Header, answer []byte, limit int64, omitted []string
 		return errEmptyAnswer
 	}
 	doc, _ := jsontree.Parse(text) // what is not JSON is taken as it is
-	if doc.Kind() != jsontree.Missing && holdsNothing(doc) {
+	if doc.Kind() != jsontree.Missing && envelope.IsBare(doc) {
 		return errEmptyAnswer
 	}
 	for item := range doc.Items() {
@@ -39,16 +39,6 @@ func plainText(header http.Header, body []byte, limit int64) []byte {
 		body = inflated
 	}
 	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
-}
-
-// holdsNothing is also true of an envelope such as {"data":[],"total":0}.
-func holdsNothing(v jsontree.Value) bool {
-	for _, member := range v.Members() {
-		if !holdsNothing(member) {
-			return false
-		}
-	}
-	return v.Kind() == jsontree.Object || !envelope.IsSet(v)
 }
 
 // checkOmitted fails if a record has another value for a field that was not asked by.

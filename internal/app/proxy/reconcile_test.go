@@ -199,6 +199,7 @@ func TestALookUpDoesNotFindNothingOrAnothersWrite(t *testing.T) {
 		{byStatus, `null`, cannotTell},
 		{byStatus, `{}`, cannotTell},
 		{byStatus, `{"data":[],"total":0}`, cannotTell},
+		{byStatus, `{"data":[],"next":"x"}`, cannotTell},
 		{byStatus, `{"to":{"id":1}}`, cannotTell},
 		{byStatus, `[{"to":{"id":1}}]`, cannotTell},
 		{byStatus, `{"to":{"id":"2"}}`, `{"to":{"id":"2"}}`},
