@@ -1,7 +1,6 @@
 package envelope
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/idempotency/idempotency/internal/jsontree"
@@ -44,7 +43,7 @@ func (c *contents) read(w words, v jsontree.Value) {
 		for name, member := range v.Members() {
 			c.read(wordsOf(name), member)
 		}
-	case w.has("status", "code") && slices.Contains([]string{"ok", "success", "200"}, strings.ToLower(v.Text())):
+	case w.has("status", "code") && isOneOf(v.Text(), "ok", "success", "200"):
 		c.affirmed = true
 	case w.has("status", "code") && wordsOf(strings.ToLower(v.Text())).has("error", "found", "zero"), w.has("status", "code") && v.Text() == "404":
 		c.denied = true

@@ -162,7 +162,7 @@ func holdsOnlyNulls(v jsontree.Value) bool {
 
 // noteText takes a value as text, since headers and many APIs quote numbers and truth values.
 func (e *Extent) noteText(w words, text string, s sign) {
-	isTrue, isFalse := strings.EqualFold(text, "true"), strings.EqualFold(text, "false")
+	isTrue, isFalse := isOneOf(text, "true", "yes") || w.has("is") && text == "1", isOneOf(text, "false", "no") || w.has("is") && text == "0"
 	number, err := strconv.ParseFloat(text, 64)
 	if s.number = number; math.IsNaN(number) {
 		s.number = 0
@@ -179,11 +179,11 @@ func (e *Extent) noteText(w words, text string, s sign) {
 		e.innermost().cursor = s
 	case m == cursor, m == last:
 		e.page.ended = true
-	case m == failure && set, m == success && isFalse:
+	case m == failure && set, m == success && isFalse, w.is("status") && isOneOf(text, "error", "fail", "failed", "failure", "partial", "incomplete"):
 		e.failure = s
 	case e.pages == 1 && (m == previous && set || m == pageIndex && s.number > 1):
 		e.earlier = s
-	case m == pageIndex, m == pageSize, m == offset:
+	case m == pageIndex, m == pageSize, m == offset, w.is("paging", "pagination") && set:
 		e.page.paged = s
 	case m == pageCount:
 		if e.page.ended = e.page.ended || s.number >= 0; s.number > e.pageCount.number {
@@ -197,6 +197,10 @@ func (e *Extent) noteText(w words, text string, s sign) {
 			e.total = s
 		}
 	}
+}
+
+func isOneOf(text string, choices ...string) bool {
+	return slices.ContainsFunc(choices, func(choice string) bool { return strings.EqualFold(text, choice) })
 }
 
 // MoreLine returns the line on which the latest page says outright that others follow, or 0.

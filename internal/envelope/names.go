@@ -16,7 +16,7 @@ var plain = strings.Fields(`x odata wp ms has is was next more page pages paging
 	prev previous current offset skip position index at number num nb no of total count size limit max
 	item items result results record records row rows element elements entry entries object objects hits found matches
 	data available remaining left continuation continue scroll bookmark locator evaluated key id truncated
-	incomplete partial complete completed done finished list all meta metadata info value error errors ok success`)
+	incomplete partial complete completed done finished list all meta metadata info value error errors ok success older eof`)
 
 // words are the parts of a name, in lower case.
 type words []string
@@ -103,18 +103,19 @@ func meaningOf(w words, isBool, isNumber bool) meaning {
 	case w.has("prev", "previous") && isPlain:
 		return previous
 	case w.has("next"), w.has("more") && (isPlain && !w.has("info", "link", "url") || isBool || w.has("has")), w.has("truncated"),
-		w.has("remaining", "left") && isPlain, w.has("limit") && w.has("exceeded", "reached") && !w.measureOtherThings():
+		w.has("remaining", "left", "older") && isPlain, w.has("limit") && w.has("exceeded", "reached") && !w.measureOtherThings():
 		return next
-	case w.has("error", "errors", "incomplete", "partial") && isPlain, w.has("timed", "terminated") && isBool:
+	case w.has("error", "errors", "incomplete", "partial") && isPlain, w.has("timed", "terminated") && isBool,
+		w.has("error") && w.has("message", "msg", "code", "description"):
 		return failure
 	case w.is("ok", "success"):
 		return success
-	case isBool && isPlain && w.has("last", "final", "end", "done", "complete", "completed", "finished"):
+	case isBool && isPlain && w.has("last", "final", "end", "done", "complete", "completed", "finished", "eof"):
 		return last
 	case isBool:
 		return nothing
 	case w.has("cursor", "cursors", "continuation", "continue", "marker", "scroll", "bookmark", "locator", "evaluated", "resume", "resumption"),
-		w.has("token", "key") && w.has("page", "paging", "pagination"), isPlain && w.has("after"),
+		w.has("token", "key", "state") && w.has("page", "paging", "pagination"), (isPlain || w.has("search")) && w.has("after"),
 		isPlain && w.has("last") && w.has("key", "id", "token"), isPlain && w.has("offset") && !isNumber:
 		if w.has("before", "start") && !w.has("after") {
 			return nothing
@@ -134,7 +135,7 @@ func meaningOfNumber(w words, isPlain bool) meaning {
 		return pageSize
 	case isPlain && w.has("total"), isPlain && w.has("found"):
 		return total
-	case w.has("total", "count", "hits", "matches"),
+	case w.has("total", "count", "hits", "matches", "estimate"),
 		isPlain && w.has("num", "number") && w.has("results", "records", "items", "rows", "entries"):
 		return count
 	case isPlain && page:
