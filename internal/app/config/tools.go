@@ -55,20 +55,6 @@ var settingNames = strings.NewReplacer(
 	"Arguments", "arguments", "FoundText", "found_text", "AbsentText", "absent_text", "Found", "found",
 )
 
-func (d *decoder) lookup(n node) *idemmcp.Lookup {
-	l := &idemmcp.Lookup{Arguments: map[string]string{}}
-	d.mapping(n, settings{
-		"tool": into(&l.Tool, d.text),
-		"arguments": func(n node) {
-			d.entries(n, maxEntries, func(name string, path node) { l.Arguments[name] = d.text(path) })
-		},
-		"found":       into(&l.Found, d.text),
-		"found_text":  into(&l.FoundText, d.text),
-		"absent_text": into(&l.AbsentText, d.text),
-	})
-	return l
-}
-
 // oneOf returns the place of n's value among words.
 func (d *decoder) oneOf(n node, words ...string) int {
 	i := slices.Index(words, n.Value)
