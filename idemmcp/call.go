@@ -23,7 +23,7 @@ const (
 // An upstream is a front's way to the server.
 type upstream interface {
 	// send delivers a request, once, and returns its response. Any error but the
-	// three below means that the server may have acted on it.
+	// four below means that the server may have acted on it.
 	send(context.Context, request) (jsontree.Value, error)
 
 	// awaitEarlier returns when the client's earlier calls cannot be overtaken.
@@ -33,6 +33,7 @@ type upstream interface {
 var (
 	errNotSent  = errors.New("the server could not be reached")
 	errRejected = errors.New("the server rejected the request before it reached a tool")
+	errDenied   = errors.New("the server does not let the caller in")
 	errTooLarge = errors.New("the server's response is too large, or cannot be read")
 )
 
@@ -42,7 +43,8 @@ var errNotItsTurn = errors.New("the key is free, but not for this call")
 type request struct {
 	id           string
 	body         []byte
-	method, tool string // set if the request is our own, and not the client's
+	method, tool string      // set if the request is our own, and not the client's
+	params       http.Header // its Mcp-Param headers
 }
 
 // A caller is who sent a message.
@@ -68,6 +70,9 @@ func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *message)
 	name := m.params.Get("name").Text()
 	c := &toolCall{g: g, up: up, who: who, m: m, name: name, tool: g.cfg.Tools[name], args: m.params.Get("arguments")}
 	guarded := g.guards(name, func() bool { return c.definition(ctx).readOnly })
+	if c.listed != nil && c.listed.denied {
+		return errorReply(m.id.Raw(), codeInvalidRequest, "The server does not let this caller in.")
+	}
 	if up.awaitEarlier(ctx); !guarded {
 		return nil
 	}
@@ -195,7 +200,7 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 		c.sendErr = errNotItsTurn
 		return idempotency.Result{Status: http.StatusServiceUnavailable, Effect: idempotency.EffectNone}
 	}
-	req := request{id: newPrivateID()}
+	req := request{id: newPrivateID(c.m.id)}
 	req.body = edit(c.m.root, func(e *jsontree.Edits) {
 		e.Replace(c.m.id, []byte(req.id))
 		e.Remove(c.repeatOf)

@@ -62,6 +62,7 @@ type script struct {
 	tools    string // empty if it is too busy to list them
 	serial   bool   // on stdio, it takes one message at a time
 	answer   func(params jsontree.Value, n int) string
+	rewrite  func(response string) string
 	calls    []string // their params
 	received []string // everything else but lists
 }
@@ -107,11 +108,16 @@ func (s *script) respond(message string) string {
 			last = ""
 		}
 	}
+	rewrite := s.rewrite
 	s.mu.Unlock()
 	if last == "" || m.Get("id").Kind() == jsontree.Missing {
 		return ""
 	}
-	return `{"jsonrpc":"2.0","id":` + m.Get("id").Raw() + `,` + last + `}`
+	response := `{"jsonrpc":"2.0","id":` + m.Get("id").Raw() + `,` + last + `}`
+	if rewrite != nil {
+		return rewrite(response)
+	}
+	return response
 }
 
 func (s *script) ServeHTTP(w http.ResponseWriter, r *http.Request) {

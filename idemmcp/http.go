@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
 const (
@@ -31,7 +32,9 @@ const (
 // and CORS, and on that endpoint alone: it refuses any POST that is not JSON-RPC.
 //
 // The endpoint sees guarded calls under ids of the guard's own, and gets a
-// tools/list before each call of a tool whose mode the config leaves open.
+// tools/list before each call of a tool whose mode the config leaves open, and
+// before any other replay. Its 307 or 308 within the origin is followed, and any
+// other redirect refused.
 func (g *Guard) Middleware(next http.Handler) http.Handler {
 	return &httpFront{g: g, next: next, sessions: map[string]*session{}}
 }
@@ -54,7 +57,7 @@ type session struct {
 func (f *httpFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions:
-		f.next.ServeHTTP(w, withBody(r.Context(), r, nil))
+		f.forward(w, withBody(r.Context(), r, nil))
 	case http.MethodDelete:
 		f.closeSession(w, withBody(r.Context(), r, nil))
 	default:
@@ -81,7 +84,7 @@ func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if !f.g.wants(&m) || !f.answer(w, r, &m) {
-		f.next.ServeHTTP(w, withBody(r.Context(), r, body))
+		f.forward(w, withBody(r.Context(), r, body))
 	}
 }
 
@@ -114,15 +117,19 @@ func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) b
 
 	closing, release := f.holdSession(r.Header.Get(sessionHeader))
 	defer release()
-	up := &httpUpstream{front: f, r: r, closing: closing, client: &httpClient{w: w, gone: r.Context().Done()}}
+	up := &httpUpstream{front: f, r: r, modern: m.isModern(), closing: closing, client: &httpClient{w: w, gone: r.Context().Done()}}
 	reply := f.g.handle(r.Context(), up, who, m)
-	switch {
-	case reply == nil:
+	if reply == nil {
 		return false
+	}
+	switch admitted := m.method != methodCall || up.admits(r.Context(), m); {
 	case up.rejection != nil:
 		up.rejection.relay(w, m.id.Raw())
+	case !admitted:
+		writeJSON(w, http.StatusServiceUnavailable, errorReply(m.id.Raw(), codeInternalError,
+			"The server did not say whether it lets this page in. Send the same call again later."))
 	default:
-		up.client.finish(reply)
+		up.client.finish(reply, up.errorStatus)
 	}
 	return true
 }
@@ -157,7 +164,7 @@ func (f *httpFront) closeSession(w http.ResponseWriter, r *http.Request) {
 	s := f.sessions[r.Header.Get(sessionHeader)]
 	f.mu.Unlock()
 	if s == nil {
-		f.next.ServeHTTP(w, r)
+		f.forward(w, r)
 		return
 	}
 	w.Header().Set("Connection", "close")
@@ -176,9 +183,15 @@ func withBody(ctx context.Context, r *http.Request, body []byte) *http.Request {
 	r = r.WithContext(ctx)
 	r.Body, r.GetBody, r.ContentLength, r.TransferEncoding = http.NoBody, nil, int64(len(body)), nil
 	if len(body) > 0 {
-		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.Body = screenedBody{io.NopCloser(bytes.NewReader(body)), body}
 	}
 	return r
+}
+
+// A screenedBody keeps its bytes, to be sent again after a redirect.
+type screenedBody struct {
+	io.ReadCloser
+	data []byte
 }
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {
@@ -232,10 +245,23 @@ func (c *httpClient) stream(format string, data []byte) {
 	_ = rc.SetWriteDeadline(time.Time{})
 }
 
-func (c *httpClient) finish(reply []byte) {
-	if c.streaming {
+// allowAsServer lets a browser read our answer if it could read the server's.
+func (c *httpClient) allowAsServer(h http.Header) {
+	for name, values := range h {
+		if !c.streaming && (strings.HasPrefix(name, "Access-Control-") || name == "Vary") && c.w.Header()[name] == nil {
+			c.w.Header()[name] = slices.Clone(values)
+		}
+	}
+}
+
+// finish sends the reply. If that is an error, it has errorStatus, unless that is zero.
+func (c *httpClient) finish(reply []byte, errorStatus int) {
+	switch {
+	case c.streaming:
 		c.event(reply)
-	} else {
+	case errorStatus != 0 && readOutput(&bounded{data: reply}).message.Get("error").Kind() == jsontree.Object:
+		writeJSON(c.w, errorStatus, reply)
+	default:
 		writeJSON(c.w, http.StatusOK, reply)
 	}
 }

@@ -79,7 +79,9 @@ func TestWhatAnHTTPFailureMeans(t *testing.T) {
 			_, g := newGuards(t, sendGuarded)
 			runs := 0
 			h := g.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				runs++
+				if body, _ := io.ReadAll(r.Body); strings.Contains(string(body), "tools/call") {
+					runs++
+				}
 				tc.endpoint(w, r)
 			}))
 			for range 2 {

@@ -31,11 +31,17 @@ const (
 
 // An httpUpstream sends requests to the endpoint in the name of one client request.
 type httpUpstream struct {
-	front     *httpFront
-	r         *http.Request
-	client    *httpClient
-	closing   <-chan struct{} // nil without a session
-	rejection *rejection      // of the client's own request
+	front   *httpFront
+	r       *http.Request
+	client  *httpClient
+	closing <-chan struct{} // nil without a session
+	modern  bool            // the request is of 2026-07-28 or later
+
+	asked, answered bool       // with any request; and with status 200
+	passedOn        bool       // the client's own request has gone to the server
+	rejection       *rejection // of that request, or of the caller
+	listRejection   *rejection // of our list, for another reason than who the caller is
+	errorStatus     int        // with which the server sent its JSON-RPC error
 }
 
 // An awaited is a request whose response has yet to come.
@@ -68,18 +74,24 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 	resp := &capture{events: events, body: bounded{limit: events.data.limit}}
 	if req.method == "" {
 		resp.onOK = u.client.adopt
+		u.passedOn, u.rejection = true, nil
 	}
 	u.front.fetch(u.newRequest(ctx, http.MethodPost, req), resp)
+	u.asked, u.answered = true, u.answered || resp.status == http.StatusOK
+	u.client.allowAsServer(resp.header)
 	switch {
 	case resp.isStream:
 		u.resume(ctx, a, events)
 	case resp.header.Get("Idempotency-Error") == "upstream_unreachable":
 		return a.response, errNotSent
-	case rules.OfResponse(rules.MCP, resp.status, resp.header.Get("Idempotency-Error")) == rules.None:
-		if req.method == "" {
-			u.rejection = &rejection{resp, req.id}
+	case resp.header.Get("Idempotency-Error") == "outcome_unknown": // the body is a guard's, and not the server's
+	case u.mayBeToolError(req, resp):
+		if u.receive(ctx, a, &resp.body); req.method == "" {
+			u.errorStatus = resp.status
+			u.client.adopt(resp.header)
 		}
-		return a.response, fmt.Errorf("%w: status %d", errRejected, resp.status)
+	case rules.OfResponse(rules.MCP, resp.status, resp.header.Get("Idempotency-Error")) == rules.None:
+		return a.response, u.rejected(req, resp)
 	case !resp.aborted && strings.Contains(resp.header.Get("Content-Type"), "json"):
 		if resp.body.over && resp.status == http.StatusOK {
 			return a.response, errTooLarge
@@ -92,24 +104,63 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 	return a.response, a.err
 }
 
+// mayBeToolError reports whether an HTTP error is, or was cut off and may be, the
+// request's JSON-RPC response. Since 2026-07-28 the status follows from the error's
+// code, also when a tool that has run returns it.
+func (u *httpUpstream) mayBeToolError(req request, resp *capture) bool {
+	if !u.modern || req.method == methodList || resp.status != http.StatusBadRequest && resp.status != http.StatusNotFound {
+		return false
+	}
+	return resp.aborted || plainID(readOutput(&resp.body).id) == plainID(req.id)
+}
+
+// rejected keeps an HTTP error that the client may have to see.
+func (u *httpUpstream) rejected(req request, resp *capture) error {
+	r := &rejection{resp, req.id}
+	switch {
+	case req.method == "":
+		u.rejection = r
+	case req.method != methodList || u.passedOn:
+	case resp.status == http.StatusUnauthorized, resp.status == http.StatusForbidden, resp.status == http.StatusMisdirectedRequest:
+		u.rejection = r
+		return errDenied
+	default:
+		u.listRejection = r
+	}
+	return fmt.Errorf("%w: status %d", errRejected, resp.status)
+}
+
+// admits reports whether the caller may have our answer to a call. Only the server
+// knows which credentials, Origin and Host it lets in, so it is asked for its tools
+// if it has seen nothing of this request. While it cannot say, a web page gets nothing.
+func (u *httpUpstream) admits(ctx context.Context, m *message) bool {
+	if !u.asked {
+		ctx, cancel := context.WithTimeout(ctx, listTimeout)
+		defer cancel()
+		_, _ = (&toolCall{g: u.front.g, up: u, m: m}).ask(ctx, methodList, "", "") // send notes how it went
+	}
+	if u.rejection == nil && !u.passedOn && !u.answered && u.r.Header.Get("Origin") != "" {
+		u.rejection = u.listRejection
+		return false
+	}
+	return u.rejection == nil
+}
+
 // receive deals with one message from the server.
 func (u *httpUpstream) receive(ctx context.Context, a *awaited, data *bounded) {
 	if a.arrived {
 		return
 	}
-	v, err := readServerMessage(data.data)
-	switch {
-	case (data.over || err != nil) && data.id() == a.id && !data.looksLikeRequest() && data.isWhole():
-		a.arrived, a.err = true, errTooLarge
-	case data.over || err != nil:
+	out := readOutput(data)
+	switch v := out.message; {
+	// A server that could not read the id answers with none.
+	case plainID(out.id) == plainID(a.id), out.id == "null" && v.Get("error").Kind() == jsontree.Object:
+		a.arrived, a.response, a.err = true, v, out.err
+	case out.err != nil:
 		u.front.g.logUnreadable(ctx, data)
 	case isResponse(v):
-		// A server that could not read the id answers with none.
-		if id := v.Get("id"); id.Raw() == a.id || id.Kind() == jsontree.Null && v.Get("error").Kind() == jsontree.Object {
-			a.arrived, a.response = true, v
-		}
 	case a.method == "" && !u.client.isGone():
-		u.client.event(data.data)
+		u.client.event([]byte(v.Raw()))
 		u.answerForClient(ctx, v, u.closing)
 	default:
 		now := make(chan struct{})
@@ -170,10 +221,13 @@ func (u *httpUpstream) newRequest(ctx context.Context, method string, req reques
 	if req.method == "" || r.Header.Get("Mcp-Method") == "" {
 		return r
 	}
-	maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return name == "Mcp-Name" || strings.HasPrefix(name, "Mcp-Param-") })
+	maps.DeleteFunc(r.Header, func(name string, _ []string) bool {
+		return name == "Mcp-Name" || strings.HasPrefix(name, paramHeaderPrefix)
+	})
+	maps.Copy(r.Header, req.params)
 	r.Header.Set("Mcp-Method", req.method)
 	if req.tool != "" {
-		r.Header.Set("Mcp-Name", req.tool)
+		r.Header.Set("Mcp-Name", headerValue(req.tool))
 	}
 	return r
 }
@@ -189,7 +243,7 @@ func (f *httpFront) fetch(r *http.Request, resp *capture) {
 			panic(p)
 		}
 	}()
-	f.next.ServeHTTP(resp, r)
+	f.forward(resp, r)
 }
 
 // fetchQuietly is fetch for a goroutine with no server above it to recover.
@@ -258,7 +312,7 @@ func (c *capture) close() {
 }
 
 // A rejection is an HTTP error that the client must see as it is: a challenge to
-// authenticate, a session that has ended, a redirect.
+// authenticate, a session that has ended.
 type rejection struct {
 	*capture
 	privateID string

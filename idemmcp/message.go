@@ -2,7 +2,6 @@ package idemmcp
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -110,23 +109,6 @@ func (m *message) isRequest() bool { return m.method != "" && m.id.Kind() != jso
 // isModern reports whether the request is of protocol version 2026-07-28 or later.
 func (m *message) isModern() bool {
 	return m.params.Get("_meta").Get("io.modelcontextprotocol/protocolVersion").Text() >= "2026-07-28"
-}
-
-// privateIDPrefix is random so that guards can stand one behind the other.
-var privateIDPrefix = "idem-" + rand.Text()[:8] + "-"
-
-// newPrivateID returns the JSON of an id under which we send a request. The client
-// does not know it, so no cancellation of its own can reach that request, not even
-// through another instance.
-func newPrivateID() string { return `"` + privateIDPrefix + rand.Text() + `"` }
-
-// readServerMessage is lenient, as a result is not to be lost over a stray byte.
-func readServerMessage(data []byte) (jsontree.Value, error) {
-	return jsontree.Parse(bytes.ToValidUTF8(data, []byte("\uFFFD")))
-}
-
-func isResponse(v jsontree.Value) bool {
-	return v.Kind() == jsontree.Object && v.Get("method").Kind() == jsontree.Missing
 }
 
 // errorReply makes an error response. id is JSON, or empty if it is not known.

@@ -66,6 +66,9 @@ func (c *toolCall) replayReply(ctx context.Context, out idempotency.Outcome) []b
 		})
 		return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, c.m.id.Raw(), failure)
 	}
+	if reply := c.taskReply(result, verdictMeta{out.Verdict, out.ID, at}); reply != nil {
+		return reply
+	}
 	if !isToolResult(result) {
 		result = textResult(string(out.Result.Body))
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
@@ -16,6 +17,9 @@ import (
 
 // maxOpenCalls bounds the requests that one relay is working on.
 const maxOpenCalls = 1024
+
+// garbledGrace is how long a readable response may take to follow one that is not.
+const garbledGrace = time.Second
 
 var errServerEnded = errors.New("idemmcp: the server ended its output")
 
@@ -31,6 +35,7 @@ func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadW
 		g: g, ctx: context.WithoutCancel(ctx), client: client,
 		outbox: make(chan letter), serverEnded: make(chan struct{}),
 		pending: map[string]chan<- delivery{}, open: map[string]*openCall{}, asked: map[string][]byte{},
+		passed: map[string]bool{},
 	}
 	var clientErr, serverErr error
 	clientEnded := make(chan struct{})
@@ -79,7 +84,8 @@ type relay struct {
 	client   io.Writer
 
 	mu         sync.Mutex
-	pending    map[string]chan<- delivery // by private id
+	pending    map[string]chan<- delivery // by private id, made plain
+	passed     map[string]bool            // the ids of the client's requests that the server has as they are
 	open       map[string]*openCall       // by the client's id
 	openCount  int
 	last       *place
@@ -172,8 +178,30 @@ func (r *relay) fromClient(line *bounded) {
 				c.cancel()
 			}
 		})
-		_ = r.toServer(r.ctx, line.data)
+		_ = r.pass(r.ctx, &m)
 	}
+}
+
+// pass sends a client's message on as it is.
+func (r *relay) pass(ctx context.Context, m *message) error {
+	if m.isRequest() {
+		r.change(func() {
+			if len(r.passed) >= maxOpenCalls {
+				clear(r.passed) // most were cancelled, and will never be answered
+			}
+			r.passed[strings.Clone(m.id.Raw())] = true
+		})
+	}
+	return r.toServer(ctx, []byte(m.root.Raw()))
+}
+
+// answered reports whether a request that was passed on was still open, and closes it.
+func (r *relay) answered(id string) (wasOpen bool) {
+	r.change(func() {
+		wasOpen = r.passed[id]
+		delete(r.passed, id)
+	})
+	return wasOpen
 }
 
 // refuseTooLarge sends an error to whoever is waiting: back for a request, onward
@@ -226,7 +254,7 @@ func (r *relay) start(m *message) {
 		case ctx.Err() != nil:
 		case reply != nil:
 			r.toClient(reply)
-		case errors.Is(r.toServer(ctx, []byte(m.root.Raw())), errNotSent) && ctx.Err() == nil:
+		case errors.Is(r.pass(ctx, m), errNotSent) && ctx.Err() == nil:
 			r.toClient(errorReply(id, codeInternalError, "The server has ended."))
 		}
 	}()
@@ -242,8 +270,8 @@ func (r *queued) awaitEarlier(ctx context.Context) { r.earlier.await(ctx) }
 
 func (r *queued) send(ctx context.Context, req request) (jsontree.Value, error) {
 	delivered := make(chan delivery, 1)
-	r.change(func() { r.pending[req.id] = delivered })
-	defer r.change(func() { delete(r.pending, req.id) })
+	r.change(func() { r.pending[plainID(req.id)] = delivered })
+	defer r.change(func() { delete(r.pending, plainID(req.id)) })
 	err := r.toServer(ctx, req.body)
 	if req.method == "" {
 		r.place.leave()
@@ -267,28 +295,48 @@ func (r *queued) send(ctx context.Context, req request) (jsontree.Value, error) 
 }
 
 func (r *relay) fromServer(line *bounded) {
-	v, err := readServerMessage(line.data)
+	out := readOutput(line)
+	v := out.message
 	// A reply must not wait for the server here, as the server may be waiting for us to read.
 	back := func(reply []byte) { go r.toServer(r.ctx, reply) } //nolint:errcheck // the server may have ended
 
 	switch {
-	case (line.over || err != nil) && line.id() != "" && line.isWhole():
-		if line.looksLikeRequest() || !r.deliver(line.id(), delivery{err: errTooLarge}) {
-			r.refuseTooLarge(line, back, r.toClient)
-		}
-	case line.over || err != nil || v.Kind() != jsontree.Array && v.Get("jsonrpc").Kind() == jsontree.Missing:
+	case v.Kind() == jsontree.Object && !hasOutcome(v) && v.Get("jsonrpc").Kind() == jsontree.Missing:
 		r.g.logUnreadable(r.ctx, line)
-	case isResponse(v) && r.deliver(v.Get("id").Raw(), delivery{response: v}):
+	case out.id != "" && r.deliver(out.id, delivery{v, out.err}):
+	case errors.Is(out.err, errTooLarge) && line.id() != "" && line.isWhole():
+		r.answered(out.id)
+		r.refuseTooLarge(line, back, r.toClient)
+	case out.err != nil || out.amid || v.Kind() != jsontree.Array && v.Get("jsonrpc").Kind() == jsontree.Missing:
+		r.g.logUnreadable(r.ctx, line)
+		r.failUnlessAnswered(out.id)
 	default:
+		r.answered(out.id)
 		if v.Get("method").Text() == "notifications/tools/list_changed" {
 			r.memory.forget()
 		}
 		if reply := clientGoneReply(v); reply != nil && !r.noteRequest(v.Get("id").Raw(), reply) {
 			back(reply)
 		} else {
-			r.toClient(line.data)
+			r.toClient([]byte(v.Raw()))
 		}
 	}
+}
+
+// failUnlessAnswered deals with output that may be the response to a request that was
+// passed on. A client's ids are not rare as ours are, so it may also be a log of
+// some other exchange, with the response still to come.
+func (r *relay) failUnlessAnswered(id string) {
+	var open bool
+	if r.change(func() { open = r.passed[id] }); !open {
+		return
+	}
+	id = strings.Clone(id)
+	time.AfterFunc(garbledGrace, func() {
+		if r.answered(id) {
+			r.toClient(errorReply(id, codeInternalError, "The server's response cannot be read: it is not JSON-RPC, or is mixed with other output."))
+		}
+	})
 }
 
 // noteRequest reports whether there is still a client to ask.
@@ -315,11 +363,12 @@ func (r *relay) clientHasGone() {
 
 // deliver reports whether id is one of ours, though its sender may have left.
 func (r *relay) deliver(id string, d delivery) bool {
-	r.change(func() {
-		if waiting := r.pending[id]; waiting != nil {
-			delete(r.pending, id)
-			waiting <- d
-		}
-	})
-	return strings.HasPrefix(id, `"`+privateIDPrefix)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	waiting := r.pending[plainID(id)]
+	if waiting != nil {
+		delete(r.pending, plainID(id))
+		waiting <- d
+	}
+	return waiting != nil || mayBePrivate(id) && !r.passed[id]
 }

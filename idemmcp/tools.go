@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -24,10 +25,13 @@ type definition struct {
 	readOnly, outputSchema bool
 	ownRepeat              bool // it has an argument named repeat_of
 	unanswered             bool // the server could not be asked
+	denied                 bool // it does not let the caller in
+	headers                []paramHeader
 }
 
 func define(tool jsontree.Value) definition {
 	return definition{
+		headers:      paramHeaders(tool.Get("inputSchema"), nil),
 		readOnly:     isTrue(tool.Get("annotations").Get("readOnlyHint")),
 		outputSchema: tool.Get("outputSchema").Kind() == jsontree.Object,
 		ownRepeat:    tool.Get("inputSchema").Get("properties").Get(repeatArgument).Kind() != jsontree.Missing,
@@ -85,7 +89,9 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 	members := ""
 	for range maxListPages {
 		page, err := c.ask(ctx, methodList, "", members)
-		if err != nil {
+		if errors.Is(err, errDenied) {
+			return definition{unanswered: true, denied: true}
+		} else if err != nil {
 			c.g.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "idemmcp: the server did not list its tools", slog.Any("error", err))
 			return c.who.memory.recall(name)
 		}
@@ -100,10 +106,12 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 			return *found
 		}
 		cursor := page.Get("nextCursor")
-		if cursor.Kind() != jsontree.String || cursor.Text() == "" {
+		next := `"cursor":` + cursor.Raw() + ","
+		// Older servers end a list with an empty cursor. Since 2026-07-28 it is one like any other.
+		if cursor.Kind() != jsontree.String || cursor.Text() == "" && !c.m.isModern() || next == members {
 			break
 		}
-		members = `"cursor":` + cursor.Raw() + ","
+		members = next
 	}
 	return definition{}
 }
@@ -118,8 +126,15 @@ func (c *toolCall) ask(ctx context.Context, method, tool, members string) (jsont
 			e.Remove(v.Get(keyMember))
 		})
 	}
-	req := request{id: newPrivateID(), method: method, tool: tool}
+	req := request{id: newPrivateID(c.m.id), method: method, tool: tool}
 	req.body = fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"method":"%s","params":{%s"_meta":%s}}`, req.id, method, members, meta)
+	if method == methodCall && c.who.header.Get("Mcp-Method") != "" {
+		sent, _ := jsontree.Parse(req.body) // it is made of values that were parsed
+		req.params = http.Header{}
+		for _, p := range c.findTool(ctx, tool).headers {
+			p.set(req.params, sent.Get("params").Get("arguments"))
+		}
+	}
 	response, err := c.up.send(ctx, req)
 	if result := response.Get("result"); err != nil || result.Kind() == jsontree.Object {
 		return result, err
@@ -129,7 +144,7 @@ func (c *toolCall) ask(ctx context.Context, method, tool, members string) (jsont
 
 // listTools passes on a client's tools/list, and offers repeat_of in the answer.
 func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *message) []byte {
-	req := request{id: newPrivateID()}
+	req := request{id: newPrivateID(m.id)}
 	req.body = edit(m.root, func(e *jsontree.Edits) { e.Replace(m.id, []byte(req.id)) })
 	response, err := up.send(ctx, req)
 	switch {
