@@ -93,6 +93,14 @@ type Tool struct {
 	// nothing happened, so that a retry may run. By default it is saved.
 	ErrorsHaveNoEffect bool
 
+	// ErrorsAreUnknown says that an isError result leaves open whether the call took
+	// effect, as a timeout does. A retry then goes to Reconcile, or is refused.
+	ErrorsAreUnknown bool
+
+	// Effects says what JSON-RPC errors of this tool mean, by their code, whatever
+	// their message. It overrides the defaults.
+	Effects map[int]idempotency.Effect
+
 	// Reconcile settles an unknown outcome by calling a read-only tool, and
 	// ReadBeforeWrite calls it before every run too.
 	Reconcile       *Lookup
@@ -132,6 +140,7 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 	cfg.Tools = maps.Clone(cfg.Tools)
 	for name, t := range cfg.Tools {
 		cfg.Tools[name] = t.private()
+		t.warnOfLookup(cfg.Logger, name)
 	}
 	return &Guard{guard: guard, cfg: cfg}, nil
 }
@@ -164,6 +173,7 @@ func (t Tool) Validate(name string) error {
 		t.spec(name).Validate(""),
 		idempotency.Route{TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout}.Validate(),
 		t.Reconcile.validate(name),
+		t.validateErrors(),
 	}
 	switch {
 	case t.Mode > ModeExempt:
@@ -179,7 +189,7 @@ func (t Tool) Validate(name string) error {
 
 // private returns a copy that shares nothing with the caller's, and has its mode settled.
 func (t Tool) private() Tool {
-	t.Labels = slices.Clone(t.Labels)
+	t.Labels, t.Effects = slices.Clone(t.Labels), maps.Clone(t.Effects)
 	if in := t.Intent; in != nil {
 		t.Mode, t.Intent = ModeGuarded, &idempotency.Intent{
 			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore),
@@ -187,7 +197,7 @@ func (t Tool) private() Tool {
 	}
 	if t.Reconcile != nil {
 		lookup := *t.Reconcile
-		lookup.Arguments = maps.Clone(lookup.Arguments)
+		lookup.Arguments, lookup.Where = maps.Clone(lookup.Arguments), maps.Clone(lookup.Where)
 		t.Mode, t.Reconcile = ModeGuarded, &lookup
 	}
 	return t

@@ -2,8 +2,14 @@ package idemmcp
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
 	"net/http"
-	"regexp"
+	"slices"
+	"strconv"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
@@ -21,8 +27,9 @@ func (c *toolCall) judge(response jsontree.Value) idempotency.Result {
 	case failure.Kind() == jsontree.Object:
 		res := idempotency.Result{
 			Status: http.StatusInternalServerError, Body: []byte(failure.Raw()), Meta: []byte(metaRPCError),
-			Effect: errorEffect(failure),
+			Effect: c.errorEffect(failure),
 		}
+		c.logFailure(res.Effect, failure.Get("message").Text(), slog.String("code", fmt.Sprintf("%.20s", failure.Get("code").Raw())))
 		if res.Effect == idempotency.EffectNone {
 			res.Status = http.StatusBadRequest
 		}
@@ -34,22 +41,47 @@ func (c *toolCall) judge(response jsontree.Value) idempotency.Result {
 		return idempotency.Result{Status: http.StatusAccepted, Effect: idempotency.EffectNone}
 	case !isTrue(result.Get("isError")):
 		return idempotency.Result{Status: http.StatusOK, Body: []byte(result.Raw())}
+	case c.tool.ErrorsAreUnknown:
+		c.logFailure(idempotency.EffectUnknown, textOf(result))
+		return idempotency.Result{Status: http.StatusInternalServerError, Effect: idempotency.EffectUnknown}
 	case c.tool.ErrorsHaveNoEffect:
 		return idempotency.Result{Status: http.StatusInternalServerError, Effect: idempotency.EffectNone}
 	}
 	return idempotency.Result{Status: http.StatusInternalServerError, Body: []byte(result.Raw())}
 }
 
-// Some servers say "invalid parameters" also of what a tool returned after it ran.
-// A complaint about an argument with such a name is saved too, which is the safe side.
-var aboutTheResult = regexp.MustCompile(`(?i)result|output|response|return|structured ?content`)
+func (t Tool) validateErrors() error {
+	var errs []error
+	if t.ErrorsHaveNoEffect && t.ErrorsAreUnknown {
+		errs = append(errs, errors.New("ErrorsHaveNoEffect and ErrorsAreUnknown rule each other out"))
+	}
+	for _, code := range slices.Sorted(maps.Keys(t.Effects)) {
+		if e := t.Effects[code]; e != idempotency.EffectDone && e != idempotency.EffectNone && e != idempotency.EffectUnknown {
+			errs = append(errs, fmt.Errorf("the code %d in Effects needs EffectDone, EffectNone or EffectUnknown", code))
+		}
+	}
+	return errors.Join(errs...)
+}
 
-func errorEffect(failure jsontree.Value) idempotency.Effect {
-	code := failure.Get("code").Raw()
-	if code == "-32602" && aboutTheResult.MatchString(failure.Get("message").Text()) {
+func (c *toolCall) errorEffect(failure jsontree.Value) idempotency.Effect {
+	code, err := strconv.Atoi(failure.Get("code").Raw())
+	if err != nil {
 		return idempotency.EffectDone
 	}
-	return cmp.Or(idempotency.Effect(rules.OfRPCError(code)), idempotency.EffectDone)
+	byDefault := idempotency.Effect(rules.OfRPCError(code, failure.Get("message").Text(), c.name))
+	return cmp.Or(c.tool.Effects[code], byDefault, idempotency.EffectDone)
+}
+
+const maxLoggedRunes = 1000
+
+// logFailure keeps the server's own words, which the record of an unknown outcome does not have.
+func (c *toolCall) logFailure(effect idempotency.Effect, message string, attrs ...slog.Attr) {
+	level, what := slog.LevelInfo, "idemmcp: the server answered a call with an error"
+	if effect == idempotency.EffectUnknown {
+		level, what = slog.LevelWarn, "idemmcp: the server's error leaves a call's outcome unknown"
+	}
+	attrs = append(attrs, slog.String("tool", fmt.Sprintf("%.128s", c.name)), slog.String("error", fmt.Sprintf("%.*s", maxLoggedRunes, message)))
+	c.g.cfg.Logger.LogAttrs(context.Background(), level, what, attrs...)
 }
 
 func isTrue(v jsontree.Value) bool { return v.Raw() == "true" }

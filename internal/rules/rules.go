@@ -5,7 +5,6 @@ package rules
 
 import (
 	"slices"
-	"strconv"
 )
 
 // An Effect has the values of the root package's. Zero means that no rule applies.
@@ -37,6 +36,7 @@ type Rule struct {
 	Statuses []int    // HTTP statuses, or 4 for any 4xx
 	Refusals []string // values of Idempotency-Error
 	RPCCodes []int    // JSON-RPC errors
+	Worded   bool     // only with a message that is known to come before the tool runs
 
 	In     Front
 	Effect Effect
@@ -93,8 +93,12 @@ var Table = []Rule{
 		In:       Intent | MCP | Client, Effect: None, Why: "the request was turned down, and under a derived key its correction has no other key to take",
 	},
 	{
-		RPCCodes: []int{-32700, -32600, -32601, -32602, -32020, -32021, -32022, -32042},
-		In:       MCP, Effect: None, Why: "no tool was started",
+		RPCCodes: []int{-32700, -32600, -32601, -32602}, Worded: true,
+		In: MCP, Effect: None, Why: "no tool was started. With any other message, these codes can come from a tool that has run",
+	},
+	{
+		RPCCodes: []int{-32020, -32021, -32022, -32042},
+		In:       MCP, Effect: None, Why: "the protocol has the client put something right and call again",
 	},
 	{
 		RPCCodes: []int{-32000, -32001, -32800},
@@ -115,12 +119,6 @@ func OfResponse(in Front, status int, refusal string) Effect {
 	return first(in, func(r *Rule) bool {
 		return slices.Contains(r.Statuses, status) || slices.Contains(r.Statuses, status/100)
 	})
-}
-
-// OfRPCError returns what a JSON-RPC error says. code is as it was sent.
-func OfRPCError(code string) Effect {
-	n, err := strconv.Atoi(code)
-	return first(MCP, func(r *Rule) bool { return err == nil && slices.Contains(r.RPCCodes, n) })
 }
 
 func first(in Front, matches func(*Rule) bool) Effect {

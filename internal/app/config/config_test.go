@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/config"
+	"github.com/idempotency/idempotency/internal/lookup"
 )
 
 const everything = `scope: {header: x-tenant-id}
@@ -47,7 +48,7 @@ func TestEverySettingIsRead(t *testing.T) {
 		Effects: config.Effects{409: idempotency.EffectNone, 5: idempotency.EffectUnknown},
 		Reconcile: &config.Reconcile{
 			Get: "/v1/orders?id={id}", Absent: []int{404, 410}, List: "data", More: "next", Status: 201,
-			Where: []config.Condition{{Item: "item.sku", Field: "sku"}},
+			Where: []lookup.Condition{{Item: "item.sku", Field: "sku"}},
 		},
 		ReadBeforeWrite: true, TTL: 36 * time.Hour, Wait: -1, Timeout: 90 * time.Second, MaxRequestBytes: 64 << 10, MaxResponseBytes: 100,
 	}, {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/idempotency/idempotency/internal/lookup"
 )
 
 // A Reconcile says how to ask the upstream whether a write took effect.
@@ -17,14 +19,11 @@ type Reconcile struct {
 	Absent       []int    // the statuses that mean "it did not happen"
 
 	List  string // the dotted path of a list in the answer, or "." for the answer itself
-	Where []Condition
+	Where []lookup.Condition
 	More  string // the dotted path of what says that the list has another page
 
 	Status int // of the response that is replayed; zero for 200
 }
-
-// A Condition holds for an item of a list whose member Item has the value of the request's Field.
-type Condition struct{ Item, Field string }
 
 // Fields returns the fields of a request that the look-up needs.
 func (r *Reconcile) Fields() []string {
@@ -93,7 +92,7 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 				}
 				if field := d.text(value); field != "" {
 					checkField(value, field)
-					r.Where = append(r.Where, Condition{item, field})
+					r.Where = append(r.Where, lookup.Condition{Item: item, Field: field})
 				}
 			})
 		},
@@ -116,10 +115,7 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 	} else if len(r.Fields()) == 0 && d.failures == before {
 		d.failf(given["get"], "names no field, in braces or under where, so it would find the same for every request")
 	}
-	if list := given["list"]; list.given() && !given["more"].given() {
-		d.warnings = append(d.warnings, Mistake{d.file, list.line, "reconcile: list has no more, so a page that does not say " +
-			"that others follow is taken for the whole list: set more to the member that tells, or filter in get so that one page holds every match"})
-	}
+	d.warnOfPages(given)
 	if !given["list"].given() {
 		if !given["absent"].given() {
 			d.failf(n, `needs a way to tell that it did not happen: "absent: 404" or "list: PATH". None is assumed, as a mistyped path is a 404 too`)
@@ -131,6 +127,20 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 		}
 	}
 	return r
+}
+
+func (d *decoder) warnOfPages(given map[string]node) {
+	if list := given["list"]; list.given() && !given["more"].given() {
+		d.warnings = append(d.warnings, Mistake{d.file, list.line, "reconcile: list has no more, so a page that does not say " +
+			"that others follow is taken for the whole list: set more to the member that tells, or filter so that one page holds every match"})
+	}
+}
+
+// warnOfFields warns of a look-up, given at n, that does not fit the intent.
+func (d *decoder) warnOfFields(n node, asked, fields, ignore []string) {
+	for _, warning := range lookup.Warnings(asked, fields, ignore) {
+		d.warnings = append(d.warnings, Mistake{d.file, n.line, "reconcile: " + warning})
+	}
 }
 
 // lookUpFields returns what a look-up may ask by. If an intent names its fields,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/lookup"
 	"github.com/idempotency/idempotency/internal/rules"
 )
 
@@ -124,10 +125,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 	}
 	if n := given["reconcile"]; n.given() {
 		r.Reconcile = d.reconcile(n, &r)
-		if omitted := r.OmittedFields(); len(omitted) > 0 {
-			d.warnings = append(d.warnings, Mistake{d.file, n.line, fmt.Sprintf(
-				"reconcile: does not ask by the intent's %q, so it can find another write that differs only there: name each field in get or under where", omitted)})
-		}
+		d.warnOfFields(n, nil, r.OmittedFields(), nil) // to ask by an ignored field is a mistake
 	} else if r.ReadBeforeWrite {
 		d.failf(given["read_before_write"], "needs reconcile")
 	}
@@ -159,8 +157,7 @@ func (r *Route) OmittedFields() []string {
 	if r.Intent == nil || r.Reconcile == nil {
 		return nil
 	}
-	asked := r.Reconcile.Fields()
-	return slices.DeleteFunc(slices.Clone(r.Intent.Fields), func(field string) bool { return slices.Contains(asked, field) })
+	return lookup.Omitted(r.Intent.Fields, r.Reconcile.Fields())
 }
 
 func isMethod(s string) bool { return token.MatchString(s) && s == strings.ToUpper(s) }
@@ -211,17 +208,24 @@ func (d *decoder) effects(n node) Effects {
 		if statusClass.MatchString(key) {
 			status = int(key[0] - '0')
 		}
-		i := slices.Index([]string{"done", "none", "unknown"}, value.Value)
 		switch {
 		case status == 0:
 			d.failf(value, "want a status from 200 to 599, or a class such as 5xx")
-		case i < 0:
-			d.want(value, "done, none or unknown")
 		case value.Value == "none" && key[0] == '2':
 			d.failf(value, "a success cannot mean none: every retry would run again")
 		default:
-			effects[status] = []idempotency.Effect{idempotency.EffectDone, idempotency.EffectNone, idempotency.EffectUnknown}[i]
+			effects[status] = d.effect(value)
 		}
 	})
 	return effects
+}
+
+func (d *decoder) effect(n node) idempotency.Effect {
+	effect, ok := map[string]idempotency.Effect{
+		"done": idempotency.EffectDone, "none": idempotency.EffectNone, "unknown": idempotency.EffectUnknown,
+	}[n.Value]
+	if !ok {
+		d.want(n, "done, none or unknown")
+	}
+	return effect
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/idemmcp"
 )
 
@@ -27,17 +28,24 @@ func (d *decoder) tools(n node) map[string]idemmcp.Tool {
 
 func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 	before := d.failures
-	d.mapping(n, settings{
-		"guard":             func(n node) { t.Mode = idemmcp.Mode(d.oneOf(n, "auto", "always", "never")) },
-		"intent":            into(&t.Intent, d.intent),
-		"labels":            into(&t.Labels, d.labels),
-		"is_error":          func(n node) { t.ErrorsHaveNoEffect = d.oneOf(n, "done", "none") == 1 },
-		"reconcile":         into(&t.Reconcile, d.lookup),
+	given := d.mapping(n, settings{
+		"guard":  func(n node) { t.Mode = idemmcp.Mode(d.oneOf(n, "auto", "always", "never")) },
+		"intent": into(&t.Intent, d.intent),
+		"labels": into(&t.Labels, d.labels),
+		"is_error": func(n node) {
+			effect := d.effect(n)
+			t.ErrorsHaveNoEffect, t.ErrorsAreUnknown = effect == idempotency.EffectNone, effect == idempotency.EffectUnknown
+		},
+		"effect":            into(&t.Effects, d.errorEffects),
+		"reconcile":         later,
 		"read_before_write": into(&t.ReadBeforeWrite, d.boolean),
 		"ttl":               into(&t.TTL, d.duration),
 		"wait":              into(&t.Wait, d.wait),
 		"timeout":           into(&t.Timeout, d.duration),
 	})
+	if n := given["reconcile"]; n.given() {
+		t.Reconcile = d.lookup(n, t.Intent)
+	}
 	if d.failures > before {
 		return t
 	}
@@ -53,6 +61,7 @@ func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 var settingNames = strings.NewReplacer(
 	"Reconcile", "reconcile", "ReadBeforeWrite", "read_before_write", "Intent", "intent", ".Tool", ".tool",
 	"Arguments", "arguments", "FoundText", "found_text", "AbsentText", "absent_text", "Found", "found",
+	"List", "list", "Where", "where", "More", "more",
 )
 
 // oneOf returns the place of n's value among words.

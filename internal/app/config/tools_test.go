@@ -47,5 +47,5 @@ func TestMistakesInToolsHaveTheirLines(t *testing.T) {
 `))
 	assert.EqualError(t, err, `idem.yaml:2: tools.a.guard: want one of auto, always, never, but got "off"
 idem.yaml:3: tools.b: read_before_write needs reconcile
-idem.yaml:4: tools.c: a reconcile needs either found, or both found_text and absent_text`)
+idem.yaml:4: tools.c: a reconcile needs either list, or found, or both found_text and absent_text`)
 }

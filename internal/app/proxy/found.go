@@ -2,21 +2,34 @@ package proxy
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/envelope"
 	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/lookup"
 )
 
 var errEmptyAnswer = errors.New("the look-up got 200, but its answer is empty: if that means absent, set list")
 
+// findInList returns the item that shows the write.
+func findInList(header http.Header, answer []byte, search lookup.Search) ([]byte, error) {
+	doc, err := jsontree.Parse(bytes.TrimPrefix(answer, []byte("\ufeff")))
+	if err != nil {
+		return nil, fmt.Errorf("the look-up's answer is not JSON: %w", err)
+	}
+	item, err := search.Find(doc, header)
+	if errors.Is(err, lookup.ErrAbsent) {
+		return nil, idempotency.ErrDidNotHappen
+	}
+	return []byte(item.Raw()), err
+}
+
 // checkFound says why a 200 without a list does not show that the write happened.
-func checkFound(header http.Header, answer []byte, limit int64, omitted []string, values map[string]string) error {
+func checkFound(header http.Header, answer []byte, limit int64, search lookup.Search) error {
 	text := plainText(header, answer, limit)
 	if len(text) == 0 {
 		return errEmptyAnswer
@@ -26,11 +39,11 @@ func checkFound(header http.Header, answer []byte, limit int64, omitted []string
 		return errEmptyAnswer
 	}
 	for item := range doc.Items() {
-		if err := checkOmitted(item, omitted, values); err != nil {
+		if err := search.Check(item); err != nil {
 			return err
 		}
 	}
-	return checkOmitted(doc, omitted, values)
+	return search.Check(doc)
 }
 
 // plainText returns a body inflated, if it can be, and without a BOM or outer space.
@@ -39,29 +52,4 @@ func plainText(header http.Header, body []byte, limit int64) []byte {
 		body = inflated
 	}
 	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
-}
-
-// checkOmitted fails if a record has another value for a field that was not asked by.
-func checkOmitted(record jsontree.Value, omitted []string, values map[string]string) error {
-	for _, field := range omitted {
-		want := values[field]
-		for _, got := range valuesAt(record, field) {
-			if got.Text() != want && (!json.Valid([]byte(want)) || valueKey(want) == "" || valueKey(want) != valueKey(got.Raw())) {
-				return fmt.Errorf("the look-up found a record with another %q: ask by that field too", field)
-			}
-		}
-	}
-	return nil
-}
-
-// valuesAt returns every member that some parser would find at a dotted path.
-func valuesAt(v jsontree.Value, path string) (found []jsontree.Value) {
-	for name, member := range v.Members() {
-		if n := len(name); n < len(path) && path[n] == '.' && strings.EqualFold(path[:n], name) {
-			found = append(found, valuesAt(member, path[n+1:])...)
-		} else if strings.EqualFold(path, name) {
-			found = append(found, member)
-		}
-	}
-	return found
 }

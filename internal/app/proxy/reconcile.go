@@ -16,6 +16,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/lookup"
 )
 
 const (
@@ -149,14 +150,15 @@ func (p *Proxy) ask(rt *route, r *http.Request, q question) (*idempotency.Respon
 	}
 
 	found := &idempotency.Response{Status: cmp.Or(rt.Reconcile.Status, http.StatusOK), Header: http.Header{}, Body: answer}
-	if rt.Reconcile.List != "" {
-		if found.Body, err = findInList(rt.Reconcile, rt.OmittedFields(), q.values, resp.Header, answer); err != nil {
+	search := lookup.Search{List: rt.Reconcile.List, Where: rt.Reconcile.Where, More: rt.Reconcile.More, Omitted: rt.OmittedFields(), Values: q.values}
+	if search.List != "" {
+		if found.Body, err = findInList(resp.Header, answer, search); err != nil {
 			return nil, err
 		}
 		found.Header.Set("Content-Type", "application/json")
 		return found, nil
 	}
-	if err := checkFound(resp.Header, answer, limit, rt.OmittedFields(), q.values); err != nil {
+	if err := checkFound(resp.Header, answer, limit, search); err != nil {
 		return nil, err
 	}
 	for _, name := range []string{"Content-Type", "Content-Encoding"} {

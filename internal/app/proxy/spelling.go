@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/lookup"
 )
 
 // plainNumber matches one spelling of each number.
@@ -33,7 +34,7 @@ func (e spellingError) refusal() *idempotency.Error {
 func (rt *route) checkSpelling(r *http.Request, body []byte) error {
 	doc, _ := jsontree.Parse(plainText(r.Header, body, rt.MaxRequestBytes)) // only JSON has numbers
 	for _, field := range rt.Reconcile.Get.Names() {
-		for _, v := range valuesAt(doc, field) {
+		for _, v := range lookup.ValuesAt(doc, field) {
 			if v.Kind() == jsontree.Number && !plainNumber.MatchString(v.Raw()) {
 				return spellingError{field}
 			}
