@@ -98,23 +98,25 @@ func TestInnerCallsErrorDoesNotFreeTheKey(t *testing.T) {
 			return err
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			var sent atomic.Int32
-			server := mcp.NewServer(&mcp.Implementation{Name: "mail"}, nil)
-			server.AddTool(&mcp.Tool{Name: "send", InputSchema: map[string]any{"type": "object"}},
-				func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-					sent.Add(1)
-					return nil, inner(ctx, r)
-				})
-			_, g := newGuards(t, idemmcp.Config{})
-			front := httptest.NewServer(g.Middleware(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil)))
-			t.Cleanup(front.Close)
-			session := connect(t, &mcp.StreamableClientTransport{Endpoint: front.URL})
-			for range 3 {
-				_, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "send"})
-				require.Error(t, err)
-			}
-			assert.EqualValues(t, 1, sent.Load())
-		})
+		for _, stateless := range []bool{false, true} { // a stateless server sends -32602 with HTTP 400
+			t.Run(fmt.Sprint(name, ", stateless ", stateless), func(t *testing.T) {
+				var sent atomic.Int32
+				server := mcp.NewServer(&mcp.Implementation{Name: "mail"}, nil)
+				server.AddTool(&mcp.Tool{Name: "send", InputSchema: map[string]any{"type": "object"}},
+					func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+						sent.Add(1)
+						return nil, inner(ctx, r)
+					})
+				_, g := newGuards(t, idemmcp.Config{})
+				front := httptest.NewServer(g.Middleware(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: stateless})))
+				t.Cleanup(front.Close)
+				session := connect(t, &mcp.StreamableClientTransport{Endpoint: front.URL})
+				for range 3 {
+					_, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "send"})
+					require.Error(t, err)
+				}
+				assert.EqualValues(t, 1, sent.Load())
+			})
+		}
 	}
 }

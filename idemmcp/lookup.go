@@ -78,7 +78,7 @@ func (l *Lookup) validate(guarded string) error {
 	checkPaths := func(setting string, paths ...string) {
 		for _, path := range paths {
 			if slices.Contains(strings.Split(path, "."), "") {
-				errs = append(errs, fmt.Errorf("Reconcile.%s has %q: want a dotted path", setting, path))
+				errs = append(errs, fmt.Errorf("%s has %q: want a dotted path", "Reconcile."+setting, path))
 			}
 		}
 	}
