@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,9 +24,6 @@ import (
 	"github.com/idempotency/idempotency/internal/app/config"
 	"github.com/idempotency/idempotency/internal/app/proxy"
 )
-
-// messageTimeout bounds the time that a client may take to send a message.
-const messageTimeout = 2 * time.Minute
 
 type mcpFlags struct {
 	serverFlags
@@ -100,36 +95,9 @@ func (f *mcpFlags) serveHTTP(cmd *cobra.Command, cfg *config.Config) error {
 			if err != nil {
 				return nil, err
 			}
-			return mcpDoor(g.Middleware(up.Endpoint(tools.Logger))), nil
+			return up.MCPDoor(g.Middleware(up.Endpoint(tools.Logger)), &cfg.CORS, tools.Logger), nil
 		},
 	})
-}
-
-// mcpDoor does for the upstream what it can no longer do for itself.
-func mcpDoor(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-		switch {
-		case local != nil && local.IP.IsLoopback() && r.Header.Get("Origin") != "" && !isLoopback(r.Host):
-			// A web page has made its own name point at this machine.
-			http.Error(w, "A browser must reach this server as localhost.", http.StatusForbidden)
-		case strings.HasPrefix(r.URL.Path, "/.well-known/"):
-			http.NotFound(w, r)
-		default:
-			if r.ContentLength != 0 {
-				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(messageTimeout)) // lifted at the body's end
-			}
-			// Every URL leads to the one upstream, so none makes another caller.
-			r = r.WithContext(r.Context())
-			r.URL, r.RequestURI = &url.URL{Path: "/"}, "/"
-			next.ServeHTTP(w, r)
-		}
-	})
-}
-
-func isLoopback(hostPort string) bool {
-	host := (&url.URL{Host: hostPort}).Hostname()
-	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
 func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []string) (err error) {

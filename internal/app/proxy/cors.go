@@ -39,9 +39,10 @@ func allowOrigin(cors *config.CORS, h http.Header, origin string) {
 // which may name the origin of an earlier request.
 type corsWriter struct {
 	http.ResponseWriter
-	cors   *config.CORS
-	origin string
-	done   bool
+	cors    *config.CORS
+	origin  string
+	exposed string // beyond exposedHeaders
+	done    bool
 }
 
 func (w *corsWriter) WriteHeader(status int) {
@@ -52,6 +53,9 @@ func (w *corsWriter) WriteHeader(status int) {
 		if w.cors.Allows(w.origin) {
 			allowOrigin(w.cors, h, w.origin)
 			addToList(h, "Access-Control-Expose-Headers", exposedHeaders)
+			if w.exposed != "" {
+				addToList(h, "Access-Control-Expose-Headers", w.exposed)
+			}
 		}
 	}
 	w.ResponseWriter.WriteHeader(status)
