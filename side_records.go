@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/receipt"
 )
 
 // A store has one kind of record and eight methods. What else the guard must
@@ -21,6 +23,8 @@ import (
 //	                                     took its key along
 //	ruling     rulingID(id, owner)       whether a failure that owner saves longer than that
 //	                                     is replaced, or may be deleted     failure, or an hour
+//	receipt    noteReceipt.id(…)         that owner's result has been sent  as the result
+//	                                     to its caller
 //	freed      id itself                 that an operator is freeing the    until it is released,
 //	                                     key                                or an hour
 
@@ -48,6 +52,7 @@ const (
 	noNote        note = ""
 	noteWithdrawn note = "withdrawn"
 	noteGaveUp    note = "gave up"
+	noteReceipt   note = "receipt"
 )
 
 func (n note) id(id ID, owner Owner) ID { return hashID(string(n), string(id[:]), string(owner[:])) }
@@ -163,6 +168,46 @@ func (g *Guard) overrule(ctx context.Context, f *foundRecord) error {
 		f.record, err = decodeRecord(ruling)
 	}
 	return err
+}
+
+// ---- Receipt
+
+func init() {
+	receipt.Of = func(g receipt.Guard) receipt.Book { return receipts{g.(*Guard)} }
+}
+
+type receipts struct{ g *Guard }
+
+// with calls f with the owner of a result, unless that is gone.
+func (b receipts) with(ctx context.Context, r receipt.Result, f func(Owner) error) error {
+	found, err := b.g.find(ctx, r.ID)
+	if err == nil && found.Done && found.time.UnixMilli() == r.SavedMillis {
+		err = f(found.Owner)
+	}
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrNotOwner) {
+		return nil
+	}
+	return err
+}
+
+func (b receipts) Give(ctx context.Context, r receipt.Result, keep time.Duration) error {
+	return b.with(ctx, r, func(o Owner) error { return b.g.store.finish(ctx, noteReceipt.write(r.ID, o, keep)) })
+}
+
+func (b receipts) TakeBack(ctx context.Context, r receipt.Result) error {
+	return b.with(ctx, r, func(o Owner) error { return b.g.store.forget(ctx, noteReceipt.id(r.ID, o), o) })
+}
+
+func (b receipts) Has(ctx context.Context, r receipt.Result) (has bool, err error) {
+	err = b.with(ctx, r, func(o Owner) (err error) {
+		_, has, err = b.g.sideRecord(ctx, noteReceipt.id(r.ID, o))
+		return err
+	})
+	return has, err
+}
+
+func (b receipts) Drop(ctx context.Context, r receipt.Result) error {
+	return b.with(ctx, r, func(o Owner) error { return b.g.store.forget(ctx, r.ID, o) })
 }
 
 // ---- Freed

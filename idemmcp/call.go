@@ -28,6 +28,9 @@ type upstream interface {
 
 	// awaitEarlier returns when the client's earlier calls cannot be overtaken.
 	awaitEarlier(context.Context)
+
+	// notify sends a notification, and does not wait for it to arrive.
+	notify(ctx context.Context, body []byte)
 }
 
 var (
@@ -54,6 +57,8 @@ type caller struct {
 	credentials  idempotency.Digest
 	header       http.Header // nil on stdio
 	memory       *toolMemory // nil on HTTP
+	session      string      // empty if there is none
+	handover     *handover   // of the answer to the request in hand
 }
 
 // wants reports whether a message is one for handle.
@@ -68,7 +73,7 @@ func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *message)
 		return g.listTools(ctx, up, who, m)
 	}
 	name := m.params.Get("name").Text()
-	c := &toolCall{g: g, up: up, who: who, m: m, name: name, tool: g.cfg.Tools[name], args: m.params.Get("arguments")}
+	c := &toolCall{g: g, up: up, who: who, m: m, name: name, tool: g.tool(name), args: m.params.Get("arguments")}
 	guarded := g.guards(name, func() bool { return c.definition(ctx).readOnly })
 	if c.listed != nil && c.listed.denied {
 		return errorReply(m.id.Raw(), codeInvalidRequest, "The server does not let this caller in.")
@@ -80,7 +85,7 @@ func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *message)
 }
 
 func (g *Guard) guards(name string, markedReadOnly func() bool) bool {
-	if mode := g.cfg.Tools[name].Mode; mode != ModeAuto {
+	if mode := g.tool(name).Mode; mode != ModeAuto {
 		return mode == ModeGuarded
 	}
 	return g.cfg.DistrustHints || !markedReadOnly()
@@ -99,7 +104,11 @@ type toolCall struct {
 	repeatOf jsontree.Value // the argument, if it is ours
 	listed   *definition
 	explicit bool // the client gave the key, and repeats by giving another
+	lookedUp bool // a retry of it would ask the look-up
 	onlyWait bool // the call is under a key at which it must not run
+
+	repeats        Repeats // empty under an intent or a key, where an equal call is a retry
+	answeredBefore bool    // when the call came, the saved result had been sent
 
 	response jsontree.Value // the server's, if this attempt ran
 	sendErr  error
@@ -117,6 +126,11 @@ func (c *toolCall) run(ctx context.Context) []byte {
 			return c.refusalReply(refusal)
 		}
 		return errorReply(c.m.id.Raw(), codeInternalError, err.Error())
+	}
+	if c.repeats != "" && !out.DoneAt.IsZero() && c.sendErr == nil {
+		if c.who.handover.result = resultAt(out.ID, out.DoneAt); c.repeats.needsReceipt() {
+			c.who.handover.keep = call.TTL
+		}
 	}
 	if out.Verdict == idempotency.VerdictReplayed || out.Verdict == idempotency.VerdictReconciled {
 		return c.replayReply(ctx, out)
@@ -156,7 +170,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 		case explicit != "":
 			key, c.explicit = "k:"+explicit, true
 		default:
-			key = "w:" + id.Key
+			key, c.repeats = "w:"+id.Key, c.g.repeatsOf(&c.tool)
 			call.TTL, call.UnknownTTL = cmp.Or(call.TTL, c.g.cfg.Window), unknownWindow
 		}
 	}
@@ -164,7 +178,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	key = "mcp\x00" + strconv.Itoa(len(c.g.cfg.Name)) + ":" + c.g.cfg.Name + ":" + key
 
 	turn := 0
-	if c.repeatable() {
+	if c.repeatable() || c.repeats.needsReceipt() {
 		var refusal *idempotency.Error
 		if turn, refusal = c.pickTurn(ctx, key); refusal != nil {
 			return call, refusal
@@ -173,6 +187,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	call.Key = turnKey(key, turn)
 	// A look-up cannot tell a deliberate repeat from the action that it repeats.
 	if c.tool.Reconcile != nil && turn == 0 {
+		c.lookedUp = true
 		call.Reconcile, call.ReadBeforeWrite = c.lookUp, c.tool.ReadBeforeWrite && !c.asksForRepeat()
 	}
 	return call, nil
@@ -205,7 +220,7 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 		e.Replace(c.m.id, []byte(req.id))
 		e.Remove(c.repeatOf)
 	})
-	c.response, c.sendErr = c.up.send(ctx, req)
+	c.response, c.sendErr = c.sendUnlessCancelled(ctx, req)
 
 	var res idempotency.Result
 	switch {
@@ -220,7 +235,29 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 	default:
 		res = idempotency.Result{Status: http.StatusBadGateway, Effect: idempotency.EffectUnknown}
 	}
+	if res.Effect != idempotency.EffectNone {
+		c.g.handovers.noteWrite(&c.who)
+	}
 	return res
+}
+
+// sendUnlessCancelled lets the client's cancellation reach the tool, where it is meant to.
+func (c *toolCall) sendUnlessCancelled(ctx context.Context, req request) (jsontree.Value, error) {
+	if !c.tool.PassCancel {
+		return c.up.send(ctx, req)
+	}
+	cancelled := c.who.handover.cancelled
+	if cancelled.Err() != nil {
+		return jsontree.Value{}, errNotSent
+	}
+	sending, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(cancelled, stop)()
+	response, err := c.up.send(sending, req)
+	if cancelled.Err() != nil && err != nil && !errors.Is(err, errNotSent) {
+		c.up.notify(context.WithoutCancel(ctx), fmt.Appendf(nil, `{"jsonrpc":"2.0","method":"%s","params":{"requestId":%s}}`, methodCancelled, req.id))
+	}
+	return response, err
 }
 
 func sentence(err error) string { return fmt.Sprintf("It is not clear which action this is: %v.", err) }

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -83,6 +84,9 @@ func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
 		writeJSON(w, http.StatusBadRequest, refusal)
 		return
 	}
+	if m.method == methodCancelled {
+		f.g.noteCancellation(new(f.caller(r)), &m)
+	}
 	if !f.g.wants(&m) || !f.answer(w, r, &m) {
 		f.forward(w, withBody(r.Context(), r, body))
 	}
@@ -102,9 +106,8 @@ func isPlainUTF8(h http.Header) bool {
 	return !slices.ContainsFunc(h["Content-Encoding"], func(coding string) bool { return !strings.EqualFold(coding, "identity") })
 }
 
-// answer reports whether the guard has answered the request.
-func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) bool {
-	who := caller{header: r.Header}
+func (f *httpFront) caller(r *http.Request) caller {
+	who := caller{header: r.Header, session: r.Header.Get(sessionHeader)}
 	if f.g.cfg.Scope != nil {
 		who.scope = f.g.cfg.Scope(r)
 		who.scopeMissing = who.scope == ""
@@ -114,8 +117,17 @@ func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) b
 		credentials := fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, f.g.cfg.Credentials)
 		who.credentials = sha256.Sum256(append(credentials[:], fingerprint.Path(r)+"?"+r.URL.RawQuery...))
 	}
+	return who
+}
 
-	closing, release := f.holdSession(r.Header.Get(sessionHeader))
+// answer reports whether the guard has answered the request.
+func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) bool {
+	who := f.caller(r)
+	who.handover = f.g.openHandover(&who, m.id.Raw())
+	if m.isModern() { // where a client cancels by leaving
+		defer context.AfterFunc(r.Context(), who.handover.cancel)()
+	}
+	closing, release := f.holdSession(who.session)
 	defer release()
 	up := &httpUpstream{front: f, r: r, modern: m.isModern(), closing: closing, client: &httpClient{w: w, gone: r.Context().Done()}}
 	reply := f.g.handle(r.Context(), up, who, m)
@@ -129,7 +141,13 @@ func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) b
 		writeJSON(w, http.StatusServiceUnavailable, errorReply(m.id.Raw(), codeInternalError,
 			"The server did not say whether it lets this page in. Send the same call again later."))
 	default:
-		up.client.finish(reply, up.errorStatus)
+		who.handover.deliver(r.Context(), func() bool {
+			// Asked first, as a client may leave as soon as it has the answer.
+			there := !up.client.isGone() && !isClosed(closing)
+			up.client.finish(reply, up.errorStatus)
+			err := http.NewResponseController(w).Flush()
+			return there && (err == nil || errors.Is(err, http.ErrNotSupported))
+		})
 	}
 	return true
 }
@@ -196,6 +214,7 @@ type screenedBody struct {
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, _ = w.Write(body)
 }
@@ -209,9 +228,11 @@ type httpClient struct {
 	streaming bool
 }
 
-func (c *httpClient) isGone() bool {
+func (c *httpClient) isGone() bool { return isClosed(c.gone) }
+
+func isClosed(ch <-chan struct{}) bool {
 	select {
-	case <-c.gone:
+	case <-ch:
 		return true
 	default:
 		return false

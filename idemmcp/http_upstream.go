@@ -186,6 +186,18 @@ func (u *httpUpstream) answerForClient(ctx context.Context, v jsontree.Value, wh
 	}()
 }
 
+func (u *httpUpstream) notify(ctx context.Context, body []byte) {
+	if u.closing == nil {
+		return // without a session, the end of a request is all that can cancel it
+	}
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+	r := u.newRequest(ctx, http.MethodPost, request{body: body})
+	go func() {
+		defer cancel()
+		u.front.fetchQuietly(r)
+	}()
+}
+
 // awaitEarlier has nothing to wait for: HTTP requests have no order.
 func (u *httpUpstream) awaitEarlier(context.Context) {}
 

@@ -25,6 +25,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/receipt"
 )
 
 // Config sets up a [Guard] for one server.
@@ -41,11 +42,15 @@ type Config struct {
 	BindCredentials bool
 	Credentials     []string
 
-	// Tools has the settings of single tools, by name.
+	// Tools has the settings of single tools, by name. In a name, * stands for any
+	// text. One entry governs a tool: its own, or else the one that spells out most of it.
 	Tools map[string]Tool
 
 	// DistrustHints guards tools that the server marks readOnlyHint too.
 	DistrustHints bool
+
+	// Repeats says what becomes of a call that equals an earlier one.
+	Repeats Repeats
 
 	// NoRepeat turns off the repeat_of argument, by which a model can repeat an
 	// action on purpose.
@@ -106,6 +111,13 @@ type Tool struct {
 	Reconcile       *Lookup
 	ReadBeforeWrite bool
 
+	// Repeats overrides [Config.Repeats], unless it is empty.
+	Repeats Repeats
+
+	// PassCancel lets a client's cancellation reach the tool, whose outcome is then
+	// unknown. By default the tool finishes, and its result is saved.
+	PassCancel bool
+
 	// These override the guard's settings, and TTL the window, unless they are zero.
 	TTL, Wait, Timeout time.Duration
 }
@@ -114,6 +126,9 @@ type Tool struct {
 type Guard struct {
 	guard *idempotency.Guard
 	cfg   Config
+
+	names     toolNames
+	handovers handovers
 }
 
 const (
@@ -142,11 +157,14 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 		cfg.Tools[name] = t.private()
 		t.warnOfLookup(cfg.Logger, name)
 	}
-	return &Guard{guard: guard, cfg: cfg}, nil
+	g := &Guard{guard: guard, cfg: cfg}
+	g.names.init(cfg.Tools)
+	g.handovers.book = receipt.Of(guard)
+	return g, nil
 }
 
 func (c *Config) validate() error {
-	var errs []error
+	errs := []error{c.Repeats.validate()}
 	if c.Name == "" {
 		errs = append(errs, errors.New("idemmcp: Config.Name is empty"))
 	}
@@ -171,6 +189,7 @@ func (c *Config) validate() error {
 func (t Tool) Validate(name string) error {
 	errs := []error{
 		t.spec(name).Validate(""),
+		t.Repeats.validate(),
 		idempotency.Route{TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout}.Validate(),
 		t.Reconcile.validate(name),
 		t.validateErrors(),
@@ -180,6 +199,9 @@ func (t Tool) Validate(name string) error {
 		errs = append(errs, fmt.Errorf("there is no Mode %d", t.Mode))
 	case t.Mode == ModeExempt && (t.Intent != nil || t.Reconcile != nil):
 		errs = append(errs, errors.New("an exempt tool cannot have an Intent or a Reconcile"))
+	}
+	if t.Intent != nil && t.Repeats != "" {
+		errs = append(errs, errors.New("a tool with an Intent cannot have Repeats: the same intent is always a retry"))
 	}
 	if t.ReadBeforeWrite && t.Reconcile == nil {
 		errs = append(errs, errors.New("ReadBeforeWrite needs Reconcile"))

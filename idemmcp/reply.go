@@ -1,10 +1,12 @@
 package idemmcp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -17,6 +19,9 @@ import (
 
 // metaKey is the member of a result's _meta that has the verdict.
 const metaKey = "idempotency"
+
+// verdictRepeated is that of a saved result that is given as a question.
+const verdictRepeated idempotency.Verdict = "repeated"
 
 type verdictMeta struct {
 	Verdict idempotency.Verdict `json:"verdict"`
@@ -32,7 +37,7 @@ func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
 	result := c.response.Get("result")
 	switch {
 	case out.Verdict == idempotency.VerdictUnknown:
-		return refuse(idempotency.ErrOutcomeUnknown, "")
+		return refuse(idempotency.ErrOutcomeUnknown, serversWords(c.response))
 	case errors.Is(c.sendErr, errTooLarge):
 		return refuse(idempotency.ErrResponseNotKept, "")
 	case errors.Is(c.sendErr, errNotItsTurn):
@@ -55,7 +60,15 @@ func (c *toolCall) replayReply(ctx context.Context, out idempotency.Outcome) []b
 	if out.Verdict == idempotency.VerdictReconciled {
 		line = "A check at " + at.Format(time.RFC3339) + " found that this was already done. It was not repeated."
 	}
-	if c.repeatable() {
+	ask := c.mustAsk(ctx, out)
+	if ask {
+		line = "Not run again: this same call was already made, and ended at " + at.Format(time.RFC3339) +
+			". What follows was its result then, and things may have changed since. Carry on if that is enough."
+	}
+	switch {
+	case c.repeats == RepeatsRun:
+		line += " Only if it is meant to happen once more, call again."
+	case c.repeatable():
 		line += fmt.Sprintf(` Only if it is meant to happen once more, call again with the same arguments and "%s": "%s".`, repeatArgument, out.ID)
 	}
 
@@ -72,12 +85,40 @@ func (c *toolCall) replayReply(ctx context.Context, out idempotency.Outcome) []b
 	if !isToolResult(result) {
 		result = textResult(string(out.Result.Body))
 	}
+	if ask {
+		return c.resultReply(question(line, result), "", true, verdictMeta{verdictRepeated, out.ID, at})
+	}
 	// Clients refuse a success without the structured content that the tool promises,
 	// which one from a look-up or an operator may lack. The model must see the line.
 	isError := out.Result.Status >= 400 ||
 		result.Get("structuredContent").Kind() == jsontree.Missing && c.definition(ctx).outputSchema
 	return c.resultReply(result, line, isError, verdictMeta{out.Verdict, out.ID, at})
 }
+
+// question puts line before a result's content. Its structured content is left out,
+// or shown as text, as a client that reads only that would take it for a success.
+func question(line string, result jsontree.Value) jsontree.Value {
+	content := textContent(line)
+	alone := len(content)
+	for item := range result.Get("content").Items() {
+		content = append(append(content, ','), item.Raw()...)
+	}
+	if structured := result.Get("structuredContent").Raw(); len(content) == alone && structured != "" {
+		content = append(append(content, ','), textContent(structured)...)
+	}
+	v, _ := jsontree.Parse(fmt.Appendf(nil, `{"content":[%s]}`, content)) // it is well formed
+	return v
+}
+
+// serversWords returns what the server said of a failure, if anything, to go after our advice.
+func serversWords(response jsontree.Value) string {
+	if words := cmp.Or(response.Get("error").Get("message").Text(), textOf(response.Get("result"))); words != "" {
+		return serverSaid + words
+	}
+	return ""
+}
+
+const serverSaid = "\nThe server said: "
 
 func isToolResult(v jsontree.Value) bool {
 	for _, name := range [...]string{"structuredContent", "resultType", "task", "isError"} {
@@ -99,8 +140,16 @@ func (c *toolCall) advice(e *idempotency.Error) string {
 		return "An earlier call with these arguments is still running, or may still take effect. It has not failed. " +
 			fmt.Sprintf("Wait %v, then call again with the same arguments to get its result. Do not change them.", e.RetryAfter.Round(time.Second))
 	case e.Is(idempotency.ErrOutcomeUnknown), e.Is(idempotency.ErrRecordUnreadable):
-		return "The outcome of this action is unknown: it may have happened. Do not retry it, and do not reword it. " +
+		advice := "The outcome of this action is unknown: it may have happened. Do not retry it, and do not reword it. " +
 			"Check whether it happened, or " + person
+		if c.lookedUp && !e.Is(idempotency.ErrRecordUnreadable) {
+			advice = "The outcome of this action is not known yet: it may have happened. Call again with the same arguments: " +
+				"that checks first, and does not do it twice. Do not reword it. If it stays unknown, " + person
+		}
+		if strings.HasPrefix(e.Detail, serverSaid) {
+			advice += e.Detail
+		}
+		return advice
 	case e.Is(idempotency.ErrResponseNotKept):
 		return fmt.Sprintf("This call ran, but its result is larger than %d bytes or cannot be read. Do not repeat it. "+
 			"Check what it did, or %s", c.g.cfg.MaxMessageBytes, person)
@@ -121,12 +170,14 @@ func (c *toolCall) advice(e *idempotency.Error) string {
 	return "Not run. " + e.Detail
 }
 
-// resultReply sends a tool result with a line of text added.
+// resultReply sends a tool result with a line of text added, unless that is empty.
 func (c *toolCall) resultReply(result jsontree.Value, line string, isError bool, meta verdictMeta) []byte {
 	amended := edit(result, func(e *jsontree.Edits) {
-		if content := result.Get("content"); content.Kind() == jsontree.Array {
+		switch content := result.Get("content"); {
+		case line == "":
+		case content.Kind() == jsontree.Array:
 			e.Append(content, textContent(line))
-		} else {
+		default:
 			e.Set(result, "content", fmt.Appendf(nil, "[%s]", textContent(line)))
 		}
 		if isError {

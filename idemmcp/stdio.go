@@ -2,6 +2,7 @@ package idemmcp
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -32,7 +33,7 @@ var errServerEnded = errors.New("idemmcp: the server ended its output")
 // client may still be pending then; what it reads is dropped.
 func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadWriteCloser) error {
 	r := &relay{
-		g: g, ctx: context.WithoutCancel(ctx), client: client,
+		g: g, ctx: context.WithoutCancel(ctx), client: client, session: rand.Text(),
 		outbox: make(chan letter), serverEnded: make(chan struct{}),
 		pending: map[string]chan<- delivery{}, open: map[string]*openCall{}, asked: map[string][]byte{},
 		passed: map[string]bool{},
@@ -79,6 +80,7 @@ type relay struct {
 	serverEnded  chan struct{}
 	calls, lists sync.WaitGroup // only calls are worth holding the server for
 	memory       toolMemory
+	session      string
 
 	clientMu sync.Mutex
 	client   io.Writer
@@ -113,10 +115,20 @@ func (r *relay) change(f func()) {
 	f()
 }
 
-func (r *relay) toClient(data []byte) {
+func (r *relay) toClient(data []byte) { r.reach(data) } // calls go on without a client
+
+// reach writes to the client, and reports whether it was there to read.
+func (r *relay) reach(data []byte) bool {
 	r.clientMu.Lock()
 	defer r.clientMu.Unlock()
-	_, _ = r.client.Write(append(oneLine(data), '\n')) // calls go on without a client
+	var gone bool
+	r.change(func() { gone = r.clientGone })
+	_, err := r.client.Write(append(oneLine(data), '\n'))
+	return err == nil && !gone
+}
+
+func (r *relay) caller() caller {
+	return caller{scope: idempotency.SingleCaller(nil), session: r.session, memory: &r.memory}
 }
 
 // writeToServer has a goroutine of its own, so that a server that does not read
@@ -178,6 +190,9 @@ func (r *relay) fromClient(line *bounded) {
 				c.cancel()
 			}
 		})
+		if m.method == methodCancelled {
+			r.g.noteCancellation(new(r.caller()), &m) // before the retry is read
+		}
 		_ = r.pass(r.ctx, &m)
 	}
 }
@@ -241,6 +256,8 @@ func (r *relay) start(m *message) {
 		return
 	}
 
+	who := r.caller()
+	who.handover = r.g.openHandover(&who, id)
 	go func() {
 		defer group.Done()
 		defer up.place.leave()
@@ -250,10 +267,10 @@ func (r *relay) start(m *message) {
 				delete(r.open, id)
 			}
 		})
-		switch reply := r.g.handle(ctx, up, caller{scope: idempotency.SingleCaller(nil), memory: &r.memory}, m); {
+		switch reply := r.g.handle(ctx, up, who, m); {
 		case ctx.Err() != nil:
 		case reply != nil:
-			r.toClient(reply)
+			who.handover.deliver(ctx, func() bool { return r.reach(reply) })
 		case errors.Is(r.pass(ctx, m), errNotSent) && ctx.Err() == nil:
 			r.toClient(errorReply(id, codeInternalError, "The server has ended."))
 		}
@@ -267,6 +284,10 @@ type queued struct {
 }
 
 func (r *queued) awaitEarlier(ctx context.Context) { r.earlier.await(ctx) }
+
+func (r *queued) notify(_ context.Context, body []byte) {
+	go r.toServer(r.ctx, body) //nolint:errcheck // the server may have ended
+}
 
 func (r *queued) send(ctx context.Context, req request) (jsontree.Value, error) {
 	delivered := make(chan delivery, 1)

@@ -23,6 +23,7 @@ const (
 // A definition is what we need to know of a tool as the server lists it.
 type definition struct {
 	readOnly, outputSchema bool
+	setsState              bool // by its hints, so a later write can outdate its result
 	ownRepeat              bool // it has an argument named repeat_of
 	unanswered             bool // the server could not be asked
 	denied                 bool // it does not let the caller in
@@ -33,6 +34,7 @@ func define(tool jsontree.Value) definition {
 	return definition{
 		headers:      paramHeaders(tool.Get("inputSchema"), nil),
 		readOnly:     isTrue(tool.Get("annotations").Get("readOnlyHint")),
+		setsState:    isTrue(tool.Get("annotations").Get("idempotentHint")) || tool.Get("annotations").Get("openWorldHint").Raw() == "false",
 		outputSchema: tool.Get("outputSchema").Kind() == jsontree.Object,
 		ownRepeat:    tool.Get("inputSchema").Get("properties").Get(repeatArgument).Kind() != jsontree.Missing,
 	}
@@ -95,6 +97,7 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 			c.g.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "idemmcp: the server did not list its tools", slog.Any("error", err))
 			return c.who.memory.recall(name)
 		}
+		c.g.checkNames(ctx, page)
 		var found *definition
 		for tool := range page.Get("tools").Items() {
 			d, listed := define(tool), tool.Get("name").Text()
@@ -153,12 +156,13 @@ func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *messa
 	case err != nil:
 		return errorReply(m.id.Raw(), codeInternalError, "The server did not answer.")
 	}
+	g.checkNames(ctx, response.Get("result"))
 	return edit(response, func(e *jsontree.Edits) {
 		e.Set(response, "id", []byte(m.id.Raw()))
 		for tool := range response.Get("result").Get("tools").Items() {
 			d, name, schema := define(tool), tool.Get("name").Text(), tool.Get("inputSchema")
 			who.memory.note(name, d)
-			if !g.guards(name, func() bool { return d.readOnly }) || !g.repeatable(name) || d.ownRepeat {
+			if !g.guards(name, func() bool { return d.readOnly }) || !g.offersRepeat(g.tool(name)) || d.ownRepeat {
 				continue
 			}
 			if properties := schema.Get("properties"); properties.Kind() == jsontree.Object {

@@ -14,6 +14,7 @@ const maxTools = 10_000
 func (d *decoder) mcp(n node, c *idemmcp.Config) {
 	d.mapping(n, settings{
 		"distrust_hints":    into(&c.DistrustHints, d.boolean),
+		"repeats":           into(&c.Repeats, d.repeats),
 		"repeat_of":         func(n node) { c.NoRepeat = !d.boolean(n) },
 		"window":            into(&c.Window, d.duration),
 		"max_message_bytes": into(&c.MaxMessageBytes, d.size(128)),
@@ -38,6 +39,8 @@ func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 		},
 		"effect":            into(&t.Effects, d.errorEffects),
 		"reconcile":         later,
+		"repeats":           into(&t.Repeats, d.repeats),
+		"cancel":            func(n node) { t.PassCancel = d.oneOf(n, "hold", "pass") == 1 },
 		"read_before_write": into(&t.ReadBeforeWrite, d.boolean),
 		"ttl":               into(&t.TTL, d.duration),
 		"wait":              into(&t.Wait, d.wait),
@@ -59,10 +62,15 @@ func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 }
 
 var settingNames = strings.NewReplacer(
-	"Reconcile", "reconcile", "ReadBeforeWrite", "read_before_write", "Intent", "intent", ".Tool", ".tool",
+	"Repeats", "repeats", "Reconcile", "reconcile", "ReadBeforeWrite", "read_before_write", "Intent", "intent", ".Tool", ".tool",
 	"Arguments", "arguments", "FoundText", "found_text", "AbsentText", "absent_text", "Found", "found",
 	"List", "list", "Where", "where", "More", "more",
 )
+
+func (d *decoder) repeats(n node) idemmcp.Repeats {
+	d.oneOf(n, "auto", "replay", "ask", "run")
+	return idemmcp.Repeats(n.Value)
+}
 
 // oneOf returns the place of n's value among words.
 func (d *decoder) oneOf(n node, words ...string) int {

@@ -1,0 +1,255 @@
+package idemmcp
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/receipt"
+)
+
+// This file keeps track of which answers have reached their clients. Whatever is
+// forgotten or in doubt counts as not sent, which leads to a replay and never to a run.
+
+const (
+	// maxRemembered is how many requests, results and sessions are each sure to be
+	// remembered. At most twice as many are.
+	maxRemembered = 10_000
+
+	// sendingWait is how long a call waits to learn whether an answer that is being written gets out.
+	sendingWait = 2 * time.Second
+)
+
+// A recent is a map that forgets its oldest entries.
+type recent[K comparable, V any] struct {
+	mu       sync.Mutex
+	new, old map[K]V
+}
+
+// swap replaces an entry, which is zero if there is none, with what change returns.
+func (r *recent[K, V]) swap(key K, change func(V) V) V {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	v, ok := r.new[key]
+	if !ok {
+		v = r.old[key]
+		if r.new == nil || len(r.new) >= maxRemembered {
+			r.new, r.old = map[K]V{}, r.new
+		}
+	}
+	v = change(v)
+	r.new[key] = v
+	return v
+}
+
+func (r *recent[K, V]) get(key K) V { return r.swap(key, func(v V) V { return v }) }
+
+// A sessionKey stands for a session or, where there is none, for a caller.
+type sessionKey [sha256.Size]byte
+
+func (who *caller) sessionKey() sessionKey {
+	return sha256.Sum256(fmt.Appendf(nil, "%x %q %q", who.credentials, who.scope, who.session))
+}
+
+type requestKey struct {
+	session sessionKey
+	id      [sha256.Size]byte
+}
+
+func keyOfRequest(who *caller, id string) requestKey {
+	return requestKey{who.sessionKey(), sha256.Sum256([]byte(id))}
+}
+
+type heldKey struct {
+	session sessionKey
+	result  receipt.Result
+}
+
+// handovers is what a guard remembers of its answers.
+type handovers struct {
+	book     receipt.Book
+	requests recent[requestKey, *handover]
+	results  recent[receipt.Result, *sending]
+
+	// For RepeatsAuto: how many writes a session has made, and how many it had made
+	// when it got a result. That is never zero for a result that it has.
+	writes recent[sessionKey, int64]
+	held   recent[heldKey, int64]
+}
+
+// A sending is the way of one result to a client. The store's receipt says the
+// same to other processes, but only after the answer has gone out.
+type sending struct {
+	turn chan struct{} // held while the result is sent or taken back
+	lost bool          // here the last answer that counted did not get through
+	sent bool
+}
+
+func (hs *handovers) lock(result receipt.Result) (s *sending, ok bool) {
+	s = hs.results.swap(result, func(s *sending) *sending { return cmp.Or(s, &sending{turn: make(chan struct{}, 1)}) })
+	select {
+	case s.turn <- struct{}{}:
+		return s, true
+	case <-time.After(sendingWait):
+		return s, false
+	}
+}
+
+func (s *sending) unlock() { <-s.turn }
+
+// wasSent reports whether a result has been sent to a client, as far as is known.
+func (hs *handovers) wasSent(ctx context.Context, result receipt.Result) (bool, error) {
+	s, ok := hs.lock(result)
+	if !ok {
+		return false, nil
+	}
+	defer s.unlock()
+	if s.sent || s.lost {
+		return s.sent, nil
+	}
+	return hs.book.Has(ctx, result)
+}
+
+// drop deletes a result that has been sent, to make room for the next.
+func (hs *handovers) drop(ctx context.Context, result receipt.Result) error {
+	// The next may be saved within the same millisecond.
+	hs.results.swap(result, func(*sending) *sending { return nil })
+	return hs.book.Drop(ctx, result)
+}
+
+// noteWrite counts a call that has gone to the server.
+func (hs *handovers) noteWrite(who *caller) {
+	hs.writes.swap(who.sessionKey(), func(n int64) int64 { return n + 1 })
+}
+
+// isOutdated reports whether a session has made a write since it got a result.
+func (hs *handovers) isOutdated(who *caller, result receipt.Result) bool {
+	then := hs.held.get(heldKey{who.sessionKey(), result})
+	return then != 0 && hs.writes.get(who.sessionKey()) >= then
+}
+
+// A handover is the answer to one request, which the client may cancel before it
+// is sent, or just after.
+type handover struct {
+	g       *Guard
+	session sessionKey
+
+	cancelled context.Context
+	cancel    context.CancelFunc
+	opened    bool // its request has come; guarded by the lock of the map that has it
+
+	// Set before deliver, if the answer has a result that a later call could be a repeat of.
+	result receipt.Result
+	keep   time.Duration // of its receipt; zero if it needs none
+
+	mu   sync.Mutex
+	undo func() // takes back what deliver has noted
+}
+
+func (g *Guard) newHandover(session sessionKey) *handover {
+	h := &handover{g: g, session: session}
+	h.cancelled, h.cancel = context.WithCancel(context.Background())
+	return h
+}
+
+// openHandover begins the answer to a request. Over HTTP its cancellation may have overtaken it.
+func (g *Guard) openHandover(who *caller, id string) *handover {
+	key := keyOfRequest(who, id)
+	return g.handovers.requests.swap(key, func(h *handover) *handover {
+		if h == nil || h.opened {
+			h = g.newHandover(key.session)
+		}
+		h.opened = true
+		return h
+	})
+}
+
+// noteCancellation acts on a client's notice that it does not want an answer.
+func (g *Guard) noteCancellation(who *caller, m *message) {
+	key := keyOfRequest(who, m.params.Get("requestId").Raw())
+	h := g.handovers.requests.swap(key, func(h *handover) *handover {
+		if h == nil {
+			h = g.newHandover(key.session)
+		}
+		return h
+	})
+	h.mu.Lock()
+	undo := h.undo
+	h.undo = nil
+	h.cancel()
+	h.mu.Unlock()
+	if undo != nil {
+		undo()
+	}
+}
+
+// deliver calls send, which reports whether the answer went out to a client that is still there.
+func (h *handover) deliver(ctx context.Context, send func() bool) {
+	if h.result == (receipt.Result{}) {
+		send()
+		return
+	}
+	hs, key := &h.g.handovers, heldKey{h.session, h.result}
+	ctx = context.WithoutCancel(ctx)
+	s, ok := hs.lock(h.result)
+	if !ok {
+		send()
+		return
+	}
+	defer s.unlock()
+
+	firstHere, first := hs.held.get(key) == 0, !s.sent
+	forget := func() {
+		if firstHere {
+			hs.held.swap(key, func(int64) int64 { return 0 })
+		}
+	}
+	h.mu.Lock()
+	wanted := h.cancelled.Err() == nil
+	if wanted {
+		h.undo = func() {
+			s.turn <- struct{}{}
+			defer s.unlock()
+			if forget(); first {
+				s.sent, s.lost = false, true
+				h.writeReceipt(ctx, false)
+			}
+		}
+	}
+	h.mu.Unlock()
+
+	if wanted && firstHere { // before the client can answer with its next write
+		writes := hs.writes.get(h.session)
+		hs.held.swap(key, func(int64) int64 { return writes + 1 })
+	}
+	if !send() || !wanted {
+		forget()
+	} else if first {
+		s.sent, s.lost = true, false
+		h.writeReceipt(ctx, true)
+	}
+}
+
+func (h *handover) writeReceipt(ctx context.Context, sent bool) {
+	var err error
+	switch book := h.g.handovers.book; {
+	case h.keep == 0:
+	case sent:
+		err = book.Give(ctx, h.result, h.keep)
+	default:
+		err = book.TakeBack(ctx, h.result)
+	}
+	if err != nil {
+		h.g.cfg.Logger.LogAttrs(ctx, slog.LevelWarn, "idemmcp: the store was not told whether an answer reached its client",
+			slog.String("id", idempotency.ID(h.result.ID).String()), slog.Bool("reached", sent), slog.Any("error", err))
+	}
+}
+
+func resultAt(id idempotency.ID, saved time.Time) receipt.Result {
+	return receipt.Result{ID: id, SavedMillis: saved.UnixMilli()}
+}
