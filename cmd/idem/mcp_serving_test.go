@@ -218,3 +218,14 @@ func TestTheOfficialClientSignsInThroughMCP(t *testing.T) {
 		assert.EqualValues(t, 1, m.sent.Load())
 	}
 }
+
+func TestTheRepeatsFlagTakesThePlaceOfTheConfigs(t *testing.T) {
+	t.Parallel()
+	m := newMailServer(t)
+	m.Handle("/mcp", m.endpoint())
+	idem := guardMCP(t, m.url+"/mcp", "mcp: {repeats: replay}", "--repeats", "run")
+	for _, want := range []string{"mail 1", "mail 2"} {
+		_, body := askMCP(t, "POST", idem.URL)
+		assert.Contains(t, body, want)
+	}
+}

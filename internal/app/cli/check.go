@@ -5,18 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency/idempotency/internal/app/config"
 	"github.com/idempotency/idempotency/internal/app/printable"
+	"github.com/idempotency/idempotency/internal/app/toollist"
 )
 
 type checkReport struct {
 	File     string           `json:"file"`
 	Valid    bool             `json:"valid"`
 	Routes   int              `json:"routes"`
+	Tools    []toolPlan       `json:"tools,omitempty"`
 	Mistakes []config.Mistake `json:"mistakes"`
 	Warnings []config.Mistake `json:"warnings"`
 }
@@ -32,7 +36,8 @@ func checkCommand() *cobra.Command {
 		Long: `List every mistake in a config file, each with its line.
 
 It exits 1 if there are mistakes, and 2 if the file cannot be read. A warning
-does not change that.`,
+does not change that. It also says what idem mcp would do with each tool in the
+file, if the server gave no hints; idem tools asks the server.`,
 		Example: `  idem check idem.yaml
   idem check --config idem.yaml --json`,
 		Args: cobra.MaximumNArgs(1),
@@ -52,6 +57,9 @@ does not change that.`,
 			} else {
 				report.Valid, report.Routes = true, len(cfg.Routes)
 				report.Warnings = append(report.Warnings, cfg.Warnings...)
+				for _, name := range slices.Sorted(maps.Keys(cfg.MCP.Tools)) {
+					report.Tools = append(report.Tools, planTool(&cfg.MCP, cfg.MCP.Tools[name], toollist.Tool{Name: name}))
+				}
 			}
 			if err := report.print(cmd.OutOrStdout(), asJSON); err != nil || report.Valid {
 				return err
@@ -74,6 +82,9 @@ func (r checkReport) print(w io.Writer, asJSON bool) error {
 	}
 	for _, m := range r.Warnings {
 		fmt.Fprintf(&text, "%s:%d: warning: %s\n", printable.String(m.File), m.Line, printable.String(m.Message))
+	}
+	for _, t := range r.Tools {
+		fmt.Fprintf(&text, "tool %s: %s\n", printable.String(t.Name), printable.String(t.String()))
 	}
 	if r.Valid {
 		fmt.Fprintf(&text, "%s is valid; routes: %d\n", printable.String(r.File), r.Routes)

@@ -36,7 +36,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
-	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(),
+	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(), toolsCommand(),
 		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), auditCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)

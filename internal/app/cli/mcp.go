@@ -25,9 +25,35 @@ import (
 	"github.com/idempotency/idempotency/internal/app/proxy"
 )
 
+var errNoServer = errors.New("give either --upstream URL or, after --, the command of a stdio server")
+
+// A repeatsFlag takes the place of the config's mcp.repeats. It is not read from
+// the environment, where a stray variable would let calls run twice.
+type repeatsFlag idemmcp.Repeats
+
+func (f *repeatsFlag) register(cmd *cobra.Command) {
+	cmd.Flags().Var(f, "repeats", "what becomes of the same call again, once the first was answered: auto (the default), replay, ask or run")
+}
+
+func (f *repeatsFlag) String() string { return string(*f) }
+func (f *repeatsFlag) Type() string   { return "MODE" }
+
+func (f *repeatsFlag) Set(s string) error {
+	if !slices.Contains([]string{"auto", "replay", "ask", "run"}, s) {
+		return errors.New("want auto, replay, ask or run")
+	}
+	*f = repeatsFlag(s)
+	return nil
+}
+
+func (f *repeatsFlag) override(cfg *idemmcp.Config) {
+	cfg.Repeats = cmp.Or(idemmcp.Repeats(*f), cfg.Repeats)
+}
+
 type mcpFlags struct {
 	serverFlags
 	file           configFlag
+	repeats        repeatsFlag
 	name, upstream string
 	newConnections bool
 }
@@ -46,13 +72,15 @@ then "mcp" by default: a SQLite file in the user's state directory. With
   idem mcp --upstream https://mail.example/mcp --listen 127.0.0.1:8080`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if (len(args) == 0) == (f.upstream == "") {
-				return errors.New("give either --upstream URL or, after --, the command of a stdio server")
+				return errNoServer
 			}
 			cfg, err := f.file.load()
 			if err != nil {
 				return err
 			}
 			cfg.MCP.Name, cfg.MCP.Logger = f.name, newLogger(cmd)
+			f.repeats.override(&cfg.MCP)
+			logWarnings(cmd, cfg)
 			if f.upstream != "" {
 				return f.serveHTTP(cmd, cfg)
 			}
@@ -65,6 +93,7 @@ then "mcp" by default: a SQLite file in the user's state directory. With
 	flags.StringVar(&f.upstream, "upstream", "", "the `URL` of a Streamable HTTP server")
 	fromEnvironment(flags, "name", "upstream")
 	registerNewConnections(cmd, &f.newConnections)
+	f.repeats.register(cmd)
 	f.file.register(cmd)
 	f.register(cmd, "127.0.0.1:8080")
 	return cmd
@@ -104,7 +133,7 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	if f.name == "" {
 		return errors.New("give the server a --name, which keeps its keys apart from other servers'")
 	}
-	server := exec.Command(args[0], args[1:]...)
+	server := serverCommand(cmd, args)
 	if server.Err != nil {
 		return server.Err
 	}
@@ -123,10 +152,6 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 
 	defer surviveBrokenPipes()()
 
-	server.Stderr = cmd.ErrOrStderr()
-	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "IDEM_STORE=") || strings.HasPrefix(v, "IDEM_JOURNAL=") // they may hold passwords
-	})
 	process, err := child.Start(server)
 	if err != nil {
 		return err
@@ -144,6 +169,15 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	ctx, cancel := drainContext(cmd.Context(), max(f.cfg.Timeout, longestTimeout(tools)))
 	defer cancel()
 	return errors.Join(err, guard.Shutdown(ctx))
+}
+
+func serverCommand(cmd *cobra.Command, args []string) *exec.Cmd {
+	server := exec.Command(args[0], args[1:]...)
+	server.Stderr = cmd.ErrOrStderr()
+	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "IDEM_STORE=") || strings.HasPrefix(v, "IDEM_JOURNAL=") // they may hold passwords
+	})
+	return server
 }
 
 // useStateDir keeps the defaults out of the directory that the host happens to be in.

@@ -31,6 +31,14 @@ func (f *configFlag) load() (*config.Config, error) {
 	return config.Load(f.path)
 }
 
+func logWarnings(cmd *cobra.Command, cfg *config.Config) {
+	log := newLogger(cmd)
+	for _, w := range cfg.Warnings {
+		log.LogAttrs(cmd.Context(), slog.LevelWarn, "the config may not do what was meant",
+			slog.String("file", w.File), slog.Int("line", w.Line), slog.String("warning", w.Message))
+	}
+}
+
 // noArguments does not quote a stray argument, which may be a URL with a password.
 func noArguments(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
@@ -74,12 +82,8 @@ else passes through.`,
 				return err
 			}
 			cfg.ProxyName, up.NewConnections = name, newConnections
-			log := newLogger(cmd)
-			for _, w := range cfg.Warnings {
-				log.LogAttrs(cmd.Context(), slog.LevelWarn, "the config may not do what was meant",
-					slog.String("file", w.File), slog.Int("line", w.Line), slog.String("warning", w.Message))
-			}
-			return server.serve(cmd, proxyService(proxy.Options{Upstream: up, Config: cfg, Logger: log}))
+			logWarnings(cmd, cfg)
+			return server.serve(cmd, proxyService(proxy.Options{Upstream: up, Config: cfg, Logger: newLogger(cmd)}))
 		},
 	}
 	cmd.Flags().StringVar(&upstream, "upstream", "", "the backend's `URL`")
