@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -178,24 +179,43 @@ func newAuthorizationServer(t *testing.T) string {
 	return as.url
 }
 
-func TestTheOfficialClientSignsInThroughMCP(t *testing.T) {
+// guardOAuthServer starts a server that names the guard's address as its resource.
+func guardOAuthServer(t *testing.T, issuer, config string) (*mailServer, string) {
+	m := newMailServer(t)
+	idem := guardMCP(t, m.url+"/inner", config)
+	resource, document := idem.URL+"/mcp", "/.well-known/oauth-protected-resource/mcp"
+	m.Handle(document, auth.ProtectedResourceMetadataHandler(&oauthex.ProtectedResourceMetadata{Resource: resource, AuthorizationServers: []string{issuer}}))
+	endpoint := m.endpoint()
+	m.HandleFunc("/inner", func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.Header.Get("Authorization"), "-for-"+resource) {
+			endpoint.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+idem.URL+document+`"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	})
+	return m, resource
+}
+
+func TestTheTypeScriptClientsSignInThroughMCP(t *testing.T) {
+	const dir = "../../idemmcp/testdata/typescript/"
+	node := testenv.Program(t, "node", "install Node.js 20 or later")
+	testenv.File(t, dir+"node_modules", "run npm ci in idemmcp/testdata/typescript")
+	t.Parallel()
+	m, resource := guardOAuthServer(t, newAuthorizationServer(t), "scope: single")
+	for _, c := range [][2]string{{"v1", "ran"}, {"v2", "replayed"}} {
+		out, err := exec.CommandContext(t.Context(), node, dir+"oauth.mjs", c[0], resource).CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		assert.Contains(t, string(out), `"verdict":"`+c[1]+`"`)
+	}
+	assert.EqualValues(t, 1, m.sent.Load())
+}
+
+func TestTheGoClientSignsInThroughMCP(t *testing.T) {
 	t.Parallel()
 	issuer := newAuthorizationServer(t)
 	for config, underANewToken := range map[string]string{"": "caller_mismatch", "scope: single": "replayed"} {
-		m := newMailServer(t)
-		idem := guardMCP(t, m.url+"/inner", config)
-		resource, document := idem.URL+"/mcp", "/.well-known/oauth-protected-resource/mcp"
-		m.Handle(document, auth.ProtectedResourceMetadataHandler(&oauthex.ProtectedResourceMetadata{Resource: resource, AuthorizationServers: []string{issuer}}))
-		endpoint := m.endpoint()
-		m.HandleFunc("/inner", func(w http.ResponseWriter, r *http.Request) {
-			if strings.HasSuffix(r.Header.Get("Authorization"), "-for-"+resource) {
-				endpoint.ServeHTTP(w, r)
-				return
-			}
-			w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+idem.URL+document+`"`)
-			w.WriteHeader(http.StatusUnauthorized)
-		})
-
+		m, resource := guardOAuthServer(t, issuer, config)
 		for _, verdict := range []string{"ran", underANewToken} {
 			signIn, err := auth.NewAuthorizationCodeHandler(&auth.AuthorizationCodeHandlerConfig{
 				PreregisteredClient: &oauthex.ClientCredentials{ClientID: "test"},
