@@ -2,9 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/idemmcp"
 	"github.com/idempotency/idempotency/internal/app/toollist"
 )
@@ -15,6 +18,10 @@ type toolPlan struct {
 	Guarded bool            `json:"guarded"`
 	Repeats idemmcp.Repeats `json:"repeats,omitempty"` // none under an intent
 	Does    []string        `json:"does"`
+}
+
+var effectMeanings = map[idempotency.Effect]string{
+	idempotency.EffectDone: "done", idempotency.EffectNone: "no effect", idempotency.EffectUnknown: "an unknown outcome",
 }
 
 func (p toolPlan) String() string { return strings.Join(p.Does, "; ") }
@@ -44,6 +51,10 @@ func planTool(cfg *idemmcp.Config, t idemmcp.Tool, listed toollist.Tool) toolPla
 	}
 	say(t.PassCancel, "passes a cancellation on, which leaves the outcome unknown")
 	say(t.ErrorsHaveNoEffect, "lets a retry run after isError")
+	say(t.ErrorsAreUnknown, "takes isError for an unknown outcome")
+	for _, code := range slices.Sorted(maps.Keys(t.Effects)) {
+		say(true, fmt.Sprintf("takes error %d for %s", code, effectMeanings[t.Effects[code]]))
+	}
 	if t.Reconcile != nil {
 		say(true, "asks "+t.Reconcile.Tool+" about an unknown outcome")
 		say(t.ReadBeforeWrite, "asks it before each run too")

@@ -67,7 +67,7 @@ func TestToolsAndCheckExplainAConfig(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "idem.yaml")
 	require.NoError(t, os.WriteFile(file, []byte(`mcp: {repeats: replay}
 tools:
-  pay-invoice: {intent: {fields: [invoice]}}
+  pay-invoice: {intent: {fields: [invoice]}, is_error: unknown, effect: {-32603: none}, reconcile: {tool: find, arguments: {a: amount}, found: paid}}
   write_*: {repeats: run, cancel: pass}
 `), 0o600))
 	args := append(toolServer(t), "--config", file, "--repeats", "ask")
@@ -87,7 +87,9 @@ tools:
 	assert.Equal(t, []string{"pay-invoice"}, report.Unlisted)
 
 	_, out, _ = runTools(t, "check", file)
-	assert.Contains(t, out, "tool pay-invoice: runs once for each invoice\ntool write_*: runs a repeat")
+	assert.Contains(t, out, "tool pay-invoice: runs once for each invoice; takes isError for an unknown outcome; "+
+		"takes error -32603 for no effect; asks find about an unknown outcome\ntool write_*: runs a repeat")
+	assert.Contains(t, out, `idem.yaml:3: warning: reconcile: does not ask by the intent's ["invoice"]`)
 }
 
 func TestToolsReadsAStdioServerThatPrintsMore(t *testing.T) {
