@@ -53,7 +53,7 @@ func OverHTTP(ctx context.Context, endpoint string, via http.RoundTripper) ([]To
 	client := &http.Client{Transport: boundedAnswers{via}}
 	return list(ctx, func() (mcp.Transport, error) {
 		return &mcp.StreamableClientTransport{Endpoint: endpoint, HTTPClient: client, DisableStandaloneSSE: true, MaxRetries: -1}, nil
-	})
+	}, func(error) bool { return true }) // a refusal can be a bare status
 }
 
 type boundedAnswers struct{ http.RoundTripper }
@@ -82,6 +82,9 @@ func OverStdio(ctx context.Context, command func() *exec.Cmd) (tools []Tool, err
 			return nil, err
 		}
 		return &mcp.IOTransport{Reader: messagesOf(server), Writer: server}, nil
+	}, func(err error) bool {
+		_, answered := errors.AsType[*jsonrpc.Error](err)
+		return answered
 	})
 	if ended := stop(); err != nil {
 		return nil, errors.Join(err, ended)
@@ -108,21 +111,24 @@ func messagesOf(output io.Reader) io.ReadCloser {
 	return r
 }
 
-func list(ctx context.Context, open func() (mcp.Transport, error)) ([]Tool, error) {
-	connect := func(version string) (*mcp.ClientSession, error) {
-		transport, err := open()
-		if err != nil {
-			return nil, err
-		}
-		return mcp.NewClient(&mcp.Implementation{Name: "idem", Version: "1"}, nil).
-			Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
+// list tries the handshake first: a newer server refuses it, where an older one may
+// never answer a method that it does not know.
+func list(ctx context.Context, open func() (mcp.Transport, error), mayBeRefusal func(error) bool) ([]Tool, error) {
+	tools, err := listAs(ctx, open, lastWithHandshake)
+	if err == nil || ctx.Err() != nil || !mayBeRefusal(err) {
+		return tools, err
 	}
-	// The handshake comes first: a newer server refuses it, where an older one may
-	// never answer a method that it does not know.
-	session, err := connect(lastWithHandshake)
-	if _, refused := errors.AsType[*jsonrpc.Error](err); refused {
-		session, err = connect("")
+	return listAs(ctx, open, "")
+}
+
+// listAs speaks this version of the protocol, or the newest if it is empty.
+func listAs(ctx context.Context, open func() (mcp.Transport, error), version string) ([]Tool, error) {
+	transport, err := open()
+	if err != nil {
+		return nil, err
 	}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "idem", Version: "1"}, nil).
+		Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
 	if err != nil {
 		return nil, err
 	}
