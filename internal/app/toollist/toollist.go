@@ -127,7 +127,7 @@ func listAs(ctx context.Context, open func() (mcp.Transport, error), version str
 	if err != nil {
 		return nil, err
 	}
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "idem", Version: "1"}, nil).
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "idem", Version: "1"}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}}).
 		Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
 	if err != nil {
 		return nil, err
