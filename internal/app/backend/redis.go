@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
+	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -26,17 +29,17 @@ func (b *Backend) openRedis(ctx context.Context, spec string) (idempotency.Store
 	if err != nil {
 		return nil, err
 	}
+	if err := checkPoolSizes(query); err != nil {
+		return nil, err
+	}
 	prefix := take(query, "prefix")
 	scheme, topology, _ := strings.Cut(u.Scheme, "+")
 	u.Scheme, u.RawQuery = scheme, query.Encode()
-	client, err := newRedisClient(topology, u.String())
+	client, err := connectRedis(ctx, topology, u.String())
 	if err != nil {
 		return nil, err
 	}
 	b.closers = append(b.closers, client.Close)
-	if err := client.Ping(ctx).Err(); err != nil {
-		return nil, err
-	}
 
 	store := idempotency.NewRedisStore(client, idempotency.RedisConfig{Prefix: prefix, Logger: b.opts.Logger})
 	if b.opts.Access != Serve || b.opts.AllowEviction {
@@ -52,32 +55,78 @@ func (b *Backend) openRedis(ctx context.Context, spec string) (idempotency.Store
 	return store, nil
 }
 
-func newRedisClient(topology, url string) (redis.UniversalClient, error) {
+// checkPoolSizes refuses the values at which go-redis would panic.
+func checkPoolSizes(query url.Values) error {
+	for _, name := range []string{"pool_size", "min_idle_conns", "max_idle_conns", "max_active_conns"} {
+		for _, text := range query[name] {
+			n, err := strconv.ParseInt(text, 10, 32)
+			if errors.Is(err, strconv.ErrRange) || n < 0 && name == "pool_size" {
+				return fmt.Errorf("the parameter %s must be from 0 to %d", name, math.MaxInt32)
+			}
+		}
+	}
+	return nil
+}
+
+// connectRedis returns a client whose server has answered.
+func connectRedis(ctx context.Context, topology, spec string) (redis.UniversalClient, error) {
 	switch topology {
 	case "":
-		opts, err := redis.ParseURL(url)
+		opts, err := redis.ParseURL(spec)
 		if err != nil {
 			return nil, err
 		}
 		opts.ContextTimeoutEnabled = true
-		return redis.NewClient(opts), nil
+		return ping(ctx, redis.NewClient(opts))
 	case "cluster":
-		opts, err := redis.ParseClusterURL(url)
+		opts, err := redis.ParseClusterURL(spec)
 		if err != nil {
 			return nil, err
 		}
 		opts.ContextTimeoutEnabled = true
-		return redis.NewClusterClient(opts), nil
+		return ping(ctx, redis.NewClusterClient(opts))
 	case "sentinel":
-		opts, err := redis.ParseFailoverURL(url)
-		if err != nil {
-			return nil, err
-		}
-		if opts.MasterName == "" {
-			return nil, errors.New("name the master, as in redis+sentinel://host:26379?master_name=mymaster")
-		}
-		opts.ContextTimeoutEnabled = true
-		return redis.NewFailoverClient(opts), nil
+		return connectSentinel(ctx, spec)
 	}
 	return nil, errors.New("want redis://, redis+cluster:// or redis+sentinel://, or the same with rediss for TLS")
+}
+
+func connectSentinel(ctx context.Context, spec string) (redis.UniversalClient, error) {
+	opts, err := redis.ParseFailoverURL(spec)
+	switch {
+	case err != nil:
+		return nil, err
+	case opts.MasterName == "":
+		return nil, errors.New("name the master, as in redis+sentinel://host:26379?master_name=mymaster")
+	case opts.RouteByLatency || opts.RouteRandomly || opts.ReplicaOnly:
+		return nil, errors.New("remove route_by_latency, route_randomly and replica_only: " +
+			"the store uses only the master, since a replica's records may be stale")
+	}
+	opts.ContextTimeoutEnabled = true
+	client, err := ping(ctx, redis.NewFailoverClient(opts))
+	// The sentinels' login goes to the master only if it asks for one: an open
+	// master would refuse a user that it does not know.
+	if isLoginRefused(err) && opts.Username == "" && opts.Password == "" && opts.SentinelPassword != "" {
+		shared := *opts
+		shared.Username, shared.Password = opts.SentinelUsername, opts.SentinelPassword
+		client, err = ping(ctx, redis.NewFailoverClient(&shared))
+	}
+	if isLoginRefused(err) {
+		return nil, fmt.Errorf("%w; the user and password before the host are for the sentinels, and for the master "+
+			"unless the parameters username and password give it its own", err)
+	}
+	return client, err
+}
+
+// isLoginRefused goes by the text, which is all that go-redis keeps of a sentinel's error.
+func isLoginRefused(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "NOAUTH") || strings.Contains(err.Error(), "WRONGPASS"))
+}
+
+// ping returns the client if its server answers, and otherwise closes it.
+func ping(ctx context.Context, client redis.UniversalClient) (redis.UniversalClient, error) {
+	if err := client.Ping(ctx).Err(); err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return client, nil
 }
