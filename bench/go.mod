@@ -13,6 +13,7 @@ require (
 	github.com/jackc/pgx/v5 v5.9.2
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/labstack/echo/v5 v5.4.7
+	github.com/lib/pq v1.10.9
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/idempotency/idempotency v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1

@@ -20,3 +20,6 @@ func HashField(name, value string) []byte { return hashFields(map[string]string{
 
 // Handle returns what [TxFromContext] gives to the handler of tx.
 func Handle(tx idempotency.Tx) Querier { return querier{tx.(*transaction)} }
+
+// Sweep deletes one round of expired rows.
+func Sweep(p *Postgres) (int64, error) { return p.sweep() }

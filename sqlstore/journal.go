@@ -56,6 +56,7 @@ type entry struct {
 	id     idempotency.ID
 	json   []byte
 	fields [][]byte
+	seq    int64 // on PostgreSQL, once it is reserved
 }
 
 func (j *journal) Append(ctx context.Context, e idempotency.Entry) error {

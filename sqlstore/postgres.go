@@ -23,9 +23,9 @@ type Postgres struct {
 	pool    *pool
 	logger  *slog.Logger
 
-	table     table
-	appendSQL string
-	sized     atomic.Pointer[sizedSQL]
+	table                 table
+	reserveSQL, appendSQL string
+	sized                 atomic.Pointer[sizedSQL]
 
 	sweeping  atomic.Bool
 	lastSweep atomic.Pointer[time.Time]
@@ -57,9 +57,9 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 	if err != nil {
 		return nil, explainPostgres(err)
 	}
-	p.table, p.appendSQL = t, t.sql(postgresAppend)
+	p.table, p.reserveSQL, p.appendSQL = t, t.sql(postgresReserve), t.sql(postgresAppend)
 	p.resize(0)
-	base := database{read: p.pool.with, explain: explainPostgres}
+	base := database{read: p.pool.readPrimary, explain: explainPostgres}
 	workers := batch.Config{Workers: 2, MaxWorkers: 4}
 	p.records = records{database: base, ops: newGroup(workers, p.apply, postgresUndone), list: t.sql(postgresList), confirm: p.confirm}
 	p.journal = newJournal(base, t, newGroup(workers, p.append, postgresUndone))
@@ -97,7 +97,7 @@ func setUpPostgres(ctx context.Context, conn *sql.Conn, t table, cfg Config) err
 	case err != nil:
 		return err
 	case standby:
-		return errors.New("the server is a standby, whose records may be stale: connect to the primary")
+		return errStandby
 	case !fsync:
 		cfg.logger().WarnContext(ctx, "sqlstore: PostgreSQL runs with fsync off, so a crash of its machine can lose claims")
 	}
@@ -129,11 +129,11 @@ func sqlState(err error) string {
 	return ""
 }
 
-// postgresRefused reports whether the server rolled a statement back and kept
-// the connection. When it ends a connection, a commit may have come first.
+// postgresRefused reports whether the server rolled a statement back, and the
+// connection can serve the next. When it ends a connection, a commit may have come first.
 func postgresRefused(err error) bool {
 	state := sqlState(err)
-	return state != "" && !strings.HasPrefix(state, "08") && !strings.HasPrefix(state, "57P")
+	return state != "" && !strings.HasPrefix(state, "08") && !strings.HasPrefix(state, "57P") && !isReadOnly(err)
 }
 
 func postgresUndone(err error) bool { return postgresRefused(err) || errors.Is(err, errLocked) }

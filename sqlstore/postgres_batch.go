@@ -98,21 +98,6 @@ SELECT id, owner, data, done,
 	(extract(epoch FROM clock_timestamp() - claimed_at) * 1000000)::bigint
 FROM "idempotency" WHERE NOT done AND id >= $1 AND expires_at > clock_timestamp() ORDER BY id LIMIT $2`
 
-// postgresAppend writes a batch of journal entries. $1 has each one's record id,
-// JSON and field hashes, end to end.
-const postgresAppend = `
-WITH env AS MATERIALIZED (
-	SELECT pg_get_serial_sequence('"idempotency_journal"', 'seq')::regclass AS counter, ` + postgresDurable + `
-), e AS MATERIALIZED (
-	SELECT nextval(env.counter) AS seq, a.*
-	FROM env, unnest((SELECT $2::int[]), (SELECT $3::int[]), (SELECT $4::int[]), (SELECT $5::bigint[])) AS a(at, size, fields, time_us)
-), entries AS (
-	INSERT INTO "idempotency_journal" (seq, time_us, record_id, entry)
-	SELECT seq, time_us, substring($1::bytea, at, 16), substring($1::bytea, at + 16, size) FROM e
-)
-INSERT INTO "idempotency_journal_fields" (seq, field)
-SELECT seq, substring($1::bytea, at + size + 16 * i, 16) FROM e, generate_series(1, fields) i`
-
 func postgresBatchArgs(ops []*op) []any {
 	size := 0
 	for _, o := range ops {
@@ -196,27 +181,6 @@ func (p *Postgres) confirm(ctx context.Context, w idempotency.Write) error {
 			return cmp.Or(err, ctx.Err())
 		}))
 	})
-}
-
-func (p *Postgres) append(ctx context.Context, entries []*entry) error {
-	var (
-		blob                         []byte
-		starts, sizes, counts, times array
-	)
-	for _, e := range entries {
-		starts.add(int64(len(blob) + 1))
-		sizes.add(int64(len(e.json)))
-		counts.add(int64(len(e.fields)))
-		times.add(e.micros)
-		blob = append(append(blob, e.id[:]...), e.json...)
-		for _, field := range e.fields {
-			blob = append(blob, field...)
-		}
-	}
-	return postgresLocked(p.pool.with(ctx, func(conn *sql.Conn) error {
-		_, err := conn.ExecContext(ctx, p.appendSQL, blob, starts.String(), sizes.String(), counts.String(), times.String())
-		return err
-	}))
 }
 
 // An array is the text of a PostgreSQL array of integers, which every driver can send.

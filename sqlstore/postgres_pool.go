@@ -44,15 +44,33 @@ type pool struct {
 
 func newPool(db *sql.DB) *pool { return &pool{db: db, idle: make(chan *sql.Conn, 1)} }
 
-// with lends f a connection, and another if the driver says that it sent nothing
-// because the first was dead.
-func (p *pool) with(ctx context.Context, f func(*sql.Conn) error) (err error) {
-	for range maxBadConns {
-		if err = p.lend(ctx, f); !errors.Is(err, driver.ErrBadConn) {
-			break
-		}
+// with lends f a connection, and another if that one is dead or read-only. Some
+// drivers call a connection dead after they have sent a statement, so what f
+// writes must be safe to repeat.
+func (p *pool) with(ctx context.Context, f func(*sql.Conn) error) error {
+	return p.untilUsable(func() error { return p.lend(ctx, f) })
+}
+
+// untilUsable calls try again while it fails for the connection that it got,
+// which it must drop.
+func (p *pool) untilUsable(try func() error) error {
+	err := try()
+	if err == nil {
+		return nil
 	}
-	return err
+	// Every idle connection may lead to a standby. If a new one does too, so would the next.
+	standbys, dead := p.db.Stats().Idle+1, maxBadConns
+	for {
+		switch {
+		case isReadOnly(err) && standbys > 0:
+			standbys--
+		case errors.Is(err, driver.ErrBadConn) && dead > 0:
+			dead--
+		default:
+			return err
+		}
+		err = try()
+	}
 }
 
 func (p *pool) lend(ctx context.Context, f func(*sql.Conn) error) error {
@@ -69,6 +87,9 @@ func (p *pool) lend(ctx context.Context, f func(*sql.Conn) error) error {
 	}
 	err = f(conn)
 	sound = err == nil || postgresRefused(err)
+	if !sound {
+		drop(ctx, conn, err)
+	}
 	return err
 }
 

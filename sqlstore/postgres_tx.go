@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -17,8 +18,9 @@ import (
 // transaction has the record locked.
 const maxCommitIdle = 5 * time.Second
 
-// postgresBegin selects an [identity]. As a query, it also fixes the isolation level.
-const postgresBegin = `SELECT txid_current(), ` + postgresStarted + `, current_setting('role')`
+// postgresBegin selects an [identity], and whether the transaction is read-only. As
+// a query, it also fixes the isolation level.
+const postgresBegin = `SELECT txid_current(), ` + postgresStarted + `, current_setting('role'), ` + postgresReadOnly
 
 const postgresStarted = `(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint`
 
@@ -87,19 +89,44 @@ func (p *Postgres) Begin(ctx context.Context) (idempotency.Tx, error) {
 	t.statements, t.interrupt = context.WithCancel(t.life)
 
 	stop := context.AfterFunc(ctx, t.abort)
-	var err error
-	if t.tx, err = p.pool.db.BeginTx(t.life, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err == nil {
-		err = t.tx.QueryRowContext(t.life, postgresBegin).Scan(&t.xid, &t.serverStarted, &t.role)
-	}
+	err := p.pool.untilUsable(t.begin)
 	if !stop() {
 		err = ctx.Err()
 	}
 	if err != nil {
 		t.abort()
+		if t.conn != nil {
+			go t.release() // it waits for the rollback
+		}
 		p.pool.leave()
 		return nil, explainPostgres(err)
 	}
 	return t, nil
+}
+
+// begin opens the transaction on a connection that can write.
+func (t *transaction) begin() error {
+	conn, err := t.store.pool.db.Conn(t.life)
+	if err != nil {
+		return err
+	}
+	if t.tx, err = conn.BeginTx(t.life, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err == nil {
+		var readOnly bool
+		err = t.tx.QueryRowContext(t.life, postgresBegin).Scan(&t.xid, &t.serverStarted, &t.role, &readOnly)
+		if err == nil && !readOnly {
+			t.conn = conn
+			return nil
+		}
+		err = cmp.Or(err, errReadOnly)
+		_ = t.tx.Rollback() // the connection is dropped either way
+	}
+	drop(t.life, conn, err)
+	return err
+}
+
+// release gives the connection back once the transaction has ended.
+func (t *transaction) release() {
+	_ = t.conn.Close() // it fails only if the connection is closed already
 }
 
 // An identity is what a transaction was before its handler ran.
@@ -111,6 +138,7 @@ type identity struct {
 type transaction struct {
 	identity
 	store *Postgres
+	conn  *sql.Conn
 	tx    *sql.Tx
 	ended atomic.Bool
 
@@ -135,6 +163,7 @@ func (t *transaction) Commit(ctx context.Context, w idempotency.Write) error {
 			_ = t.rollback() // it stays uncommitted either way
 			return err
 		}
+		defer t.release()
 		return t.tx.Commit()
 	})
 }
@@ -219,6 +248,7 @@ func (t *transaction) Rollback(ctx context.Context) error {
 
 func (t *transaction) rollback() error {
 	t.interrupt()
+	defer t.release()
 	return t.tx.Rollback()
 }
 

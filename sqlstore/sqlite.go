@@ -50,6 +50,9 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 	if err := whileLocked(ctx, func() error { return s.setUp(ctx, t, cfg) }); err != nil {
 		return nil, explainSQLite(err)
 	}
+	if err := s.query(ctx, func(conn *sql.Conn) error { return warnOfWALReset(ctx, conn, cfg.logger()) }); err != nil {
+		return nil, explainSQLite(err)
+	}
 	base := database{read: s.query, explain: explainSQLite}
 	s.records = records{database: base, ops: newGroup(batch.Config{}, s.apply, sqliteUndone), list: t.sql(sqliteList)}
 	s.journal = newJournal(base, t, newGroup(batch.Config{}, s.append, sqliteUndone))
@@ -104,9 +107,12 @@ func (s *SQLite) with(ctx context.Context, f func(*sql.Conn) error) (err error) 
 // restore runs a statement that makes conn fit for its next user, or else closes it.
 func restore(ctx context.Context, conn *sql.Conn, statement string) {
 	if _, err := conn.ExecContext(ctx, statement); err != nil {
-		_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+		discard(conn)
 	}
 }
+
+// discard closes a connection, where Close would give it back to the handle.
+func discard(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
 
 func (s *SQLite) query(ctx context.Context, f func(*sql.Conn) error) error {
 	return whileLocked(ctx, func() error { return s.with(ctx, f) })

@@ -24,8 +24,8 @@ type Config struct {
 	// [PostgresSchema] or [SQLiteSchema] with a tool of their own.
 	NoMigrate bool
 
-	// Logger is told of a PostgreSQL server that runs without fsync, and of
-	// failures to delete expired rows: [slog.Default] if nil.
+	// Logger is told of a PostgreSQL server that runs without fsync, of an SQLite
+	// that can lose a commit, and of failures to delete expired rows: [slog.Default] if nil.
 	Logger *slog.Logger
 }
 

@@ -32,6 +32,18 @@ type Postgres struct {
 // StartPostgres starts a server. extraArgs are such as "-c", "max_connections=20".
 func StartPostgres(t testing.TB, extraArgs ...string) *Postgres {
 	t.Helper()
+	return startPostgres(t, extraArgs, "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale")
+}
+
+// StartStaleStandby starts a standby that has what p has now, and never catches up.
+func (p *Postgres) StartStaleStandby(t testing.TB) *Postgres {
+	t.Helper()
+	return startPostgres(t, []string{"-c", "primary_conninfo="}, "pg_basebackup", "-d", p.URL, "-R", "-c", "fast")
+}
+
+// startPostgres starts a server on the data directory that a program makes.
+func startPostgres(t testing.TB, extraArgs []string, program string, programArgs ...string) *Postgres {
+	t.Helper()
 	port := FreePort(t)
 	p := &Postgres{t: t, bin: postgresBin(t), args: extraArgs, port: strconv.Itoa(port), Addr: loopback(port)}
 	p.URL = p.url("postgres")
@@ -49,7 +61,7 @@ func StartPostgres(t testing.TB, extraArgs ...string) *Postgres {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p.run(t, "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+	p.run(t, program, append(programArgs, "-D", "data", "--no-sync")...)
 	p.Restart()
 	return p
 }
@@ -131,7 +143,7 @@ func (p *Postgres) Restart() {
 			p.t.Fatalf("postgres did not start:\n%s", text)
 		default:
 		}
-		return bytes.Contains(text, []byte("ready to accept connections"))
+		return bytes.Contains(text, []byte("ready to accept "))
 	})
 }
 

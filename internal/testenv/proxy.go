@@ -18,11 +18,11 @@ type FaultProxy struct {
 	Addr string
 
 	t      testing.TB
-	target string
 	closed chan struct{}
 	wg     sync.WaitGroup
 
 	mu        sync.Mutex
+	target    string
 	listener  net.Listener // nil while down
 	links     map[*link]struct{}
 	traps     []*trap
@@ -65,6 +65,13 @@ func NewFaultProxy(t testing.TB, target string) *FaultProxy {
 		p.wg.Wait()
 	})
 	return p
+}
+
+// Redirect leads new connections to another address, and leaves the old ones.
+func (p *FaultProxy) Redirect(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
 }
 
 // Down cuts every connection and refuses new ones.
@@ -195,7 +202,10 @@ func (p *FaultProxy) listen() {
 
 func (p *FaultProxy) serve(from net.Listener, client net.Conn) {
 	defer client.Close()
-	server, err := net.DialTimeout("tcp", p.target, patience)
+	p.mu.Lock()
+	target := p.target
+	p.mu.Unlock()
+	server, err := net.DialTimeout("tcp", target, patience)
 	if err != nil {
 		return
 	}
