@@ -67,9 +67,13 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 			require.NoError(t, err)
 		}
 		require.NoError(t, b.Store.Renew(ctx, w))
-		page, _, err := b.Store.ListUnfinished(ctx, "", 10)
-		require.NoError(t, err)
-		assert.Len(t, page, 1)
+		listed := 0
+		for cursor, more := "", true; more; more = cursor != "" { // on a Cluster, a page can be empty
+			page, next, err := b.Store.ListUnfinished(ctx, cursor, 10)
+			require.NoError(t, err)
+			listed, cursor = listed+len(page), next
+		}
+		assert.Equal(t, 1, listed, spec)
 		require.NoError(t, b.Store.Finish(ctx, w))
 		require.NoError(t, b.Store.Forget(ctx, w.ID, w.Owner))
 		_, err = b.Store.Get(ctx, w.ID)
