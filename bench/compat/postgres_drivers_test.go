@@ -2,6 +2,7 @@ package compat_test
 
 import (
 	"database/sql"
+	"encoding/hex"
 	"strings"
 	"testing"
 	"time"
@@ -105,6 +106,7 @@ func TestLibPQStoresAJournalEntryOnce(t *testing.T) {
 	entry := func(attempt string) idempotency.Entry {
 		return idempotency.Entry{Time: time.Now(), Attempt: attempt, Verdict: "ran", Fields: map[string]string{"case": attempt}}
 	}
+	onTheWire := func(s string) string { return hex.EncodeToString([]byte(s)) } // as lib/pq sends bytea
 	assertOnce := func(attempt string) {
 		t.Helper()
 		var n int
@@ -118,12 +120,12 @@ func TestLibPQStoresAJournalEntryOnce(t *testing.T) {
 		assert.Equal(t, 1, n, attempt)
 	}
 
-	dropped := network.DropReply("lost-reply")
+	dropped := network.DropReply(onTheWire("lost-reply"))
 	require.NoError(t, store.Journal().Append(t.Context(), entry("lost-reply")))
 	<-dropped
 	assertOnce("lost-reply")
 
-	held := network.Hold("late-copy")
+	held := network.Hold(onTheWire("late-copy"))
 	go func() { <-held.Caught; network.CutAll() }()
 	require.NoError(t, store.Journal().Append(t.Context(), entry("late-copy")))
 	held.Deliver()
