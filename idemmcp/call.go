@@ -174,8 +174,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 			call.TTL, call.UnknownTTL = cmp.Or(call.TTL, c.g.cfg.Window), unknownWindow
 		}
 	}
-	// A header's key is printable, so it cannot be made to equal one of these.
-	key = "mcp\x00" + strconv.Itoa(len(c.g.cfg.Name)) + ":" + c.g.cfg.Name + ":" + key
+	key = c.g.storedKey(key)
 
 	turn := 0
 	if c.repeatable() || c.repeats.needsReceipt() {
@@ -191,6 +190,11 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 		call.Reconcile, call.ReadBeforeWrite = c.lookUp, c.tool.ReadBeforeWrite && !c.asksForRepeat()
 	}
 	return call, nil
+}
+
+// storedKey sets a key apart from other servers', and from any header's, which is printable.
+func (g *Guard) storedKey(key string) string {
+	return "mcp\x00" + strconv.Itoa(len(g.cfg.Name)) + ":" + g.cfg.Name + ":" + key
 }
 
 func (c *toolCall) explicitKey() (string, error) {

@@ -119,6 +119,9 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	if err != nil {
 		return idempotency.Result{}, err
 	}
+	if search.MustShow {
+		search.IsAnothers = c.knownWrites(ctx, search.Omitted)
+	}
 	var args []string
 	for name, path := range l.Arguments {
 		v := lookup.At(c.args, path)
@@ -170,6 +173,32 @@ func (c *toolCall) search() (lookup.Search, error) {
 		s.Values[field] = lookup.At(c.args, field).Text()
 	}
 	return s, nil
+}
+
+// knownWrites returns a test of whether an item is the effect of another call of this
+// tool: with the item's values in the omitted fields, the intent is one that is done.
+// That proves that the server shows those values as they were sent. One call accounts
+// for one item.
+func (c *toolCall) knownWrites(ctx context.Context, omitted []string) func(jsontree.Value) bool {
+	seen := map[string]bool{}
+	return func(item jsontree.Value) bool {
+		shown := true
+		args := edit(c.args, func(e *jsontree.Edits) {
+			for _, field := range omitted {
+				ours, its := lookup.At(c.args, field), lookup.At(item, field)
+				if shown = shown && ours.Kind() != jsontree.Missing && its.Kind() != jsontree.Missing; shown {
+					e.Replace(ours, []byte(its.Raw()))
+				}
+			}
+		})
+		other, err := c.tool.spec(c.name).JSON(args, c.who.header)
+		if err != nil || !shown || seen[other.Key] || len(seen) == maxCompared {
+			return false
+		}
+		seen[other.Key] = true
+		info, err := c.g.guard.Lookup(ctx, idempotency.RecordID(c.who.scope, c.g.storedKey("i:"+other.Key)))
+		return err == nil && info.State == idempotency.StateDone && info.Response.Status < http.StatusBadRequest
+	}
 }
 
 // believeAbsent returns ErrDidNotHappen, unless a lost attempt may have had other

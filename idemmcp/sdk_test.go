@@ -83,7 +83,7 @@ func connect(t *testing.T, m mailroom, target []string, version string) *mcp.Cli
 	return session
 }
 
-func callTool(t *testing.T, s *mcp.ClientSession, tool string, args map[string]string) reply {
+func callTool(t *testing.T, s *mcp.ClientSession, tool string, args any) reply {
 	t.Helper()
 	result, err := s.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: args, Meta: mcp.Meta{"progressToken": "p"}})
 	require.NoError(t, err)

@@ -161,7 +161,7 @@ func (h *history) tools() {
 			h.runs.Add(1)
 		}
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(w, `{%s,%s}`, regexp.MustCompile(`"id":"[^"]*"`).Find(body), answer)
+		fmt.Fprintf(w, `{%s,%s}`, regexp.MustCompile(`"id":[^,]*`).Find(body), answer)
 	}))
 	call := func(params string) (id string) {
 		answer := h.post(endpoint, "/mcp", `{"id":1,"method":"tools/call","params":{`+params+`}}`)

@@ -31,6 +31,9 @@ type Search struct {
 	Omitted  []string
 	MustShow bool
 
+	// IsAnothers, if set, reports whether an item that contradicts them is known to be another write's.
+	IsAnothers func(item jsontree.Value) bool
+
 	Values map[string]string // the write's, for the fields in Where and Omitted
 }
 
@@ -46,8 +49,10 @@ func (s Search) Find(doc jsontree.Value, header http.Header) (none jsontree.Valu
 	for item := range list.Items() {
 		switch compareItem(item, s.Where, s.Values) {
 		case same:
-			if another = s.Check(item); another == nil {
+			if err := s.Check(item); err == nil {
 				return item, nil
+			} else if another == nil && (s.IsAnothers == nil || !s.IsAnothers(item)) {
+				another = err
 			}
 		case doubtful:
 			unclear = true
