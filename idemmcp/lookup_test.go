@@ -94,6 +94,18 @@ func TestReadBeforeWriteDoesNotTakeAnothersMailForThisOne(t *testing.T) {
 	}
 }
 
+func TestALookUpPassesOverAsManyItemsAsOtherCallsAccountFor(t *testing.T) {
+	for mails, verdict := range map[string]string{customerMail: "ran", customerMail + "," + customerMail: "reconcile_failed"} {
+		lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"order_id": "order"}, Found: "mail"}
+		eachFront(t, tools("send", idemmcp.Tool{Intent: mailIntent, Reconcile: lookup, ReadBeforeWrite: true}), func(t *testing.T, r *rig) {
+			r.lookUpInto(`{"mail":[]}`, 0)
+			assert.Equal(t, "ran", r.call("send", strings.Replace(toWarehouse, "warehouse", "customer", 1)).verdict)
+			r.lookUpInto(`{"mail":[`+mails+`]}`, 0)
+			assert.Equal(t, verdict, r.call("send", toWarehouse).verdict)
+		})
+	}
+}
+
 func TestReadBeforeWriteByAnIgnoredArgumentLetsOnlyTheFirstCallRun(t *testing.T) {
 	lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"text": "body"}, Found: "mail"}
 	eachFront(t, tools("send", idemmcp.Tool{Intent: mailIntent, Reconcile: lookup, ReadBeforeWrite: true}), func(t *testing.T, r *rig) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"testing"
@@ -59,7 +60,7 @@ func TestGoingBackToAnEarlierStateIsNeverSwallowed(t *testing.T) {
 		}
 	}
 	memory := func(tool string, a args) func(string) *mcp.CallToolParams {
-		return func(string) *mcp.CallToolParams { return &mcp.CallToolParams{Name: tool, Arguments: a} }
+		return func(string) *mcp.CallToolParams { return &mcp.CallToolParams{Name: tool, Arguments: maps.Clone(a)} }
 	}
 	for name, c := range map[string]struct {
 		server, file string
