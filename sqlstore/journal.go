@@ -43,10 +43,8 @@ type journal struct {
 	database
 	table   table
 	entries group[*entry]
-}
-
-func newJournal(db database, t table, entries group[*entry]) *journal {
-	return &journal{database: db, table: t, entries: entries}
+	// remove deletes entries, given their numbers and fields, in one commit.
+	remove func(context.Context, []*entry) error
 }
 
 // An entry is an [idempotency.Entry] on its way through a batch.

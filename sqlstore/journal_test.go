@@ -1,6 +1,7 @@
 package sqlstore_test
 
 import (
+	"context"
 	"encoding/json"
 	"strconv"
 	"strings"
@@ -75,19 +76,30 @@ func journalPages(t *testing.T, d dialect) {
 }
 
 func journalPruning(t *testing.T, d dialect) {
+	const old = 1100
 	s, db := d.open(t)
-	j, old, recent := s.Journal(), journaltest.Entry(0), journaltest.Entry(1)
-	recent.Fields = old.Fields
-	journaltest.Append(t, j, old, recent)
-	exec(t, db, `DELETE FROM idempotency`)
-	require.Len(t, journaltest.Search(t, j, idempotency.Query{}), 2)
+	j, recent := s.Journal(), journaltest.Entry(old)
+	recent.Fields = fields{"tenant": "acme"}
+	journaltest.Append(t, j, recent) // time decides, not the order of appending
+	spread(t, 128, old, func(i int) error {
+		e := journaltest.Entry(i)
+		if e.Fields = nil; i > 700 {
+			e.Fields = fields{"tenant": "acme", "n\xff": strconv.Itoa(i)}
+		}
+		return j.Append(t.Context(), e)
+	})
+	exec(t, db, `INSERT INTO idempotency_journal (time_us, record_id, entry) VALUES (1, $1, $1)`, []byte("damaged"))
+	prune := j.(interface {
+		Prune(context.Context, time.Time) error
+	}).Prune
 
-	for _, step := range []string{ // as in docs/sql.md
-		`DELETE FROM idempotency_journal WHERE time_us < ` + strconv.FormatInt(recent.Time.UnixMicro(), 10),
-		`DELETE FROM idempotency_journal_fields WHERE seq < (SELECT min(seq) FROM idempotency_journal)`,
-	} {
-		exec(t, db, step)
-		assert.Equal(t, []idempotency.Entry{recent}, journaltest.Search(t, j, idempotency.Query{Fields: old.Fields}))
-	}
+	require.NoError(t, prune(t.Context(), time.Time{}))
+	require.Equal(t, old+2, scalar[int](t, db, `SELECT count(*) FROM idempotency_journal`))
+	require.NoError(t, prune(t.Context(), recent.Time))
+	assert.Equal(t, []idempotency.Entry{recent}, journaltest.Search(t, j, idempotency.Query{}))
 	assert.Equal(t, 1, scalar[int](t, db, `SELECT count(*) FROM idempotency_journal_fields`))
+	assert.Len(t, journaltest.Search(t, j, idempotency.Query{Fields: recent.Fields}), 1)
+
+	exec(t, db, `DELETE FROM idempotency_journal`)
+	assert.Empty(t, journaltest.Search(t, j, idempotency.Query{Fields: recent.Fields}), "a field may outlive its entry")
 }

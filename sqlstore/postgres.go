@@ -62,12 +62,12 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 	base := database{read: p.pool.readPrimary, explain: explainPostgres}
 	workers := batch.Config{Workers: 2, MaxWorkers: 4}
 	p.records = records{database: base, ops: newGroup(workers, p.apply, postgresUndone), list: t.sql(postgresList), confirm: p.confirm}
-	p.journal = newJournal(base, t, newGroup(workers, p.append, postgresUndone))
+	p.journal = &journal{database: base, table: t, entries: newGroup(workers, p.append, postgresUndone), remove: p.remove}
 	return p, nil
 }
 
 // Journal returns a journal in the store's database, for
-// [idempotency.Config.Journal]. Its entries stay until they are deleted by hand.
+// [idempotency.Config.Journal]. Its entries stay until they are pruned.
 func (p *Postgres) Journal() idempotency.Journal { return p.journal }
 
 // findSchema returns the schema in which the search_path finds the tables, or

@@ -188,4 +188,4 @@ type array struct{ text []byte }
 
 func (a *array) add(n int64) { a.text = strconv.AppendInt(append(a.text, ','), n, 10) }
 
-func (a *array) String() string { return "{" + string(a.text[1:]) + "}" }
+func (a *array) String() string { return "{" + string(a.text[min(1, len(a.text)):]) + "}" }

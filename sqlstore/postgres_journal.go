@@ -98,3 +98,32 @@ func postgresAppendArgs(entries []*entry) []any {
 	}
 	return []any{blob, starts.String(), sizes.String(), counts.String(), times.String(), seqs.String()}
 }
+
+// postgresRemove deletes the entries numbered $1, and the rows of the index whose
+// hashes are end to end in $2 and whose numbers are $3. LIMIT 1 keeps each look-up
+// an index probe.
+const postgresRemove = `
+WITH unindexed AS (
+	DELETE FROM "idempotency_journal_fields" WHERE ctid = ANY (ARRAY(
+		SELECT (SELECT ctid FROM "idempotency_journal_fields" f WHERE f.field = substring($2::bytea, 16 * a.n::int - 15, 16) AND f.seq = a.seq LIMIT 1)
+		FROM unnest($3::bigint[]) WITH ORDINALITY AS a(seq, n)))
+)
+DELETE FROM "idempotency_journal" WHERE seq = ANY ($1::bigint[])`
+
+func (p *Postgres) remove(ctx context.Context, entries []*entry) error {
+	var (
+		seqs, fieldSeqs array
+		hashes          = []byte{}
+	)
+	for _, e := range entries {
+		seqs.add(e.seq)
+		for _, field := range e.fields {
+			fieldSeqs.add(e.seq)
+			hashes = append(hashes, field...)
+		}
+	}
+	return postgresLocked(p.pool.with(ctx, func(conn *sql.Conn) error {
+		_, err := conn.ExecContext(ctx, p.table.sql(postgresRemove), seqs.String(), hashes, fieldSeqs.String())
+		return err
+	}))
+}

@@ -55,12 +55,12 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 	}
 	base := database{read: s.query, explain: explainSQLite}
 	s.records = records{database: base, ops: newGroup(batch.Config{}, s.apply, sqliteUndone), list: t.sql(sqliteList)}
-	s.journal = newJournal(base, t, newGroup(batch.Config{}, s.append, sqliteUndone))
+	s.journal = &journal{database: base, table: t, entries: newGroup(batch.Config{}, s.append, sqliteUndone), remove: s.remove}
 	return s, nil
 }
 
 // Journal returns a journal in the store's database, for
-// [idempotency.Config.Journal]. Its entries stay until they are deleted by hand.
+// [idempotency.Config.Journal]. Its entries stay until they are pruned.
 func (s *SQLite) Journal() idempotency.Journal { return s.journal }
 
 func (s *SQLite) setUp(ctx context.Context, t table, cfg Config) error {

@@ -35,6 +35,9 @@ FROM "idempotency" WHERE NOT done AND id >= $1 AND expires_at > ` + sqliteNow + 
 	sqliteEntry = `INSERT INTO "idempotency_journal" (time_us, record_id, entry) VALUES (?, ?, ?)`
 	sqliteField = `INSERT INTO "idempotency_journal_fields" (seq, field) VALUES (?, ?)`
 
+	sqliteDropEntry = `DELETE FROM "idempotency_journal" WHERE seq = ?`
+	sqliteDropField = `DELETE FROM "idempotency_journal_fields" WHERE seq = ? AND field = ?`
+
 	// sweepPerWrite is how many expired rows a commit may delete for each row that
 	// it writes. It is more than one, so that a backlog shrinks.
 	sweepPerWrite = 4
@@ -195,6 +198,23 @@ func (s *SQLite) append(ctx context.Context, entries []*entry) error {
 			}
 			for _, field := range e.fields {
 				if _, err := putField.ExecContext(ctx, seq, field); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (s *SQLite) remove(ctx context.Context, entries []*entry) error {
+	dropEntry, dropField := s.journal.table.sql(sqliteDropEntry), s.journal.table.sql(sqliteDropField)
+	return s.transact(ctx, func(ctx context.Context, conn *sql.Conn) error {
+		for _, e := range entries {
+			if _, err := conn.ExecContext(ctx, dropEntry, e.seq); err != nil {
+				return err
+			}
+			for _, field := range e.fields {
+				if _, err := conn.ExecContext(ctx, dropField, e.seq, field); err != nil {
 					return err
 				}
 			}
