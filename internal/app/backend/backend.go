@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -51,6 +52,8 @@ type Backend struct {
 
 	opts    Options
 	closers []func() error
+	dirs    []string                          // those that hold our files
+	refused atomic.Pointer[idempotency.Entry] // of the last write that the journal turned away
 }
 
 // Open opens what opts name, and checks that it answers.
@@ -104,10 +107,11 @@ func (b *Backend) open(ctx context.Context) error {
 
 func (b *Backend) openStore(ctx context.Context) (err error) {
 	switch spec := b.opts.Store; {
-	case spec == "memory" && b.opts.Access != Serve:
+	case isMemory(spec) && b.opts.Access != Serve:
 		return errors.New("only the process that serves can see it")
-	case spec == "memory":
-		b.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+	case isMemory(spec):
+		b.StoreName = "memory"
+		b.Store, err = openMemory(spec)
 	case isSQL(spec):
 		b.Store, b.Journal, err = b.openSQL(ctx, spec)
 	case strings.HasPrefix(spec, "redis"):
@@ -135,6 +139,7 @@ func (b *Backend) openJournal(ctx context.Context, spec string) (err error) {
 	if err != nil {
 		return err
 	}
+	b.dirs = append(b.dirs, filepath.Dir(path))
 	b.Journal, b.closers = file, append(b.closers, file.Close)
 	return nil
 }
@@ -145,14 +150,6 @@ func (b *Backend) SplitsJournal() bool {
 		return name == "memory" || strings.HasPrefix(name, "file:") || strings.HasPrefix(name, "sqlite:")
 	}
 	return !local(b.StoreName) && local(b.JournalName)
-}
-
-// Ready reports whether the store answers.
-func (b *Backend) Ready(ctx context.Context) error {
-	if _, err := b.Store.Get(ctx, idempotency.ID{}); !errors.Is(err, idempotency.ErrNotFound) {
-		return err
-	}
-	return nil
 }
 
 // Close closes all that Open opened.

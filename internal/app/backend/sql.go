@@ -76,6 +76,7 @@ func (b *Backend) openSQLite(ctx context.Context, spec string) (idempotency.Stor
 	if err != nil {
 		return nil, nil, err
 	}
+	b.dirs = append(b.dirs, filepath.Dir(path))
 	db, err := b.openDB("sqlite", "file:"+(&url.URL{Path: filepath.ToSlash(filepath.Clean(path))}).EscapedPath()+
 		"?_pragma=busy_timeout(5000)&_pragma=synchronous(FULL)")
 	if err != nil {

@@ -20,7 +20,7 @@ type storeFlags struct{ backend.Options }
 func (f *storeFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.Store, "store", defaultStore,
-		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory, or mcp for that of stdio servers")
+		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory[?max_bytes=1GiB], or mcp for that of stdio servers")
 	flags.StringVar(&f.Journal, "journal", "",
 		"the `PLACE` of the journal: file:PATH, sqlite:PATH, postgres://… or off (default: in a SQL store, else file:"+backend.DefaultJournalFile+")")
 	fromEnvironment(flags, "store", "journal")
@@ -39,6 +39,9 @@ func (f *storeFlags) openWith(cmd *cobra.Command, access backend.Access, cfg ide
 		return nil, nil, err
 	}
 	cfg.Journal, cfg.Logger = b.Journal, opts.Logger
+	if cfg.Observer != nil {
+		cfg.Observer = b.Watch(cfg.Observer)
+	}
 	g, err := idempotency.New(b.Store, cfg)
 	if err != nil {
 		return nil, nil, errors.Join(err, b.Close())
