@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/bufpool"
+	"github.com/idempotency/idempotency/internal/doubt"
 )
 
 // An attempt is one call of [Guard.Run]. idempotency.go decides what becomes of
@@ -27,6 +28,8 @@ type attempt struct {
 	replaces     Owner     // the attempt that this one took the key over from, if any
 	cameFrom     ID        // see moveTo
 	started      bool      // the work has been called
+
+	startJournaled, endJournaled bool // the entry is written
 
 	buf *bufpool.Buffer // holds the data of the write in hand
 }
@@ -141,7 +144,7 @@ func (a *attempt) mismatch(rec *record) *Error {
 }
 
 func (a *attempt) claimFailed(err error) answer {
-	if !errors.Is(err, ErrStoreFull) && !errors.Is(err, ErrRecordUnreadable) {
+	if !errors.Is(err, ErrStoreFull) && !errors.Is(err, ErrRecordUnreadable) && !errors.Is(err, doubt.ErrNotSent) {
 		a.claimInDoubt = true
 	}
 	return a.storeFailed(err)

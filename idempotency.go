@@ -53,6 +53,7 @@ const (
 type Guard struct {
 	cfg      Config
 	store    timedStore
+	rider    rider // the journal, if it is one
 	pending  pendingWrites
 	waiters  waiters
 	renewals lazytimer.Group // most attempts end before their first renewal
@@ -73,6 +74,7 @@ func New(store Store, cfg Config) (*Guard, error) {
 	}
 	g := &Guard{cfg: cfg.withDefaults()}
 	g.store.init(store, &g.cfg)
+	g.rider, _ = cfg.Journal.(rider)
 	g.pending.g, g.waiters.g, g.renewals.Delay = g, g, g.cfg.Lease/10
 	return g, nil
 }
@@ -229,7 +231,7 @@ func (a *attempt) decide(ctx context.Context, fn work) answer {
 }
 
 func (a *attempt) claim(ctx context.Context, fn work) (answer, bool) {
-	held, claimed, err := a.g.store.claim(ctx, a.claimWrite(), a.call.replayBuffer)
+	held, claimed, err := a.sendClaim(ctx)
 	if err != nil {
 		return a.claimFailed(err), true
 	}
@@ -489,7 +491,7 @@ func (a *attempt) conclude(ctx context.Context, res Result) answer {
 	switch res.Effect {
 	case EffectDone:
 		w, ans := a.resultWrite(a.owner, res, VerdictRan)
-		if errors.Is(a.g.write(ctx, lastWrite{kind: writeResult, Write: w}), ErrNotOwner) {
+		if errors.Is(a.saveResult(ctx, w, &ans), ErrNotOwner) {
 			a.g.logOvertaken(ctx, a.id)
 		}
 		return ans
@@ -617,7 +619,7 @@ func (a *attempt) withdrawUnusedClaim() {
 // cameFrom is the call's own id, if it leaves that for a nested record that it has found.
 func (a *attempt) moveTo(id, cameFrom ID) {
 	a.withdrawUnusedClaim()
-	a.holder, a.claimInDoubt, a.replaces = nil, false, Owner{}
+	a.holder, a.claimInDoubt, a.replaces, a.startJournaled = nil, false, Owner{}, false
 	a.owner, a.cameFrom = newOwner(time.Now()), cameFrom
 	a.setID(id)
 }

@@ -20,6 +20,9 @@ const (
 	writeOverheadBytes    = 256
 
 	writesPerLaneAndRound = 32
+
+	// largeResultBytes is the size from which a store that is up may fail a save for its size alone.
+	largeResultBytes = 64 << 10
 )
 
 type writeKind uint8
@@ -29,13 +32,36 @@ const (
 	writeGiveUp               // mark the outcome unknown
 	writeRelease              // free the key
 	writeWithdrawal           // free the key, also if the claim arrives only later
+	writeEntry                // end the attempt in the journal
 )
 
 // A lastWrite is an attempt's last write, which must land sooner or later.
 type lastWrite struct {
 	kind writeKind
 	Write
-	expires time.Time
+	entry *Entry // for writeEntry
+	stub  bool   // it stands in for a result that could not be kept
+	added time.Time
+}
+
+func (w *lastWrite) cost() int {
+	n := writeOverheadBytes + len(w.Data)
+	if w.entry != nil {
+		n += writeOverheadBytes + len(w.entry.Operation)
+		for name, value := range w.entry.Fields {
+			n += len(name) + len(value)
+		}
+	}
+	return n
+}
+
+// ranOnly returns the write that keeps of a result only that the work ran.
+func (w *lastWrite) ranOnly() lastWrite {
+	stub := *w
+	rec, _ := decodeRecord(Record{Data: w.Data, Done: true}) // it is our own
+	rec.flags, rec.meta, rec.body = rec.flags|flagNotKept, nil, nil
+	stub.Data, stub.stub = rec.appendTo(nil), true
+	return stub
 }
 
 type claimKey struct {
@@ -46,12 +72,31 @@ type claimKey struct {
 // write tries w once. Unless the store gives a final answer, it is retried in the background.
 func (g *Guard) write(ctx context.Context, w lastWrite) error {
 	err := g.apply(ctx, w)
-	if !isFinal(err) {
-		g.cfg.logger().LogAttrs(ctx, slog.LevelWarn, "idempotency: a write to the store failed and will be retried",
-			slog.String("id", w.ID.String()), slog.Any("error", err))
+	if isFinal(err) {
+		return err
+	}
+	g.cfg.logger().LogAttrs(ctx, slog.LevelWarn, "idempotency: a write to the store failed and will be retried",
+		slog.String("id", w.ID.String()), slog.Any("error", err))
+	if w.kind != writeResult {
 		g.pending.add(w)
+		return err
+	}
+	// While there is no room among the pending ones, the result stays with its caller.
+	pause := backoff.Pause{First: 10 * time.Millisecond, Max: time.Second}
+	for began := time.Now(); !isFinal(err) && !g.pending.insert(w); err = g.apply(ctx, w) {
+		if time.Since(began) > g.cfg.Lease {
+			g.logNotKept(ctx, w.ID, err)
+			g.pending.add(w.ranOnly())
+			break
+		}
+		time.Sleep(pause.Next())
 	}
 	return err
+}
+
+func (g *Guard) logNotKept(ctx context.Context, id ID, err error) {
+	g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: a result could not be kept; retries will only learn that it ran",
+		slog.String("id", id.String()), slog.Any("error", err))
 }
 
 func isFinal(err error) bool {
@@ -63,6 +108,8 @@ func (g *Guard) apply(ctx context.Context, w lastWrite) error {
 	switch w.kind {
 	case writeResult:
 		return g.save(ctx, w.Write)
+	case writeEntry:
+		return g.journal(ctx, *w.entry)
 	case writeGiveUp:
 		err := g.store.renew(ctx, w.Write)
 		if errors.Is(err, ErrNotOwner) {
@@ -83,7 +130,7 @@ type pendingWrites struct {
 	size atomic.Int64
 
 	mu       sync.Mutex
-	lanes    [2]lane // results, and the rest
+	lanes    [3]lane // results, other writes to the store, and entries
 	draining bool
 }
 
@@ -95,8 +142,12 @@ type lane struct {
 func (p *pendingWrites) count() int64 { return p.size.Load() }
 
 func (p *pendingWrites) laneOf(w *lastWrite) (l *lane, budget int) {
-	if w.kind == writeResult {
+	switch {
+	case w.stub:
+	case w.kind == writeResult:
 		return &p.lanes[0], maxPendingResultBytes
+	case w.kind == writeEntry:
+		return &p.lanes[2], maxPendingOtherBytes
 	}
 	return &p.lanes[1], maxPendingOtherBytes
 }
@@ -113,7 +164,7 @@ func (p *pendingWrites) insert(w lastWrite) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l, budget := p.laneOf(&w)
-	key, cost := claimKey{w.ID, w.Owner}, writeOverheadBytes+len(w.Data)
+	key, cost := claimKey{w.ID, w.Owner}, w.cost()
 	if l.writes[key] != nil {
 		return true
 	}
@@ -123,9 +174,7 @@ func (p *pendingWrites) insert(w lastWrite) bool {
 	if l.writes == nil {
 		l.writes = make(map[claimKey]*lastWrite)
 	}
-	w.Data = bytes.Clone(w.Data)
-	// The claim that w concludes blocks its key at least this long.
-	w.expires = time.Now().Add(max(w.TTL, p.g.cfg.UnknownTTL))
+	w.Data, w.added = bytes.Clone(w.Data), time.Now()
 	l.writes[key] = &w
 	l.bytes += cost
 	p.g.observePending(p.size.Add(1))
@@ -152,13 +201,31 @@ func (p *pendingWrites) find(id ID, owner Owner) *lastWrite {
 // try applies w, and drops it if there is no point in trying again.
 func (p *pendingWrites) try(ctx context.Context, w *lastWrite) error {
 	err := p.g.apply(ctx, *w)
-	if !isFinal(err) && time.Now().Before(w.expires) {
+	if !isFinal(err) && p.isTooLarge(ctx, w, err) && p.g.apply(ctx, w.ranOnly()) == nil {
+		p.g.logNotKept(ctx, w.ID, err)
+		err = nil
+	}
+	// The claim that w concludes blocks its key at least this long.
+	if !isFinal(err) && time.Since(w.added) < max(w.TTL, p.g.cfg.UnknownTTL) {
 		return err
 	}
 	if p.remove(w) && w.kind == writeResult && errors.Is(err, ErrNotOwner) {
 		p.g.logOvertaken(ctx, w.ID)
 	}
 	return nil
+}
+
+// isTooLarge reports whether a result has been failing for as long as a lease lasts, and
+// is refused for lack of room or fails again while the store is up.
+func (p *pendingWrites) isTooLarge(ctx context.Context, w *lastWrite, err error) bool {
+	if w.kind != writeResult || w.stub || time.Since(w.added) < p.g.cfg.Lease {
+		return false
+	}
+	isUp := func() bool {
+		_, err := p.g.store.get(ctx, w.ID)
+		return err == nil || errors.Is(err, ErrNotFound)
+	}
+	return errors.Is(err, ErrStoreFull) || len(w.Data) > largeResultBytes && isUp() && !isFinal(p.g.apply(ctx, *w)) && isUp()
 }
 
 func (p *pendingWrites) remove(w *lastWrite) bool {
@@ -170,7 +237,7 @@ func (p *pendingWrites) remove(w *lastWrite) bool {
 		return false
 	}
 	delete(l.writes, key)
-	l.bytes -= writeOverheadBytes + len(w.Data)
+	l.bytes -= w.cost()
 	if len(l.writes) == 0 {
 		l.writes = nil
 	}

@@ -25,16 +25,8 @@ func (g *Guard) Refuse(ctx context.Context, call Call, why *Error) {
 func (a *attempt) report(ctx context.Context, ans *answer) {
 	cfg, refusal := &a.g.cfg, ans.refusal
 	if cfg.Journal != nil || cfg.Observer != nil {
-		e := a.entry(ans.Verdict)
-		e.Status, e.Duration = ans.Result.Status, time.Since(a.arrived)
-		if refusal != nil {
-			e.Status = refusal.Status
-		} else if ans.Result.failedRPC && e.Status < 400 {
-			e.Status = http.StatusInternalServerError // the journal's readers go by the status
-		}
-		if err := a.g.journal(ctx, e); err != nil {
-			a.log(ctx, "idempotency: an attempt is missing from the journal", ans.Verdict, err)
-		}
+		e := a.endEntry(ans)
+		a.journalEnd(ctx, e)
 		cfg.observe(func(o Observer) { o.Attempt(ctx, e) })
 	}
 
@@ -64,10 +56,69 @@ func (a *attempt) log(ctx context.Context, msg string, verdict Verdict, err erro
 }
 
 func (a *attempt) journalStart(ctx context.Context) error {
-	if a.g.cfg.Journal == nil {
+	if a.g.cfg.Journal == nil || a.startJournaled {
 		return nil
 	}
-	return a.g.journal(ctx, a.entry(VerdictStarted))
+	err := a.g.journal(ctx, a.entry(VerdictStarted))
+	a.startJournaled = err == nil
+	return err
+}
+
+// journalEnd retries the entry of an attempt that the journal would misjudge
+// without it: one that may have its start there, or that found a result.
+func (a *attempt) journalEnd(ctx context.Context, e Entry) {
+	if a.endJournaled {
+		return
+	}
+	switch err := a.g.journal(ctx, e); {
+	case err == nil:
+	case a.startJournaled || a.claimInDoubt && a.ridesStart() || e.Verdict == VerdictReconciled:
+		a.log(ctx, "idempotency: an attempt is missing from the journal, and will be retried", e.Verdict, err)
+		a.g.pending.add(lastWrite{kind: writeEntry, Write: Write{ID: a.id, Owner: a.owner}, entry: new(e)})
+	default:
+		a.log(ctx, "idempotency: an attempt is missing from the journal", e.Verdict, err)
+	}
+}
+
+// A rider is a journal in the store's own database. Ride returns a context with which
+// a claim that wins, or a save that writes, commits e too, and tells whether one did.
+type rider interface {
+	Ride(ctx context.Context, e Entry) (with context.Context, written func() bool)
+}
+
+// ridesStart reports whether a claim that wins is all that the work waits for.
+func (a *attempt) ridesStart() bool {
+	return a.g.rider != nil && a.call.outermost && !a.call.ReadBeforeWrite
+}
+
+func (a *attempt) sendClaim(ctx context.Context) (Record, bool, error) {
+	if !a.ridesStart() {
+		return a.g.store.claim(ctx, a.claimWrite(), a.call.replayBuffer)
+	}
+	ctx, written := a.g.rider.Ride(ctx, a.entry(VerdictStarted))
+	held, claimed, err := a.g.store.claim(ctx, a.claimWrite(), a.call.replayBuffer)
+	a.startJournaled = claimed && written()
+	return held, claimed, err
+}
+
+func (a *attempt) saveResult(ctx context.Context, w Write, ans *answer) error {
+	if a.g.rider != nil {
+		var written func() bool
+		ctx, written = a.g.rider.Ride(ctx, a.endEntry(ans))
+		defer func() { a.endJournaled = written() }()
+	}
+	return a.g.write(ctx, lastWrite{kind: writeResult, Write: w})
+}
+
+func (a *attempt) endEntry(ans *answer) Entry {
+	e := a.entry(ans.Verdict)
+	e.Status, e.Duration = ans.Result.Status, time.Since(a.arrived)
+	if ans.refusal != nil {
+		e.Status = ans.refusal.Status
+	} else if ans.Result.failedRPC && e.Status < 400 {
+		e.Status = http.StatusInternalServerError // the journal's readers go by the status
+	}
+	return e
 }
 
 func (g *Guard) journal(ctx context.Context, e Entry) error {

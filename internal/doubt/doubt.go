@@ -16,6 +16,9 @@ var (
 	ErrMayHaveHappened = errors.New("idemclient: the write may have happened")
 )
 
+// ErrNotSent is wrapped by our stores in the error of a call that provably never left the process.
+var ErrNotSent = errors.New("nothing was sent")
+
 // CutShort reports whether err means only that no answer came: a context ended, a
 // time ran out, or a connection broke after it was made.
 func CutShort(err error) bool {
