@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"net/http"
-	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -21,54 +18,17 @@ import (
 	"github.com/idempotency/idempotency/internal/doubt"
 )
 
-// A notebook is a journal in memory, which can be away.
-type notebook struct {
-	away    atomic.Bool
-	mu      sync.Mutex
-	entries []idempotency.Entry
-}
-
-func (n *notebook) Append(_ context.Context, e idempotency.Entry) error {
-	if n.away.Load() {
-		return errOutage
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.entries = append(n.entries, e)
-	return nil
-}
-
-func (n *notebook) Search(_ context.Context, q idempotency.Query) iter.Seq2[idempotency.Entry, error] {
-	n.mu.Lock()
-	entries := slices.Clone(n.entries)
-	n.mu.Unlock()
-	return func(yield func(idempotency.Entry, error) bool) {
-		for _, e := range entries {
-			if q.Match(e) && !yield(e, nil) {
-				return
-			}
-		}
-	}
-}
-
-func (n *notebook) verdicts() (verdicts []idempotency.Verdict) {
-	for e := range n.Search(context.Background(), idempotency.Query{}) {
-		verdicts = append(verdicts, e.Verdict)
-	}
-	return verdicts
-}
-
 func TestTheEndOfAnAttemptThatStartedIsJournaledAfterAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		journal := new(notebook)
 		g := newGuard(t, memory(), idempotency.Config{Journal: journal})
-		h := g.Middleware(idempotency.Route{})(&backend{then: func(http.ResponseWriter, *http.Request) { journal.away.Store(true) }})
+		h := g.Middleware(idempotency.Route{})(&backend{then: func(http.ResponseWriter, *http.Request) { journal.broken.Store(true) }})
 		assert.Equal(t, http.StatusOK, serve(h, pay()).status)
 		refused(t, serve(h, post("/charges", "other", "")), 503, "journal_unavailable")
 
-		time.AfterFunc(2*time.Second, func() { journal.away.Store(false) })
+		time.AfterFunc(2*time.Second, func() { journal.broken.Store(false) })
 		require.NoError(t, g.Shutdown(t.Context()))
-		assert.Equal(t, []idempotency.Verdict{"started", "ran"}, journal.verdicts())
+		assert.Equal(t, "started ran", journal.verdicts())
 	})
 }
 
