@@ -123,11 +123,15 @@ func (c *toolCall) run(ctx context.Context) []byte {
 	out, err := c.g.guard.Run(ctx, call, c.send)
 	if err != nil {
 		if refusal, ok := errors.AsType[*idempotency.Error](err); ok {
+			if refusal.Is(idempotency.ErrInProgress) && c.repeats == RepeatsRun {
+				c.g.handovers.promised.swap(refusal.ID, func(bool) bool { return true })
+			}
 			return c.refusalReply(refusal)
 		}
 		return errorReply(c.m.id.Raw(), codeInternalError, err.Error())
 	}
 	if c.repeats != "" && !out.DoneAt.IsZero() && c.sendErr == nil {
+		c.who.handover.ran = out.Verdict == idempotency.VerdictRan
 		if c.who.handover.result = resultAt(out.ID, out.DoneAt); c.repeats.needsReceipt() {
 			c.who.handover.keep = call.TTL
 		}

@@ -6,7 +6,9 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -23,6 +25,10 @@ const (
 
 	// sendingWait is how long a call waits to learn whether an answer that is being written gets out.
 	sendingWait = 2 * time.Second
+
+	// maxOvertaking is how far a cancellation can be ahead of its request. An older one
+	// meant another client's.
+	maxOvertaking = 10 * time.Second
 )
 
 // A recent is a map that forgets its oldest entries.
@@ -73,13 +79,22 @@ type heldKey struct {
 // handovers is what a guard remembers of its answers.
 type handovers struct {
 	book     receipt.Book
-	requests recent[requestKey, *handover]
+	requests recent[requestKey, namesakes]
 	results  recent[receipt.Result, *sending]
 
-	// For RepeatsAuto: how many writes a session has made, and how many it had made
+	// promised has the running calls whose result a retry was told to come back for.
+	// The answer to the first request, which nobody may be waiting for, then does not count.
+	promised recent[idempotency.ID, bool]
+
+	// For RepeatsAuto: the writes that a session has made, and how many it had made
 	// when it got a result. That is never zero for a result that it has.
-	writes recent[sessionKey, int64]
+	writes recent[sessionKey, writes]
 	held   recent[heldKey, int64]
+}
+
+type writes struct {
+	count       int64
+	firstMillis int64 // when the first one ended
 }
 
 // A sending is the way of one result to a client. The store's receipt says the
@@ -124,13 +139,16 @@ func (hs *handovers) drop(ctx context.Context, result receipt.Result) error {
 
 // noteWrite counts a call that has gone to the server.
 func (hs *handovers) noteWrite(who *caller) {
-	hs.writes.swap(who.sessionKey(), func(n int64) int64 { return n + 1 })
+	hs.writes.swap(who.sessionKey(), func(w writes) writes {
+		return writes{w.count + 1, cmp.Or(w.firstMillis, time.Now().UnixMilli())}
+	})
 }
 
-// isOutdated reports whether a session has made a write since it got a result.
+// isOutdated reports whether a session has made a write since it got a result,
+// or since an earlier session did.
 func (hs *handovers) isOutdated(who *caller, result receipt.Result) bool {
-	then := hs.held.get(heldKey{who.sessionKey(), result})
-	return then != 0 && hs.writes.get(who.sessionKey()) >= then
+	then, now := hs.held.get(heldKey{who.sessionKey(), result}), hs.writes.get(who.sessionKey())
+	return then != 0 && now.count >= then || now.firstMillis > result.SavedMillis
 }
 
 // A handover is the answer to one request, which the client may cancel before it
@@ -141,50 +159,63 @@ type handover struct {
 
 	cancelled context.Context
 	cancel    context.CancelFunc
-	opened    bool // its request has come; guarded by the lock of the map that has it
+	ended     atomic.Bool
 
 	// Set before deliver, if the answer has a result that a later call could be a repeat of.
 	result receipt.Result
 	keep   time.Duration // of its receipt; zero if it needs none
+	ran    bool          // this request made the result
 
-	mu   sync.Mutex
-	undo func() // takes back what deliver has noted
+	mu       sync.Mutex
+	unwanted bool   // a cancellation may have meant it
+	undo     func() // takes back what deliver has noted
 }
 
-func (g *Guard) newHandover(session sessionKey) *handover {
-	h := &handover{g: g, session: session}
-	h.cancelled, h.cancel = context.WithCancel(context.Background())
-	return h
+// namesakes are the requests under one id: the last, and those that were open when it
+// came. Without a session, all of a caller's clients count from the same number.
+type namesakes struct {
+	all            []*handover
+	cancelledEarly time.Time // when a cancellation came before any of them
 }
 
 // openHandover begins the answer to a request. Over HTTP its cancellation may have overtaken it.
+// The caller must call end.
 func (g *Guard) openHandover(who *caller, id string) *handover {
 	key := keyOfRequest(who, id)
-	return g.handovers.requests.swap(key, func(h *handover) *handover {
-		if h == nil || h.opened {
-			h = g.newHandover(key.session)
+	h := &handover{g: g, session: key.session}
+	h.cancelled, h.cancel = context.WithCancel(context.Background())
+	g.handovers.requests.swap(key, func(was namesakes) namesakes {
+		if time.Since(was.cancelledEarly) < maxOvertaking {
+			h.cancel()
 		}
-		h.opened = true
-		return h
+		open := slices.DeleteFunc(slices.Clone(was.all), func(h *handover) bool { return h.ended.Load() })
+		return namesakes{all: append(open, h)}
 	})
+	return h
 }
 
-// noteCancellation acts on a client's notice that it does not want an answer.
+func (h *handover) end() { h.ended.Store(true) }
+
+// noteCancellation acts on a client's notice that it does not want an answer. If it
+// could mean several requests, none of their answers counts, and none of their tools is stopped.
 func (g *Guard) noteCancellation(who *caller, m *message) {
-	key := keyOfRequest(who, m.params.Get("requestId").Raw())
-	h := g.handovers.requests.swap(key, func(h *handover) *handover {
-		if h == nil {
-			h = g.newHandover(key.session)
+	meant := g.handovers.requests.swap(keyOfRequest(who, m.params.Get("requestId").Raw()), func(n namesakes) namesakes {
+		if len(n.all) == 0 {
+			n.cancelledEarly = time.Now()
 		}
-		return h
-	})
-	h.mu.Lock()
-	undo := h.undo
-	h.undo = nil
-	h.cancel()
-	h.mu.Unlock()
-	if undo != nil {
-		undo()
+		return n
+	}).all
+	for _, h := range meant {
+		h.mu.Lock()
+		undo := h.undo
+		h.undo, h.unwanted = nil, true
+		h.mu.Unlock()
+		if len(meant) == 1 {
+			h.cancel()
+		}
+		if undo != nil {
+			undo()
+		}
 	}
 }
 
@@ -203,6 +234,11 @@ func (h *handover) deliver(ctx context.Context, send func() bool) {
 	}
 	defer s.unlock()
 
+	var promised bool
+	hs.promised.swap(h.result.ID, func(was bool) bool {
+		promised = was && h.ran
+		return false
+	})
 	firstHere, first := hs.held.get(key) == 0, !s.sent
 	forget := func() {
 		if firstHere {
@@ -210,7 +246,7 @@ func (h *handover) deliver(ctx context.Context, send func() bool) {
 		}
 	}
 	h.mu.Lock()
-	wanted := h.cancelled.Err() == nil
+	wanted := h.cancelled.Err() == nil && !h.unwanted && !promised
 	if wanted {
 		h.undo = func() {
 			s.turn <- struct{}{}
@@ -224,8 +260,8 @@ func (h *handover) deliver(ctx context.Context, send func() bool) {
 	h.mu.Unlock()
 
 	if wanted && firstHere { // before the client can answer with its next write
-		writes := hs.writes.get(h.session)
-		hs.held.swap(key, func(int64) int64 { return writes + 1 })
+		count := hs.writes.get(h.session).count
+		hs.held.swap(key, func(int64) int64 { return count + 1 })
 	}
 	if !send() || !wanted {
 		forget()

@@ -124,6 +124,7 @@ func (f *httpFront) caller(r *http.Request) caller {
 func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) bool {
 	who := f.caller(r)
 	who.handover = f.g.openHandover(&who, m.id.Raw())
+	defer who.handover.end()
 	if m.isModern() { // where a client cancels by leaving
 		defer context.AfterFunc(r.Context(), who.handover.cancel)()
 	}

@@ -38,7 +38,7 @@ func (g *Guard) tool(name string) Tool {
 
 // checkNames reads a page of the server's list. At the last one it warns, once, of
 // each configured name that governs no tool.
-func (g *Guard) checkNames(ctx context.Context, page jsontree.Value) {
+func (g *Guard) checkNames(ctx context.Context, m *message, page jsontree.Value) {
 	n := &g.names
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -49,7 +49,7 @@ func (g *Guard) checkNames(ctx context.Context, page jsontree.Value) {
 		listed := tool.Get("name").Text()
 		n.unlisted = slices.DeleteFunc(n.unlisted, func(name string) bool { return toolname.Match(name, listed) })
 	}
-	if page.Get("nextCursor").Text() != "" {
+	if hasNextPage(m, page) {
 		return
 	}
 	for _, name := range n.unlisted {

@@ -224,3 +224,57 @@ func TestAConfiguredToolThatIsNotListedIsWarnedOfOnce(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(log.String(), "does not list"))
 	assert.Contains(t, log.String(), "tool=s-end")
 }
+
+func TestACallThatWasToldToComeBackDoesNotRunAgain(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		_, g := newGuards(t, idemmcp.Config{Repeats: idemmcp.RepeatsRun, Tools: map[string]idemmcp.Tool{"send": {Wait: time.Second}}})
+		s := &script{tools: defaultTools, answer: slowly}
+		c := startStdio(t, g, s)
+		c.write(callMessage(1, "send", callA)) // the client gives up without a word
+		time.Sleep(time.Second)
+		assert.Equal(t, "in_progress", readReply(t, c.roundTrip(callMessage(2, "send", callA))).verdict)
+		<-c.toClient
+		assert.Equal(t, "replayed", readReply(t, c.roundTrip(callMessage(3, "send", callA))).verdict)
+		assert.Equal(t, "ran", readReply(t, c.roundTrip(callMessage(4, "send", callA))).verdict)
+	})
+}
+
+func TestClientsWithoutASessionMayUseTheSameID(t *testing.T) {
+	for _, pass := range []bool{false, true} {
+		bubble(t, func(t *testing.T) {
+			_, g := newGuards(t, idemmcp.Config{Repeats: idemmcp.RepeatsRun, Tools: map[string]idemmcp.Tool{"send": {PassCancel: pass}}})
+			s := &script{tools: defaultTools, answer: slowly}
+			h := g.Middleware(s)
+			verdict := func(id int64, args string) string {
+				return readReply(t, post(h, callMessage(id, "send", args)).Body.String()).verdict
+			}
+			for _, args := range []string{callA, callB} {
+				go post(h, callMessage(1, "send", args))
+				time.Sleep(time.Second)
+			}
+			post(h, cancellation(1))
+			post(h, cancellation(9)) // of a request that is no tool call
+			time.Sleep(time.Minute)
+			assert.Equal(t, "replayed", verdict(2, callA))
+			assert.Equal(t, "replayed", verdict(3, callB))
+			assert.Equal(t, "ran", verdict(9, callA))
+			assert.Equal(t, "ran", verdict(10, callA))
+		})
+	}
+}
+
+func TestAutoAsksOfAResultThatALaterSessionHasOutdated(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		core, g := newGuards(t, idemmcp.Config{})
+		s := &script{tools: defaultTools, answer: numbered}
+		startStdio(t, g, s).roundTrip(callMessage(1, "send", callA))
+		time.Sleep(time.Second)
+		g, _ = idemmcp.New(core, idemmcp.Config{Name: "mail"})
+		c := startStdio(t, g, s)
+		var verdicts []string
+		for id, args := range []string{callB, callA, callA, callB} {
+			verdicts = append(verdicts, readReply(t, c.roundTrip(callMessage(int64(id), "send", args))).verdict)
+		}
+		assert.Equal(t, []string{"ran", "repeated", "repeated", "replayed"}, verdicts)
+	})
+}

@@ -260,6 +260,7 @@ func (r *relay) start(m *message) {
 	who.handover = r.g.openHandover(&who, id)
 	go func() {
 		defer group.Done()
+		defer who.handover.end()
 		defer up.place.leave()
 		defer r.change(func() {
 			cancel()

@@ -97,7 +97,7 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 			c.g.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "idemmcp: the server did not list its tools", slog.Any("error", err))
 			return c.who.memory.recall(name)
 		}
-		c.g.checkNames(ctx, page)
+		c.g.checkNames(ctx, c.m, page)
 		var found *definition
 		for tool := range page.Get("tools").Items() {
 			d, listed := define(tool), tool.Get("name").Text()
@@ -108,15 +108,20 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 		if found != nil {
 			return *found
 		}
-		cursor := page.Get("nextCursor")
-		next := `"cursor":` + cursor.Raw() + ","
-		// Older servers end a list with an empty cursor. Since 2026-07-28 it is one like any other.
-		if cursor.Kind() != jsontree.String || cursor.Text() == "" && !c.m.isModern() || next == members {
+		next := `"cursor":` + page.Get("nextCursor").Raw() + ","
+		if !hasNextPage(c.m, page) || next == members {
 			break
 		}
 		members = next
 	}
 	return definition{}
+}
+
+// hasNextPage reads a list's cursor in the protocol version of m. Older servers end a
+// list with an empty one. Since 2026-07-28 it is one like any other.
+func hasNextPage(m *message, page jsontree.Value) bool {
+	cursor := page.Get("nextCursor")
+	return cursor.Kind() == jsontree.String && (cursor.Text() != "" || m.isModern())
 }
 
 // ask makes a request of our own in the caller's name, and returns its result.
@@ -156,7 +161,7 @@ func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *messa
 	case err != nil:
 		return errorReply(m.id.Raw(), codeInternalError, "The server did not answer.")
 	}
-	g.checkNames(ctx, response.Get("result"))
+	g.checkNames(ctx, m, response.Get("result"))
 	return edit(response, func(e *jsontree.Edits) {
 		e.Set(response, "id", []byte(m.id.Raw()))
 		for tool := range response.Get("result").Get("tools").Items() {
