@@ -116,3 +116,32 @@ func TestToolsSaysWhyItHasNoList(t *testing.T) {
 		assert.Contains(t, log, want)
 	}
 }
+
+func TestToolsFollowsAnEmptyCursorOfANewerServer(t *testing.T) {
+	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var m struct {
+			ID     int
+			Method string
+			Params struct{ Cursor *string }
+		}
+		json.NewDecoder(r.Body).Decode(&m)
+		result := `"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}`
+		switch {
+		case r.Header.Get("Mcp-Protocol-Version") != "2026-07-28":
+			w.WriteHeader(http.StatusBadRequest)
+			return
+		case m.Params.Cursor != nil:
+			assert.Empty(t, *m.Params.Cursor)
+			result = `"tools":[{"name":"first","inputSchema":{}},{"name":"second","inputSchema":{}}],"nextCursor":""`
+		case m.Method == "tools/list":
+			result = `"tools":[{"name":"first","inputSchema":{}}],"nextCursor":""`
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%d,"result":{"resultType":"complete",%s}}`, m.ID, result)
+	}))
+	defer s.Close()
+	status, out, log := runTools(t, "tools", "--upstream", s.URL)
+	require.Zero(t, status, log)
+	assert.Contains(t, out, "# second")
+	assert.Equal(t, 1, strings.Count(out, "# first"))
+}

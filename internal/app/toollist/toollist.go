@@ -127,6 +127,9 @@ func listAs(ctx context.Context, open func() (mcp.Transport, error), version str
 	if err != nil {
 		return nil, err
 	}
+	if version == "" {
+		transport = emptyCursors{transport}
+	}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "idem", Version: "1"}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}}).
 		Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
 	if err != nil {
@@ -135,16 +138,22 @@ func listAs(ctx context.Context, open func() (mcp.Transport, error), version str
 	defer session.Close()
 
 	var tools []Tool
-	for t, err := range session.Tools(ctx, nil) {
+	listed, asked := map[string]bool{}, map[string]bool{}
+	// A server that ends its list with an empty cursor may take that for the first page's.
+	for cursor := ""; !asked[cursor]; {
+		page, err := session.ListTools(ctx, &mcp.ListToolsParams{Cursor: cursor})
 		if err != nil {
 			return nil, err
 		}
-		if len(tools) == maxTools {
-			return nil, fmt.Errorf("there are more than %d", maxTools)
+		for _, t := range page.Tools {
+			if t != nil && !listed[t.Name] {
+				listed[t.Name], tools = true, append(tools, describe(t))
+			}
 		}
-		if t != nil {
-			tools = append(tools, describe(t))
+		if max(len(tools), len(asked)) > maxTools {
+			return nil, fmt.Errorf("there are more than %d tools or pages", maxTools)
 		}
+		asked[cursor], cursor = true, page.NextCursor
 	}
 	return tools, nil
 }
