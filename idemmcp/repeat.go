@@ -21,7 +21,7 @@ import (
 type Repeats string
 
 const (
-	// RepeatsAuto, the default, is [RepeatsReplay], but asks if the tool says that it
+	// RepeatsAuto is the default: [RepeatsReplay], but it asks if the tool says that it
 	// sets state, and the session has made another write since it got the result.
 	RepeatsAuto Repeats = "auto"
 	// RepeatsReplay gives the first result. It suits mail and payments.
