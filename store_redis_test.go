@@ -6,9 +6,13 @@ import (
 	"encoding/hex"
 	"log/slog"
 	"math"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +21,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/doubt"
+	"github.com/idempotency/idempotency/internal/lazyctx"
 	"github.com/idempotency/idempotency/internal/testenv"
 	"github.com/idempotency/idempotency/storetest"
 )
@@ -429,6 +435,122 @@ func TestRedisNeverTakesNoConnectionForAnAnswer(t *testing.T) {
 	}
 }
 
+// redisDialer reaches server through proxy, and any other address directly.
+func redisDialer(server string, proxy *testenv.FaultProxy) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if addr == server {
+			addr = proxy.Addr
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	}
+}
+
+// redisTellsUnsentClaims needs a client that reaches w's master through proxy.
+func redisTellsUnsentClaims(t *testing.T, client redis.UniversalClient, proxy *testenv.FaultProxy, w idempotency.Write) {
+	s := redisStoreOn(redisClosing(t, client))
+	held := proxy.Hold(redisKey(w))
+	go func() { <-held.Caught; proxy.Down() }()
+	_, _, err := s.Claim(t.Context(), w)
+	require.Error(t, err)
+	assert.NotErrorIs(t, err, doubt.ErrNotSent, "the first try was written, though the last found no connection")
+
+	var wg sync.WaitGroup
+	for range 20 {
+		wg.Go(func() {
+			_, _, err := s.Claim(t.Context(), redisRival(w))
+			assert.ErrorIs(t, err, doubt.ErrNotSent)
+		})
+	}
+	wg.Wait()
+}
+
+func TestRedisTellsAClaimThatWasNeverSent(t *testing.T) {
+	proxy := testenv.NewFaultProxy(t, testenv.StartMiniredis(t).Addr())
+	client := redis.NewClient(&redis.Options{Addr: proxy.Addr, DialerRetryTimeout: time.Millisecond})
+	redisTellsUnsentClaims(t, client, proxy, redisWrite())
+}
+
+func TestRedisVoidsAClaimThatItCalledUnsent(t *testing.T) {
+	testenv.EachRedis(t, func(t *testing.T, addr string) {
+		client, w := redisClientAt(t, addr), redisWrite()
+		ctx, leave := context.WithCancel(t.Context())
+		caught := make(chan []any, 1)
+		client.AddHook(redisHook(func(cmds []redis.Cmder) {
+			if cmds[0].Name() == "set" {
+				caught <- cmds[0].Args()
+				leave()
+				<-t.Context().Done()
+			}
+		}))
+		_, _, err := redisStoreOn(client).Claim(ctx, w)
+		require.ErrorIs(t, err, doubt.ErrNotSent)
+
+		// As the worker would, were it to go on now in a pipeline with others.
+		late := redisClientAt(t, addr).Pipeline()
+		claim, exists := late.Do(t.Context(), <-caught...), late.Exists(t.Context(), redisKey(w))
+		late.Exec(t.Context())
+		assert.ErrorContains(t, claim.Err(), "invalid expire time")
+		require.NoError(t, exists.Err())
+		assert.Zero(t, exists.Val())
+	})
+}
+
+func TestRedisOutageLeavesNothingToShutDown(t *testing.T) {
+	down := testenv.NewFaultProxy(t, testenv.StartMiniredis(t).Addr())
+	down.Down()
+	client := redisClosing(t, redis.NewClient(&redis.Options{Addr: down.Addr, DialerRetryTimeout: time.Millisecond}))
+	g, err := idempotency.New(redisStoreOn(client), idempotency.Config{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	h := g.Middleware(idempotency.Route{})(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("it ran") }))
+	for range 50 {
+		r, w := httptest.NewRequest(http.MethodPost, "/", nil), httptest.NewRecorder()
+		r.Header.Set("Idempotency-Key", "one-key-retried-over-and-over")
+		h.ServeHTTP(w, r)
+		require.Equal(t, http.StatusServiceUnavailable, w.Code)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	assert.NoError(t, g.Shutdown(ctx))
+}
+
+func TestRedisBoundsALoneCallWhenTheServerFallsSilent(t *testing.T) {
+	for name, opt := range map[string]redis.Options{
+		"no read timeout":       {ReadTimeout: -1},
+		"a long one":            {ReadTimeout: time.Hour},
+		"no socket deadlines":   {ReadTimeout: -2},
+		"ContextTimeoutEnabled": {ReadTimeout: time.Hour, ContextTimeoutEnabled: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			proxy := testenv.NewFaultProxy(t, testenv.StartMiniredis(t).Addr())
+			opt.Addr = proxy.Addr
+			client, obeyed := redisClosing(t, redis.NewClient(&opt)), opt.ContextTimeoutEnabled
+			s, deadlines := redisStoreOn(client), lazyctx.Deadlines{Timeout: 20 * time.Millisecond}
+			redisClaimed(t, s, redisWrite())
+			proxy.BlackHole()
+			for method, call := range redisCalls(s, redisWrite()) { // on old connections, then on new ones
+				assert.True(t, doubt.CutShort(call(deadlines.Bound(t.Context()))), method)
+			}
+			assert.Equal(t, obeyed, client.Options().ContextTimeoutEnabled, "the user's client is as it was")
+		})
+	}
+}
+
+func TestRedisShowsLoneCallsToHooks(t *testing.T) {
+	client, w := redisClientAt(t, testenv.StartMiniredis(t).Addr()), redisWrite()
+	s := redisStoreOn(client)
+	ctx := (&lazyctx.Deadlines{Timeout: time.Minute}).Bound(t.Context())
+	var seen atomic.Bool
+	client.AddHook(redisHook(func(cmds []redis.Cmder) {
+		if strings.Contains(cmds[0].String(), redisKey(w)) {
+			seen.Store(true)
+		}
+	}))
+	redisClaimed(t, s, redisWrite())
+	_, _, err := s.Claim(ctx, w)
+	require.NoError(t, err)
+	assert.True(t, seen.Load())
+}
+
 func TestRedisAtMaxmemoryRefusesOnlyNewKeys(t *testing.T) {
 	ctx, client := t.Context(), testenv.StartRedis(t).Client()
 	s, done, lapsed := redisStoreOn(client), redisWrite(), redisWrite()
@@ -535,6 +657,13 @@ func TestRedisCluster(t *testing.T) {
 
 	t.Run("conforms", func(t *testing.T) { redisConforms(t, client) })
 
+	t.Run("tells a claim that was never sent", func(t *testing.T) {
+		proxy := testenv.NewFaultProxy(t, cluster.Addrs[0])
+		redisTellsUnsentClaims(t, redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: cluster.Addrs, Dialer: redisDialer(cluster.Addrs[0], proxy),
+		}), proxy, writeOn(t, 0))
+	})
+
 	t.Run("a stuck master holds up only its own keys", func(t *testing.T) {
 		proxy := testenv.NewFaultProxy(t, cluster.Addrs[0])
 		s := redisStoreOn(redisClosing(t, redis.NewClusterClient(&redis.ClusterOptions{
@@ -611,6 +740,12 @@ func TestRedisSentinel(t *testing.T) {
 	}
 
 	t.Run("conforms", func(t *testing.T) { redisConforms(t, client) })
+
+	t.Run("tells a claim that was never sent", func(t *testing.T) {
+		opt, proxy := options(), testenv.NewFaultProxy(t, sentinel.Master.Addr)
+		opt.Dialer = redisDialer(sentinel.Master.Addr, proxy)
+		redisTellsUnsentClaims(t, redis.NewFailoverClient(opt), proxy, redisWrite())
+	})
 
 	t.Run("a client for replicas gets errors, not stale answers", func(t *testing.T) {
 		opt := options()

@@ -42,9 +42,10 @@ type Conn struct {
 	unusable error
 	cfg      Config
 
-	calls          atomic.Int64 // under way
-	obeysDeadlines bool
-	noSetNXGet     atomic.Bool // the server is older than 7.0
+	calls      atomic.Int64 // under way
+	direct     *direct      // nil if every call needs a worker
+	answered   atomic.Bool  // a worker has had a reply
+	noSetNXGet atomic.Bool  // the server is older than 7.0
 
 	slowCalls *batch.Queue[func(context.Context)] // whatever is not one command on one key
 	known     [len(scripts)]atomic.Bool           // whether each script has been sent in full
@@ -77,7 +78,7 @@ func New(client redis.UniversalClient, cfg Config) *Conn {
 	case cluster:
 		c.cluster = client
 	default:
-		c.single, c.obeysDeadlines = batch.New(queueLimits, c.flush), obeysDeadlines(client)
+		c.single, c.direct = batch.New(queueLimits, c.flush), newDirect(client)
 	}
 	c.slowCalls = batch.New(batch.Config{MaxBatch: 1, Workers: 8, MaxWorkers: 64},
 		func(ctx context.Context, calls []func(context.Context)) { calls[0](ctx) })
@@ -104,25 +105,17 @@ func (c *Conn) do(ctx context.Context, key string, args ...any) *redis.Cmd {
 // nothing to share a pipeline with, the way to a worker and back would take as long
 // as the round trip. It is for the guard's calls, which end only at their deadline.
 func (c *Conn) doDirectly(ctx context.Context, cmd *redis.Cmd) bool {
-	if !c.obeysDeadlines || c.calls.Load() > 1 || !c.cfg.EndsOnlyAtDeadline(ctx) {
+	if c.direct == nil || c.calls.Load() > 1 || !c.cfg.EndsOnlyAtDeadline(ctx) {
 		return false
 	}
-	if err := c.client.Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
+	client := c.direct.client(c.answered.Load())
+	if client == nil {
+		return false
+	}
+	if err := client.Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
 		c.cfg.Answered()
 	}
 	return true
-}
-
-// obeysDeadlines reports whether a client's calls end at their context's deadline: its
-// sockets obey that, and no code of the user's runs while it connects.
-func obeysDeadlines(client redis.UniversalClient) bool {
-	single, ok := client.(*redis.Client)
-	if !ok {
-		return false
-	}
-	o := single.Options()
-	return o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0 && o.OnConnect == nil && o.Limiter == nil &&
-		o.CredentialsProvider == nil && o.CredentialsProviderContext == nil && o.StreamingCredentialsProvider == nil
 }
 
 // run runs a script on key.
@@ -205,6 +198,7 @@ func (c *Conn) flush(ctx context.Context, cmds []*redis.Cmd) {
 		}
 	}
 	if err == nil || errors.Is(err, redis.Nil) {
+		c.answered.Store(true)
 		c.cfg.Answered()
 	}
 }

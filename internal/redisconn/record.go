@@ -4,9 +4,14 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"fmt"
+	"math"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/idempotency/idempotency/internal/doubt"
 )
 
 // Key returns the key of the record with an id.
@@ -16,11 +21,17 @@ func Key(prefix string, id [16]byte) string {
 	return prefix + string(digits[:])
 }
 
-// Claim stores w under key if that is free, and else returns what it holds.
+// Claim stores w under key if that is free, and else returns what it holds. Its
+// error wraps [doubt.ErrNotSent] if the claim has not left this process, and never will.
 func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, claimed bool, err error) {
-	arg, ttl := &countedValue{value: encodeUnfinished(w)}, ttlMillis(w)
+	arg, ttl := any(encodeUnfinished(w)), &claimTTL{millis: ttlMillis(w)}
 	trips := int32(0)
-	defer func() { held.Resent = !held.Done && arg.sent.Load() > trips }()
+	defer func() {
+		held.Resent = !held.Done && ttl.sent.Load() > trips
+		if err != nil && ttl.void() {
+			err = fmt.Errorf("%w: %w", doubt.ErrNotSent, err)
+		}
+	}()
 	if !c.noSetNXGet.Load() {
 		trips++
 		reply := c.do(ctx, key, "set", key, arg, "px", ttl, "nx", "get")
@@ -53,16 +64,28 @@ func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, cla
 	return held, false, err
 }
 
-// A countedValue is an argument that notes each time go-redis writes it out.
-type countedValue struct {
-	value []byte
-	sent  atomic.Int32
+// A claimTTL is a claim's TTL as an argument, which notes each time go-redis writes
+// it out. No error can tell that: the client reports only the last of its tries.
+type claimTTL struct {
+	millis int64
+	sent   atomic.Int32 // negative once void
 }
 
-func (v *countedValue) MarshalBinary() ([]byte, error) {
-	v.sent.Add(1)
-	return v.value, nil
+// void reports whether the claim was never written, and then keeps it from taking
+// effect: a worker that its caller has left may yet get a connection.
+func (t *claimTTL) void() bool { return t.sent.CompareAndSwap(0, math.MinInt32) }
+
+// MarshalBinary gives a void claim a TTL that Redis refuses. An error here would
+// fail the rest of its pipeline too.
+func (t *claimTTL) MarshalBinary() ([]byte, error) {
+	if t.sent.Add(1) < 0 {
+		return []byte("0"), nil
+	}
+	return strconv.AppendInt(nil, t.millis, 10), nil
 }
+
+// String is for hooks that print commands.
+func (t *claimTTL) String() string { return strconv.FormatInt(t.millis, 10) + "ms" }
 
 // Renew replaces w.Owner's unfinished record, and reports whether there was one.
 func (c *Conn) Renew(ctx context.Context, key string, w Write) (bool, error) {
