@@ -16,7 +16,11 @@ const (
 	// A larger item has a commit to itself, which bounds a batch at 8 MiB.
 	maxSharedBytes = 64 << 10
 
-	firstPause, longestPause = 200 * time.Microsecond, 20 * time.Millisecond
+	// The pauses of a call that meets a lock grow long, or a crowd of waiting
+	// processes would take the CPU from the one that holds it. They shrink again as the
+	// call's deadline nears, so that newcomers do not starve it.
+	firstPause, longestPause, lastPause = 500 * time.Microsecond, 250 * time.Millisecond, 10 * time.Millisecond
+	pausesBeforeDeadline                = 20
 )
 
 // An item has one of these errors if nothing was written for it, and it is to be
@@ -27,15 +31,21 @@ var (
 )
 
 // A ticket is the part of an item that tells its caller how it fared.
-type ticket struct{ err error }
+type ticket struct {
+	err       error
+	abandoned bool // its caller has left, and a batch may still be using it
+}
 
-func (t *ticket) outcome() *error { return &t.err }
+func (t *ticket) stub() *ticket { return t }
 
-type item interface{ outcome() *error }
+type item interface{ stub() *ticket }
 
 // A group lets concurrent calls share a commit. No batch waits for a lock: the
 // callers that need it come back later, each for as long as its context allows.
-type group[T item] struct{ shared, alone *batch.Queue[T] }
+type group[T item] struct {
+	shared, alone *batch.Queue[T]
+	undone        func(error) bool
+}
 
 // newGroup returns a group that gives its batches to commit, which leaves an
 // outcome in each item or returns an error for them all. undone says whether an
@@ -50,12 +60,12 @@ func newGroup[T item](cfg batch.Config, commit func(context.Context, []T) error,
 			err = errAlone
 		}
 		for _, it := range items {
-			*it.outcome() = err
+			it.stub().err = err
 		}
 	}
 	single := cfg
 	cfg.MaxBatch, single.MaxBatch = maxBatch, 1
-	return group[T]{shared: batch.New(cfg, flush), alone: batch.New(single, flush)}
+	return group[T]{shared: batch.New(cfg, flush), alone: batch.New(single, flush), undone: undone}
 }
 
 // do returns the item's outcome. After an error the item may still be in use.
@@ -66,11 +76,12 @@ func (g group[T]) do(ctx context.Context, it T, size int) error {
 	}
 	return whileLocked(ctx, func() error {
 		for {
-			*it.outcome() = nil
+			it.stub().err = nil
 			if err := queue.Do(ctx, it); err != nil {
+				it.stub().abandoned = !errors.Is(err, batch.ErrNotSent)
 				return err
 			}
-			if err := *it.outcome(); !errors.Is(err, errAlone) {
+			if err := it.stub().err; !errors.Is(err, errAlone) {
 				return err
 			}
 			queue = g.alone
@@ -83,9 +94,13 @@ func whileLocked(ctx context.Context, try func() error) error {
 	err := try()
 	pause := backoff.Pause{First: firstPause, Max: longestPause}
 	for errors.Is(err, errLocked) {
+		longest := pause.Next()
+		if deadline, ok := ctx.Deadline(); ok {
+			longest = min(longest, max(time.Until(deadline)/pausesBeforeDeadline, lastPause))
+		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(rand.N(pause.Next())):
+		case <-time.After(rand.N(longest)):
 		}
 		if err = ctx.Err(); err == nil {
 			err = try()

@@ -10,6 +10,8 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -17,6 +19,7 @@ import (
 
 const (
 	maxEntryBytes = 1 << 20
+	maxDoubts     = 1 << 16
 	maxPageRows   = 1000
 	maxPageBytes  = 4 << 20
 )
@@ -28,6 +31,8 @@ const (
 	journalEnd = `SELECT 1, coalesce(max(seq), 0) FROM "idempotency_journal"`
 	// The sums stop a planner from walking the primary key until a time matches.
 	journalSpan = `SELECT coalesce(min(seq + 0), 1), coalesce(max(seq + 0), 0) FROM "idempotency_journal" WHERE time_us >= $1 AND time_us <= $2`
+
+	journalHas = `SELECT count(*) > 0 FROM "idempotency_journal" WHERE time_us = $1 AND entry = $2`
 
 	journalPage     = `SELECT seq, entry FROM "idempotency_journal" WHERE seq >= $1 ORDER BY seq LIMIT $2`
 	journalByRecord = `SELECT seq, entry FROM "idempotency_journal" WHERE record_id = $1 AND seq >= $2 ORDER BY seq LIMIT $3`
@@ -45,6 +50,9 @@ type journal struct {
 	entries group[*entry]
 	// remove deletes entries, given their numbers and fields, in one commit.
 	remove func(context.Context, []*entry) error
+
+	doubts       doubts
+	noRidesUntil atomic.Pointer[time.Time]
 }
 
 // An entry is an [idempotency.Entry] on its way through a batch.
@@ -57,19 +65,70 @@ type entry struct {
 	seq    int64 // on PostgreSQL, once it is reserved
 }
 
-func (j *journal) Append(ctx context.Context, e idempotency.Entry) error {
+func newEntry(e idempotency.Entry) (*entry, error) {
 	text, err := encodeEntry(e)
 	if err != nil {
-		return fmt.Errorf("sqlstore: encoding a journal entry: %w", err)
+		return nil, fmt.Errorf("sqlstore: encoding a journal entry: %w", err)
 	}
 	if len(text) > maxEntryBytes {
-		return fmt.Errorf("sqlstore: the journal entry takes %d bytes, and the limit is %d", len(text), maxEntryBytes)
+		return nil, fmt.Errorf("sqlstore: the journal entry takes %d bytes, and the limit is %d", len(text), maxEntryBytes)
 	}
-	it := &entry{micros: e.Time.UnixMicro(), id: e.ID, json: text, fields: hashFields(e.Fields)}
-	if err := j.entries.do(ctx, it, len(text)+fieldHashBytes*len(it.fields)); err != nil {
+	return &entry{micros: e.Time.UnixMicro(), id: e.ID, json: text, fields: hashFields(e.Fields)}, nil
+}
+
+func (e *entry) size() int { return len(e.json) + fieldHashBytes*len(e.fields) }
+
+// Append first looks for an entry whose earlier write may have been committed.
+func (j *journal) Append(ctx context.Context, e idempotency.Entry) error {
+	it, err := newEntry(e)
+	if err != nil {
+		return err
+	}
+	stored := false
+	if j.doubts.take(it) {
+		err = j.read(ctx, func(conn *sql.Conn) error {
+			return conn.QueryRowContext(ctx, j.table.sql(journalHas), it.micros, it.json).Scan(&stored)
+		})
+	}
+	if err == nil && !stored {
+		err = j.entries.do(ctx, it, it.size())
+	}
+	if err != nil {
+		j.doubts.add(it)
 		return j.explain(err)
 	}
 	return nil
+}
+
+// doubts remembers the entries that may or may not be stored. When it is full it
+// starts over, at the price that an entry may be stored twice.
+type doubts struct {
+	mu      sync.Mutex
+	entries map[doubtKey]bool
+}
+
+type doubtKey struct {
+	id     idempotency.ID
+	micros int64
+}
+
+func (d *doubts) add(e *entry) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.entries == nil || len(d.entries) == maxDoubts {
+		d.entries = map[doubtKey]bool{}
+	}
+	d.entries[doubtKey{e.id, e.micros}] = true
+}
+
+// take forgets e, and reports whether it was in doubt.
+func (d *doubts) take(e *entry) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	key := doubtKey{e.id, e.micros}
+	found := d.entries[key]
+	delete(d.entries, key)
+	return found
 }
 
 const fieldHashBytes = 16

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/batch"
@@ -19,9 +20,8 @@ import (
 // session, so it can work through a pooler in transaction mode.
 type Postgres struct {
 	records
-	journal *journal
-	pool    *pool
-	logger  *slog.Logger
+	pool   *pool
+	logger *slog.Logger
 
 	table                 table
 	reserveSQL, appendSQL string
@@ -61,8 +61,12 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 	p.resize(0)
 	base := database{read: p.pool.readPrimary, explain: explainPostgres}
 	workers := batch.Config{Workers: 2, MaxWorkers: 4}
-	p.records = records{database: base, ops: newGroup(workers, p.apply, postgresUndone), list: t.sql(postgresList), confirm: p.confirm}
-	p.journal = &journal{database: base, table: t, entries: newGroup(workers, p.append, postgresUndone), remove: p.remove}
+	p.records = records{
+		database: base, ops: newGroup(workers, p.apply, postgresUndone), large: make(chan struct{}, maxLargeWrites),
+		journal: &journal{database: base, table: t, entries: newGroup(workers, p.append, postgresUndone), remove: p.remove},
+		list:    t.sql(postgresList), confirm: p.confirm,
+	}
+	keepTidy(weak.Make(p), idleSweepEvery, (*Postgres).tidy)
 	return p, nil
 }
 

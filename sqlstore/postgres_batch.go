@@ -14,6 +14,11 @@ import (
 // that waits for more.
 const postgresDurable = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END`
 
+const postgresEnv = `SELECT clock_timestamp() AS now, set_config('lock_timeout', '100ms', true), ` + postgresDurable
+
+// postgresEntrySlot marks where a statement takes the part that writes journal entries.
+const postgresEntrySlot = ` /* entries */`
+
 // postgresBatch applies a batch of ops in one statement, so that no lock waits
 // on this process. $1 has each op's id, owner, expected owner and data, end to
 // end, and the arrays have the rest.
@@ -33,7 +38,7 @@ const postgresDurable = `CASE WHEN current_setting('synchronous_commit') = 'off'
 // plan for every batch. LIMIT 1 keeps each look-up an index probe.
 const postgresBatch = `
 WITH env AS MATERIALIZED (
-	SELECT clock_timestamp() AS now, set_config('lock_timeout', '100ms', true), ` + postgresDurable + `
+	` + postgresEnv + `
 ), op AS MATERIALIZED (
 	SELECT o.*, r.version, r.owner AS held_by, r.done, r.claimed_at, r.lease_until,
 		CASE WHEN o.kind <= 1 THEN r.data ELSE '' END AS held_data,
@@ -56,7 +61,7 @@ WITH env AS MATERIALIZED (
 		OFFSET 0
 	) o LEFT JOIN LATERAL (SELECT xmin AS version, * FROM "idempotency" WHERE id = o.id LIMIT 1) r ON true
 ), change AS MATERIALIZED (
-	SELECT DISTINCT ON (id) id, action, version, owner, kind = 3 AS done,
+	SELECT DISTINCT ON (id) id, n, action, version, owner, kind = 3 AS done,
 		substring($1::bytea, at + 48, size) AS data,
 		CASE WHEN kind = 2 THEN claimed_at ELSE now END AS claimed_at,
 		now + lease * interval '1 millisecond' AS lease_until,
@@ -76,7 +81,7 @@ WITH env AS MATERIALIZED (
 	FROM locked c WHERE c.action = 'update' AND r.ctid = c.place RETURNING r.id
 ), deleted AS (
 	DELETE FROM "idempotency" r USING locked c WHERE c.action = 'delete' AND r.ctid = c.place RETURNING r.id
-)
+)` + postgresEntrySlot + `
 SELECT n, live, fits, id, held_by, CASE WHEN fits AND live THEN held_data END, coalesce(done, false),
 	coalesce(extract(epoch FROM lease_until - now) * 1000000, 0)::bigint,
 	coalesce(extract(epoch FROM now - claimed_at) * 1000000, 0)::bigint
@@ -87,6 +92,21 @@ FROM (
 ) unchanged
 UNION ALL
 SELECT 0, false, false, id, NULL, NULL, false, 0, 0 FROM (TABLE inserted UNION ALL TABLE updated UNION ALL TABLE deleted) written`
+
+// postgresBatchEntries writes the entries of the ops that wrote. $7 to $12 are as
+// the arguments of [postgresAppend], with each op's number in place of the entry's.
+const postgresBatchEntries = `, e AS MATERIALIZED (
+	SELECT a.*, nextval((SELECT pg_get_serial_sequence('"idempotency_journal"', 'seq')::regclass)) AS seq
+	FROM unnest((SELECT $8::int[]), (SELECT $9::int[]), (SELECT $10::int[]), (SELECT $11::bigint[]), (SELECT $12::bigint[]))
+		AS a(at, size, fields, time_us, n)
+	WHERE n = ANY (ARRAY(SELECT n FROM change WHERE id = ANY (ARRAY(TABLE inserted UNION ALL TABLE updated))))
+), entries AS (
+	INSERT INTO "idempotency_journal" (seq, time_us, record_id, entry)
+	SELECT seq, time_us, substring($7::bytea, at, 16), substring($7::bytea, at + 16, size) FROM e
+), indexed AS (
+	INSERT INTO "idempotency_journal_fields" (seq, field)
+	SELECT seq, substring($7::bytea, at + size + 16 * i, 16) FROM e, generate_series(1, fields) i
+)`
 
 // postgresConfirm locks a row, which writes to the log. So its commit waits until
 // all earlier ones are on disk and on the synchronous standbys.
@@ -116,21 +136,35 @@ func postgresBatchArgs(ops []*op) []any {
 	return []any{blob, kinds.String(), starts.String(), sizes.String(), leases.String(), ttls.String()}
 }
 
+// full returns the statement that serves any batch.
+func (s *sizedSQL) full(ops []*op) (query string, args []any) {
+	var entries []*entry
+	for i, o := range ops {
+		if e := o.entry; e != nil {
+			entries = append(entries, &entry{micros: e.micros, id: e.id, json: e.json, fields: e.fields, seq: int64(i + 1)})
+		}
+	}
+	if entries == nil {
+		return s.batch.plain, postgresBatchArgs(ops)
+	}
+	return s.batch.withEntries, append(postgresBatchArgs(ops), postgresAppendArgs(entries)...)
+}
+
 func (p *Postgres) apply(ctx context.Context, ops []*op) error {
-	args := postgresBatchArgs(ops)
 	written := make(map[idempotency.ID]bool, len(ops))
 	err := p.pool.with(ctx, func(conn *sql.Conn) error {
 		clear(written)
 		for _, o := range ops {
-			o.err = errLocked
+			o.err, o.sent = errLocked, true
 		}
 		var (
-			n          int
-			live, fits bool
-			found      row
+			n                    int
+			live, fits, answered bool
+			found                row
 		)
 		columns := append([]any{&n, &live, &fits}, found.columns()...)
-		return each(ctx, conn, p.sized.Load().batch, args, func(rows *sql.Rows) error {
+		scan := func(rows *sql.Rows) error {
+			answered = true
 			switch err := rows.Scan(columns...); {
 			case err != nil:
 				return err
@@ -144,7 +178,15 @@ func (p *Postgres) apply(ctx context.Context, ops []*op) error {
 				ops[n-1].leave(&found)
 			}
 			return nil
-		})
+		}
+		statements := p.sized.Load()
+		if query, args := statements.lone(ops); query != "" {
+			if err := each(ctx, conn, query, args, scan); err != nil || answered {
+				return err
+			}
+		}
+		query, args := statements.full(ops)
+		return each(ctx, conn, query, args, scan)
 	})
 	if err != nil {
 		return postgresLocked(err)

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"log/slog"
 	"math/bits"
 	"strconv"
 	"strings"
@@ -11,9 +10,8 @@ import (
 )
 
 const (
-	sweepRows    = 500
-	sweepEvery   = time.Second
-	sweepTimeout = time.Minute // for one statement
+	sweepRows  = 500
+	sweepEvery = time.Second
 
 	// A table of 2^largeTable bytes gets the plans that serve any larger one.
 	largeTable = 23
@@ -29,12 +27,23 @@ const postgresSize = `SELECT pg_relation_size('"idempotency"')`
 // sizedSQL has the statements for a table of about one size. A connection keeps a
 // statement's plan until the table is next analysed, and a plan made for a nearly
 // empty table reads all of it. A new text gets a new plan.
-type sizedSQL struct{ batch, commit, sweep string }
+type sizedSQL struct {
+	batch, claim, finish writeSQL
+	commit, sweep        string
+}
+
+// A writeSQL is a statement in two forms, so that a store without a journal never names its tables.
+type writeSQL struct{ plain, withEntries string }
 
 func (p *Postgres) resize(bytes uint64) {
 	class := " -- size " + strconv.Itoa(min(bits.Len64(bytes), largeTable)/2)
+	forms := func(statement, entries string) writeSQL {
+		return writeSQL{p.table.sql(statement) + class, p.table.sql(strings.Replace(statement, postgresEntrySlot, entries, 1)) + class}
+	}
 	p.sized.Store(&sizedSQL{
-		batch: p.table.sql(postgresBatch) + class, commit: p.table.sql(postgresCommit) + class, sweep: p.table.sql(postgresSweep) + class,
+		batch: forms(postgresBatch, postgresBatchEntries),
+		claim: forms(postgresLoneClaim, postgresLoneEntry), finish: forms(postgresLoneFinish, postgresLoneEntry),
+		commit: p.table.sql(postgresCommit) + class, sweep: p.table.sql(postgresSweep) + class,
 	})
 }
 
@@ -42,23 +51,24 @@ func (p *Postgres) resize(bytes uint64) {
 // moment ago. Since inserts call it and it goes on until none is left, it keeps
 // up with them.
 func (p *Postgres) sweepSoon() {
-	if last := p.lastSweep.Load(); last != nil && time.Since(*last) < sweepEvery || p.sweeping.Swap(true) {
-		return
+	if last := p.lastSweep.Load(); last == nil || time.Since(*last) >= sweepEvery {
+		p.lastSweep.Store(new(time.Now()))
+		go func() { _ = p.tidy() }() // it logs its error
 	}
-	p.lastSweep.Store(new(time.Now()))
-	go func() {
-		defer p.sweeping.Store(false)
-		for {
-			n, err := p.sweep()
-			// database/sql does not export the error for a handle that its owner has closed.
-			if err != nil && !strings.Contains(err.Error(), "database is closed") {
-				p.logger.Warn("sqlstore: expired rows could not be deleted", slog.Any("error", err))
-			}
-			if err != nil || n < sweepRows {
-				return
-			}
+}
+
+// tidy deletes the expired rows, unless another call is doing so.
+func (p *Postgres) tidy() error {
+	if p.sweeping.Swap(true) {
+		return nil
+	}
+	defer p.sweeping.Store(false)
+	for {
+		if n, err := p.sweep(); err != nil || n < sweepRows {
+			warnOfSweep(p.logger, err)
+			return err
 		}
-	}()
+	}
 }
 
 func (p *Postgres) sweep() (deleted int64, err error) {

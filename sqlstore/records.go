@@ -10,11 +10,14 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/doubt"
 )
 
 const (
 	maxDataBytes = 256 << 20
 	maxListPage  = 1000
+	// maxLargeWrites is how many writes of over maxSharedBytes have their data copied at a time.
+	maxLargeWrites = 8
 )
 
 // A kind is a method of the store. PostgreSQL's batch statement has these numbers.
@@ -35,8 +38,10 @@ type op struct {
 	ticket
 	kind kind
 	idempotency.Write
-	from idempotency.Owner // the owner that the record must have
+	from  idempotency.Owner // the owner that the record must have
+	entry *entry            // to be in the same commit if the op writes, or nil
 
+	sent  bool // the database may have committed it
 	wrote bool
 	held  *idempotency.Record // if it did not write: what it found, or nil
 }
@@ -53,7 +58,9 @@ type database struct {
 // whether an op writes.
 type records struct {
 	database
-	ops group[*op]
+	ops     group[*op]
+	journal *journal
+	large   chan struct{} // has room for maxLargeWrites
 	// list selects the columns of a row for the unfinished records from id $1
 	// on, at most $2 of them.
 	list string
@@ -126,12 +133,23 @@ func (r *records) Get(ctx context.Context, id idempotency.ID) (idempotency.Recor
 }
 
 func (r *records) do(ctx context.Context, k kind, from idempotency.Owner, w idempotency.Write) (*op, error) {
+	if len(w.Data) > maxSharedBytes {
+		select {
+		case r.large <- struct{}{}:
+			defer func() { <-r.large }()
+		case <-ctx.Done():
+			return nil, r.explain(unsent(k, ctx.Err()))
+		}
+	}
 	w, err := ownCopy(w)
 	if err != nil {
 		return nil, err
 	}
 	o := &op{kind: k, Write: w, from: from}
-	if err := r.ops.do(ctx, o, len(w.Data)); err != nil {
+	if err := r.send(ctx, o); err != nil {
+		if o.neverSent() {
+			err = unsent(k, err)
+		}
 		return nil, r.explain(err)
 	}
 	if r.confirm != nil && o.isRepeat() {
@@ -140,6 +158,17 @@ func (r *records) do(ctx context.Context, k kind, from idempotency.Owner, w idem
 		}
 	}
 	return o, nil
+}
+
+// neverSent reports whether an op that has failed can have no effect, now or later.
+func (o *op) neverSent() bool { return !o.abandoned && !o.sent }
+
+// unsent tells the guard that there is no claim to withdraw.
+func unsent(k kind, err error) error {
+	if k != kindClaim {
+		return err
+	}
+	return fmt.Errorf("%w (%w)", err, doubt.ErrNotSent)
 }
 
 // ownCopy lets a write go on after its caller has left. Its Data is never nil,
@@ -249,6 +278,10 @@ func each(ctx context.Context, conn *sql.Conn, query string, args []any, f func(
 	if err != nil {
 		return err
 	}
+	return eachRow(rows, f)
+}
+
+func eachRow(rows *sql.Rows, f func(*sql.Rows) error) error {
 	defer rows.Close()
 	for rows.Next() {
 		if err := f(rows); errors.Is(err, errEnough) {

@@ -6,9 +6,11 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"strconv"
 	"strings"
+	"weak"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/batch"
@@ -19,11 +21,13 @@ import (
 // a commit.
 type SQLite struct {
 	records
-	journal *journal
-	db      *sql.DB
-	turn    chan struct{} // held through each transaction, so that ours queue and do not poll
+	logger *slog.Logger
+	db     *sql.DB
+	turn   chan struct{} // held through each transaction, so that ours queue and do not poll
 
 	readSQL, clockSQL, putSQL, deleteSQL, sweepSQL, entrySQL, fieldSQL string
+	// prepared has those statements, by their text. Parsing one costs more than running it.
+	prepared map[string]*sql.Stmt
 }
 
 var _ idempotency.Store = (*SQLite)(nil)
@@ -43,7 +47,7 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 		return nil, errNilDB
 	}
 	s := &SQLite{
-		db: db, turn: make(chan struct{}, 1),
+		db: db, logger: cfg.logger(), turn: make(chan struct{}, 1),
 		readSQL: t.sql(sqliteRead), clockSQL: t.sql(sqliteClock), putSQL: t.sql(sqlitePut), deleteSQL: t.sql(sqliteDelete),
 		sweepSQL: t.sql(sqliteSweep), entrySQL: t.sql(sqliteEntry), fieldSQL: t.sql(sqliteField),
 	}
@@ -54,9 +58,25 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 		return nil, explainSQLite(err)
 	}
 	base := database{read: s.query, explain: explainSQLite}
-	s.records = records{database: base, ops: newGroup(batch.Config{}, s.apply, sqliteUndone), list: t.sql(sqliteList)}
-	s.journal = &journal{database: base, table: t, entries: newGroup(batch.Config{}, s.append, sqliteUndone), remove: s.remove}
+	s.records = records{
+		database: base, ops: newGroup(batch.Config{}, s.apply, sqliteUndone), large: make(chan struct{}, maxLargeWrites),
+		journal: &journal{database: base, table: t, entries: newGroup(batch.Config{}, s.append, sqliteUndone), remove: s.remove},
+		list:    t.sql(sqliteList),
+	}
+	s.prepare(ctx, s.readSQL+"(?)", s.clockSQL, s.putSQL, s.deleteSQL, s.sweepSQL, s.entrySQL, s.fieldSQL)
+	keepTidy(weak.Make(s), idleSweepEvery, (*SQLite).tidy)
 	return s, nil
+}
+
+// prepare leaves out a statement that fails, which will say why when it is used.
+func (s *SQLite) prepare(ctx context.Context, queries ...string) {
+	s.prepared = make(map[string]*sql.Stmt, len(queries))
+	for _, query := range queries {
+		if stmt, err := s.db.PrepareContext(ctx, query); err == nil { //nolint:sqlclosecheck // the cleanup closes it
+			s.prepared[query] = stmt
+			runtime.AddCleanup(s, func(stmt *sql.Stmt) { go stmt.Close() }, stmt)
+		}
+	}
 }
 
 // Journal returns a journal in the store's database, for
@@ -65,11 +85,11 @@ func (s *SQLite) Journal() idempotency.Journal { return s.journal }
 
 func (s *SQLite) setUp(ctx context.Context, t table, cfg Config) error {
 	exists := `SELECT count(*) > 0 FROM sqlite_master WHERE name = '` + t.name + `_schema'`
-	return s.transact(ctx, func(ctx context.Context, conn *sql.Conn) error {
-		if err := t.checkSchema(ctx, conn, exists); cfg.NoMigrate || !errors.Is(err, ErrNoSchema) {
+	return s.transact(ctx, func(tx sqliteTx) error {
+		if err := t.checkSchema(tx.ctx, tx.conn, exists); cfg.NoMigrate || !errors.Is(err, ErrNoSchema) {
 			return err
 		}
-		if _, err := conn.ExecContext(ctx, t.sql(sqliteSchema)); err != nil {
+		if _, err := tx.exec(t.sql(sqliteSchema)); err != nil {
 			return fmt.Errorf("creating the tables: %w", err)
 		}
 		return nil
@@ -120,8 +140,8 @@ func (s *SQLite) query(ctx context.Context, f func(*sql.Conn) error) error {
 
 // transact runs f in a durable transaction. That takes the file's write lock only
 // at its first write, which fails if another has committed since its first read.
-// It is short and never waits, so f's context does not end.
-func (s *SQLite) transact(ctx context.Context, f func(context.Context, *sql.Conn) error) error {
+// It is short and never waits, so ctx does not end it.
+func (s *SQLite) transact(ctx context.Context, f func(sqliteTx) error) error {
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
@@ -138,26 +158,79 @@ func (s *SQLite) transact(ctx context.Context, f func(context.Context, *sql.Conn
 			return fmt.Errorf("the database stays in journal mode %q, and a claim is durable only in a file in WAL mode: "+
 				`open one on a local disk, with a data source name such as "file:idempotency.db"`, mode)
 		}
-		committed := false
-		defer func() {
-			if !committed {
-				restore(ctx, conn, `ROLLBACK`)
-			}
-		}()
-		begin := `PRAGMA main.synchronous = FULL; BEGIN`
-		if runtime.GOOS == "darwin" { // where a plain fsync leaves a commit in the disk's cache
-			begin = `PRAGMA fullfsync = ON; ` + begin
-		}
-		if _, err := conn.ExecContext(ctx, begin); err != nil {
+		if _, err := conn.ExecContext(ctx, sqliteSettings); err != nil {
 			return err
 		}
-		if err := f(ctx, conn); err != nil {
-			return err
-		}
-		_, err := conn.ExecContext(ctx, `COMMIT`)
-		committed = err == nil
-		return err
+		return sqliteTx{ctx: ctx, conn: conn, prepared: s.prepared}.run(f)
 	})
+}
+
+// sqliteSettings are set on a connection before it writes.
+var sqliteSettings = func() string {
+	settings := `PRAGMA main.synchronous = FULL; PRAGMA main.journal_size_limit = ` + walLimit
+	if runtime.GOOS == "darwin" { // where a plain fsync leaves a commit in the disk's cache
+		settings += `; PRAGMA fullfsync = ON`
+	}
+	return settings
+}()
+
+// A sqliteTx runs the statements of one transaction.
+type sqliteTx struct {
+	ctx      context.Context
+	conn     *sql.Conn
+	tx       *sql.Tx // database/sql's only way to a prepared statement on a given connection
+	prepared map[string]*sql.Stmt
+}
+
+func (t sqliteTx) run(f func(sqliteTx) error) (err error) {
+	committed := false
+	t.tx, err = t.conn.BeginTx(t.ctx, nil)
+	if sqliteSaid(err, sqliteBusy) {
+		// The data source name has the driver begin with the write lock, which a replay does not need.
+		t.prepared = nil
+		_, err = t.exec(`BEGIN`)
+	}
+	if err != nil {
+		return err
+	}
+	defer func() {
+		switch {
+		case committed:
+		case t.tx == nil:
+			restore(t.ctx, t.conn, `ROLLBACK`)
+		case t.tx.Rollback() != nil: // as after a failed commit, which may have left it open
+			discard(t.conn)
+		}
+	}()
+	switch err = f(t); {
+	case err != nil:
+	case t.tx == nil:
+		_, err = t.exec(`COMMIT`)
+	default:
+		err = t.tx.Commit()
+	}
+	committed = err == nil
+	return err
+}
+
+func (t sqliteTx) exec(query string, args ...any) (sql.Result, error) {
+	if stmt := t.prepared[query]; stmt != nil {
+		return t.tx.StmtContext(t.ctx, stmt).ExecContext(t.ctx, args...) //nolint:sqlclosecheck // it ends with the transaction
+	}
+	return t.conn.ExecContext(t.ctx, query, args...)
+}
+
+// each is [each] in the transaction.
+func (t sqliteTx) each(query string, args []any, f func(*sql.Rows) error) error {
+	stmt := t.prepared[query]
+	if stmt == nil {
+		return each(t.ctx, t.conn, query, args, f)
+	}
+	rows, err := t.tx.StmtContext(t.ctx, stmt).QueryContext(t.ctx, args...) //nolint:sqlclosecheck // as in exec
+	if err != nil {
+		return err
+	}
+	return eachRow(rows, f)
 }
 
 // SQLite's own words for its errors, which every driver passes on.

@@ -14,7 +14,7 @@ const (
 	// sqliteNow is in Unix milliseconds, and the same throughout one step of a statement.
 	sqliteNow = `CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)`
 
-	sqliteClock = `SELECT ` + sqliteNow + `, coalesce((SELECT min(expires_at) FROM "idempotency"), 0)`
+	sqliteClock = `SELECT ` + sqliteNow + `, coalesce((SELECT min(expires_at) FROM "idempotency"), 9223372036854775807)`
 
 	// sqliteRead lacks its list of ids.
 	sqliteRead = `SELECT id, owner, data, done, claimed_at, lease_until, expires_at FROM "idempotency" WHERE id IN `
@@ -56,16 +56,17 @@ func (s *SQLite) apply(ctx context.Context, ops []*op) error {
 		stored           map[idempotency.ID]*sqliteRow
 		changed          map[idempotency.ID]*sqliteRow // nil for a row to delete
 	)
-	err := s.transact(ctx, func(ctx context.Context, conn *sql.Conn) (err error) {
-		if stored, err = s.load(ctx, conn, ops); err != nil {
+	err := s.transact(ctx, func(tx sqliteTx) (err error) {
+		if stored, err = s.load(tx, ops); err != nil {
 			return err
 		}
 		// The clock is read after the rows, so that none is from its future.
-		if err := conn.QueryRowContext(ctx, s.clockSQL).Scan(&now, &firstExpiry); err != nil {
+		if now, firstExpiry, err = s.clock(tx); err != nil {
 			return err
 		}
 		maps.DeleteFunc(stored, func(_ idempotency.ID, r *sqliteRow) bool { return r.expiresAt <= now })
 		changed = make(map[idempotency.ID]*sqliteRow, len(ops))
+		var entries []*entry
 		for _, o := range ops {
 			old, ok := changed[o.ID]
 			if !ok {
@@ -73,6 +74,9 @@ func (s *SQLite) apply(ctx context.Context, ops []*op) error {
 			}
 			if next, writes := judge(o, old, now); writes {
 				changed[o.ID] = next
+				if o.entry != nil {
+					entries = append(entries, o.entry)
+				}
 			}
 		}
 		if len(changed) == 0 {
@@ -80,11 +84,20 @@ func (s *SQLite) apply(ctx context.Context, ops []*op) error {
 		}
 		// Sweeping first lets the new rows have the room, also on a full disk.
 		if firstExpiry <= now {
-			if _, err := conn.ExecContext(ctx, s.sweepSQL, now, sweepPerWrite*len(changed)); err != nil {
+			if _, err := tx.exec(s.sweepSQL, now, sweepPerWrite*len(changed)); err != nil {
 				return err
 			}
 		}
-		return s.save(ctx, conn, changed)
+		if err := s.save(tx, changed); err != nil {
+			return err
+		}
+		if err := s.insert(tx, entries); err != nil {
+			return err
+		}
+		for _, o := range ops {
+			o.sent = true
+		}
+		return nil
 	})
 	if err != errLocked || changed == nil { //nolint:errorlint // transact does not wrap it
 		return err
@@ -98,13 +111,18 @@ func (s *SQLite) apply(ctx context.Context, ops []*op) error {
 	return nil
 }
 
-func (s *SQLite) load(ctx context.Context, conn *sql.Conn, ops []*op) (stored map[idempotency.ID]*sqliteRow, err error) {
+func (s *SQLite) clock(tx sqliteTx) (now, firstExpiry int64, err error) {
+	err = tx.each(s.clockSQL, nil, func(rows *sql.Rows) error { return rows.Scan(&now, &firstExpiry) })
+	return now, firstExpiry, err
+}
+
+func (s *SQLite) load(tx sqliteTx, ops []*op) (stored map[idempotency.ID]*sqliteRow, err error) {
 	ids := make([]any, len(ops))
 	for i, o := range ops {
 		ids[i] = o.ID[:]
 	}
 	stored = make(map[idempotency.ID]*sqliteRow, len(ops))
-	err = each(ctx, conn, s.readSQL+"(?"+strings.Repeat(",?", len(ops)-1)+")", ids, func(rows *sql.Rows) error {
+	err = tx.each(s.readSQL+"(?"+strings.Repeat(",?", len(ops)-1)+")", ids, func(rows *sql.Rows) error {
 		r := new(sqliteRow)
 		if err := rows.Scan(&r.id, &r.owner, &r.data, &r.done, &r.claimedAt, &r.leaseUntil, &r.expiresAt); err != nil {
 			return err
@@ -155,17 +173,12 @@ func judge(o *op, old *sqliteRow, now int64) (next *sqliteRow, writes bool) {
 	return next, true
 }
 
-func (s *SQLite) save(ctx context.Context, conn *sql.Conn, changed map[idempotency.ID]*sqliteRow) error {
-	put, err := conn.PrepareContext(ctx, s.putSQL)
-	if err != nil {
-		return err
-	}
-	defer put.Close()
+func (s *SQLite) save(tx sqliteTx, changed map[idempotency.ID]*sqliteRow) (err error) {
 	for id, r := range changed {
 		if r == nil {
-			_, err = conn.ExecContext(ctx, s.deleteSQL, id[:])
+			_, err = tx.exec(s.deleteSQL, id[:])
 		} else {
-			_, err = put.ExecContext(ctx, r.id, r.owner, r.data, r.done, r.claimedAt, r.leaseUntil, r.expiresAt)
+			_, err = tx.exec(s.putSQL, r.id, r.owner, r.data, r.done, r.claimedAt, r.leaseUntil, r.expiresAt)
 		}
 		if err != nil {
 			return err
@@ -175,46 +188,37 @@ func (s *SQLite) save(ctx context.Context, conn *sql.Conn, changed map[idempoten
 }
 
 func (s *SQLite) append(ctx context.Context, entries []*entry) error {
-	return s.transact(ctx, func(ctx context.Context, conn *sql.Conn) error {
-		putEntry, err := conn.PrepareContext(ctx, s.entrySQL)
-		if err != nil {
-			return err
-		}
-		defer putEntry.Close()
-		putField, err := conn.PrepareContext(ctx, s.fieldSQL)
-		if err != nil {
-			return err
-		}
-		defer putField.Close()
+	return s.transact(ctx, func(tx sqliteTx) error { return s.insert(tx, entries) })
+}
 
-		for _, e := range entries {
-			res, err := putEntry.ExecContext(ctx, e.micros, e.id[:], e.json)
-			if err != nil {
+func (s *SQLite) insert(tx sqliteTx, entries []*entry) error {
+	for _, e := range entries {
+		res, err := tx.exec(s.entrySQL, e.micros, e.id[:], e.json)
+		if err != nil {
+			return err
+		}
+		seq, err := res.LastInsertId()
+		if err != nil {
+			return err
+		}
+		for _, field := range e.fields {
+			if _, err := tx.exec(s.fieldSQL, seq, field); err != nil {
 				return err
-			}
-			seq, err := res.LastInsertId()
-			if err != nil {
-				return err
-			}
-			for _, field := range e.fields {
-				if _, err := putField.ExecContext(ctx, seq, field); err != nil {
-					return err
-				}
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func (s *SQLite) remove(ctx context.Context, entries []*entry) error {
 	dropEntry, dropField := s.journal.table.sql(sqliteDropEntry), s.journal.table.sql(sqliteDropField)
-	return s.transact(ctx, func(ctx context.Context, conn *sql.Conn) error {
+	return s.transact(ctx, func(tx sqliteTx) error {
 		for _, e := range entries {
-			if _, err := conn.ExecContext(ctx, dropEntry, e.seq); err != nil {
+			if _, err := tx.exec(dropEntry, e.seq); err != nil {
 				return err
 			}
 			for _, field := range e.fields {
-				if _, err := conn.ExecContext(ctx, dropField, e.seq, field); err != nil {
+				if _, err := tx.exec(dropField, e.seq, field); err != nil {
 					return err
 				}
 			}

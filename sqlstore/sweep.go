@@ -1,0 +1,34 @@
+package sqlstore
+
+import (
+	"log/slog"
+	"strings"
+	"time"
+	"weak"
+)
+
+const (
+	sweepTimeout   = time.Minute // for one statement
+	idleSweepEvery = time.Minute
+)
+
+// keepTidy calls tidy at every interval, until the store is garbage or its handle is
+// closed. Between calls there is only a timer, which does not keep the store alive.
+func keepTidy[S any](store weak.Pointer[S], every time.Duration, tidy func(*S) error) {
+	time.AfterFunc(every, func() {
+		if s := store.Value(); s != nil && !isClosed(tidy(s)) {
+			keepTidy(store, every, tidy)
+		}
+	})
+}
+
+// isClosed goes by the text, as database/sql does not export the error for a closed handle.
+func isClosed(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "database is closed")
+}
+
+func warnOfSweep(logger *slog.Logger, err error) {
+	if err != nil && !isClosed(err) {
+		logger.Warn("sqlstore: expired rows could not be deleted", slog.Any("error", err))
+	}
+}
