@@ -1,11 +1,17 @@
 package sqlstore
 
-import "github.com/idempotency/idempotency"
+import (
+	"time"
+	"weak"
+
+	"github.com/idempotency/idempotency"
+)
 
 // The statements whose plans are checked.
 var (
 	PostgresBatch, PostgresList, PostgresSweep, PostgresCommit = postgresBatch, postgresList, postgresSweep, postgresCommit
 	SQLiteRead, SQLiteList, SQLiteSweep, SQLiteDelete          = sqliteRead, sqliteList, sqliteSweep, sqliteDelete
+	PostgresLoneClaim, PostgresLoneFinish                      = postgresLoneClaim, postgresLoneFinish
 	SQLiteClock                                                = sqliteClock
 	JournalSpan, JournalPage, JournalByRecord, JournalByField  = journalSpan, journalPage, journalByRecord, journalByField
 )
@@ -23,3 +29,13 @@ func Handle(tx idempotency.Tx) Querier { return querier{tx.(*transaction)} }
 
 // Sweep deletes one round of expired rows.
 func Sweep(p *Postgres) (int64, error) { return p.sweep() }
+
+// TidyEvery has a store do at this interval what it does once a minute.
+func TidyEvery(store idempotency.Store, every time.Duration) {
+	switch s := store.(type) {
+	case *SQLite:
+		keepTidy(weak.Make(s), every, (*SQLite).tidy)
+	case *Postgres:
+		keepTidy(weak.Make(s), every, (*Postgres).tidy)
+	}
+}

@@ -40,6 +40,8 @@ func plans(t *testing.T, d dialect) {
 	} else {
 		checks = append(checks,
 			check{sqlstore.PostgresBatch, "idempotency_pkey", sqlstore.FinishArgs(w)},
+			check{sqlstore.PostgresLoneClaim, "idempotency_pkey", []any{w.ID[:], w.Owner[:], w.Data, 1, 1}},
+			check{sqlstore.PostgresLoneFinish, "idempotency_pkey", []any{w.ID[:], w.Owner[:], w.Data, 1, 1}},
 			check{sqlstore.PostgresCommit, "idempotency_pkey", []any{w.ID[:], w.Owner[:], w.Data, 1, "1"}},
 			check{sqlstore.PostgresSweep, "idempotency_by_expiry", nil})
 	}

@@ -40,7 +40,12 @@ func TestSQLiteWritesDurablyWhateverTheDSN(t *testing.T) {
 }
 
 func TestSQLiteWaitsForALockAsLongAsTheContext(t *testing.T) {
-	dsn := sqlite.newDSN(t) + "?_pragma=busy_timeout(3600000)"
+	for _, begin := range []string{"deferred", "immediate"} {
+		t.Run(begin, func(t *testing.T) { waitsForALock(t, sqlite.newDSN(t)+"?_pragma=busy_timeout(3600000)&_txlock="+begin) })
+	}
+}
+
+func waitsForALock(t *testing.T, dsn string) {
 	s := sqlite.on(t, sqlite.connect(t, dsn))
 	require.NoError(t, firstRun(t.Context(), s, write(0)))
 	other, err := sqlite.connect(t, dsn).Begin()

@@ -54,23 +54,52 @@ func BenchmarkProxy(b *testing.B) {
 	plain, err := bufio.NewReader(out).ReadString('\n')
 	must(err)
 
-	transport := &http.Transport{MaxIdleConnsPerHost: 64, DisableCompression: true}
-	defer transport.CloseIdleConnections()
-	to := func(url string) func() sender {
-		return shared(func(key string) {
-			req, err := http.NewRequest(http.MethodPost, url+"/v1/charges", bytes.NewReader(smallBody))
-			must(err)
-			req.Header = http.Header{"Content-Type": jsonType, "Idempotency-Key": {key}}
-			resp, err := transport.RoundTrip(req)
-			must(err)
-			defer resp.Body.Close()
-			if size, _ := io.Copy(io.Discard, resp.Body); resp.StatusCode != http.StatusCreated || size != int64(len(smallBody)) {
-				must(fmt.Errorf("status %d with %d bytes", resp.StatusCode, size))
-			}
-		})
-	}
+	ours, floor := to(b, idem.URL), to(b, strings.TrimSpace(plain))
 	rounds(b, func(note func(string, float64)) {
 		keys := newKeys(5_000)
-		compare(note, "first", rate(64, to(idem.URL), keys), rate(64, to(strings.TrimSpace(plain)), keys))
+		compare(note, "first", rate(64, ours, keys), rate(64, floor, keys))
+	})
+}
+
+// to sends requests to a proxy, over connections that it keeps.
+func to(b *testing.B, url string) func() sender {
+	transport := &http.Transport{MaxIdleConnsPerHost: 64, DisableCompression: true}
+	b.Cleanup(transport.CloseIdleConnections)
+	return shared(func(key string) {
+		req, err := http.NewRequest(http.MethodPost, url+"/v1/charges", bytes.NewReader(smallBody))
+		must(err)
+		req.Header = http.Header{"Content-Type": jsonType, "Idempotency-Key": {key}}
+		resp, err := transport.RoundTrip(req)
+		must(err)
+		defer resp.Body.Close()
+		if size, _ := io.Copy(io.Discard, resp.Body); resp.StatusCode != http.StatusCreated || size != int64(len(smallBody)) {
+			must(fmt.Errorf("status %d with %d bytes", resp.StatusCode, size))
+		}
+	})
+}
+
+// BenchmarkProxyJournal has as its floor the same proxy with its journal off.
+func BenchmarkProxyJournal(b *testing.B) {
+	backend := httptest.NewServer(bare)
+	defer backend.Close()
+	run := func(b *testing.B, newStore func() string) {
+		start := func(flags ...string) func() sender {
+			args := append([]string{"proxy", "--upstream", backend.URL, "--store", newStore()}, flags...)
+			return to(b, testenv.StartIdem(b, b.TempDir(), args...).URL)
+		}
+		on, off := start(), start("--journal", "off")
+		for _, c := range []struct{ goroutines, keys int }{{1, 100}, {64, 1_500}} {
+			b.Run(fmt.Sprint("goroutines=", c.goroutines), func(b *testing.B) {
+				rounds(b, func(note func(string, float64)) {
+					keys := newKeys(c.keys)
+					compare(note, "first", rate(c.goroutines, on, keys), rate(c.goroutines, off, keys))
+				})
+			})
+		}
+	}
+	b.Run("sqlite", func(b *testing.B) { run(b, func() string { return "sqlite:idem.db" }) })
+	b.Run("postgres", func(b *testing.B) {
+		server := testenv.StartPostgres(b)
+		run(b, func() string { return server.NewDatabase(b) })
 	})
 }
