@@ -13,9 +13,20 @@ type Journal interface {
 	Append(ctx context.Context, e Entry) error
 
 	// Search yields the entries that match q, oldest first. Entries written at
-	// about the same time may be out of order, but not those of one attempt. An
-	// error ends the sequence.
+	// about the same time may be out of order, and one whose Append was tried again
+	// may come late or twice. An error ends the sequence.
 	Search(ctx context.Context, q Query) iter.Seq2[Entry, error]
+}
+
+// A JournalPruner is a [Journal] that can delete its old entries, as the file
+// journal and those of package sqlstore can. A guard never asks it to.
+type JournalPruner interface {
+	Journal
+
+	// Prune deletes entries whose time is earlier than before, oldest first, and no
+	// others. Keep them for longer than any record lasts: a look-up needs the entry of
+	// its lost attempt.
+	Prune(ctx context.Context, before time.Time) error
 }
 
 // An Entry tells of one attempt. An attempt that runs has two, with the same

@@ -17,7 +17,7 @@ import (
 // FileJournalConfig sets up a [FileJournal]. The zero value is ready for use.
 type FileJournalConfig struct {
 	// MaxBytes rotates the file before a write that would take it past this size.
-	// Zero means never. Rotated files are never deleted.
+	// Zero means never. Only [FileJournal.Prune] deletes rotated files.
 	MaxBytes int64
 
 	// ReadOnly opens the journal for searching only. No file is created or
@@ -74,6 +74,14 @@ func (j *FileJournal) Search(ctx context.Context, q Query) iter.Seq2[Entry, erro
 			yield(Entry{}, j.wrap("search", err))
 		}
 	}
+}
+
+// Prune implements [JournalPruner], also while other processes append. It rotates
+// the file if that has entries to delete or is over a day old, deletes the rotated
+// files that have nothing to keep, and replaces the one that has some with a copy.
+// An old entry that was written after a newer one stays as long as that does.
+func (j *FileJournal) Prune(ctx context.Context, before time.Time) error {
+	return j.wrap("prune", jsonl.Prune(ctx, j.files, journalFormat, before))
 }
 
 // Rotate renames the file to its path plus the time, and starts a new one. It

@@ -27,6 +27,7 @@ func Run(t *testing.T, open func(*testing.T) idempotency.Journal) {
 		{"concurrent attempts keep their order", concurrent},
 		{"a search can be left, repeated and appended in", iteration},
 		{"an ended context is an error", ended},
+		{"pruning deletes what is older, and no more", pruning},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, open(t)) })
 	}
@@ -62,6 +63,21 @@ func Search(t testing.TB, j idempotency.Journal, q idempotency.Query) (found []i
 		found = append(found, e)
 	}
 	return found
+}
+
+func pruning(t *testing.T, j idempotency.Journal) {
+	p, ok := j.(idempotency.JournalPruner)
+	if !ok {
+		t.Skip("it cannot be pruned")
+	}
+	all := Append(t, j, Entry(0), Entry(1), Entry(2), Entry(3))
+	for _, n := range []int{0, 1, 1, 3} {
+		require.NoError(t, p.Prune(t.Context(), Entry(n).Time))
+		all = append(all, Append(t, j, Entry(len(all)))...)
+		assert.Equal(t, all[n:], Search(t, j, idempotency.Query{}))
+	}
+	require.NoError(t, p.Prune(t.Context(), Entry(len(all)).Time))
+	assert.Empty(t, Search(t, j, idempotency.Query{}))
 }
 
 func roundTrip(t *testing.T, j idempotency.Journal) {

@@ -140,6 +140,9 @@ func (j *Journal) flush(ctx context.Context, lines []*queuedLine) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	err := j.write(ctx, data)
+	for err == nil && j.mayBePruned() {
+		err = j.write(ctx, data) // twice is better than not at all
+	}
 	if err != nil {
 		_ = j.drop() // the next batch starts afresh; err says more than this could
 	}

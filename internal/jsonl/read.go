@@ -37,9 +37,7 @@ type Format[E any] struct {
 // even if files are rotated meanwhile. Text for which skip reports true is not
 // decoded.
 func Read[E any](ctx context.Context, j *Journal, format Format[E], skip func(text []byte) bool, yield func(E) bool) error {
-	// The buffer holds a torn line and the whole one that may be joined to it.
-	s := &reader[E]{format: format, lines: bufio.NewReaderSize(nil, 2*MaxLineBytes), log: j.logger()}
-	if err := s.run(ctx, j.path, skip, yield); !errors.Is(err, errStopped) {
+	if err := newReader(j, format).run(ctx, j.path, skip, yield); !errors.Is(err, errStopped) {
 		return err
 	}
 	return nil
@@ -51,6 +49,11 @@ type reader[E any] struct {
 	format Format[E]
 	lines  *bufio.Reader
 	log    *slog.Logger
+}
+
+func newReader[E any](j *Journal, format Format[E]) *reader[E] {
+	// The buffer holds a torn line and the whole one that may be joined to it.
+	return &reader[E]{format: format, lines: bufio.NewReaderSize(nil, 2*MaxLineBytes), log: j.logger()}
 }
 
 func (s *reader[E]) run(ctx context.Context, path string, skip func([]byte) bool, yield func(E) bool) error {

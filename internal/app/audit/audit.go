@@ -74,6 +74,7 @@ type audit struct {
 	subjects []*subject // in the order in which they were met
 	byKey    map[string]*subject
 	scratch  []string
+	begins   time.Time // of the journal's first entry
 
 	asides, cut int
 	leftOut     []string // some of the values for which Where left a row out
@@ -139,6 +140,9 @@ func (a *audit) readJournal(ctx context.Context, journal idempotency.Journal) (e
 		}
 		if err != nil {
 			return 0, err
+		}
+		if entries == 0 {
+			a.begins = e.Time
 		}
 		if entries++; entries%progressEvery == 0 {
 			a.Progress(entries, 0)

@@ -37,6 +37,7 @@ const (
 // Options name a store and a journal.
 type Options struct {
 	Store, Journal string
+	JournalKeep    time.Duration // how long entries are kept; zero means for good
 	AllowEviction  bool
 	Access         Access
 	Logger         *slog.Logger
@@ -68,7 +69,11 @@ func Open(ctx context.Context, opts Options) (*Backend, error) {
 		opts.Store = "sqlite:" + filepath.Join(dir, "mcp.db")
 	}
 	b := &Backend{opts: opts, StoreName: Redact(opts.Store), JournalName: "off"}
-	if err := b.open(ctx); err != nil {
+	err := b.open(ctx)
+	if err == nil && opts.JournalKeep > 0 {
+		err = b.keepJournal(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,14 +15,15 @@ import (
 )
 
 type findView struct {
-	Twice    string              `json:"twice"` // yes, maybe, no or not_found
-	Answer   string              `json:"answer"`
-	Journal  string              `json:"journal"`
-	AtLeast  int                 `json:"effects_at_least"`
-	AtMost   int                 `json:"effects_at_most"`
-	Counts   history.Counts      `json:"counts"`
-	Attempts []idempotency.Entry `json:"attempts"`
-	Runs     []runView           `json:"runs"`
+	Twice    string            `json:"twice"` // yes, maybe, no or not_found
+	Answer   string            `json:"answer"`
+	Journal  string            `json:"journal"`
+	Begins   time.Time         `json:"journal_begins,omitzero"`
+	AtLeast  int               `json:"effects_at_least"`
+	AtMost   int               `json:"effects_at_most"`
+	Counts   history.Counts    `json:"counts"`
+	Attempts []history.Attempt `json:"attempts"`
+	Runs     []runView         `json:"runs"`
 }
 
 func findCommand() *cobra.Command {
@@ -46,19 +48,23 @@ but every run under a key that matches is counted. The answer holds for one jour
 			if err != nil {
 				return err
 			}
-			attempts, runs, err := history.Find(cmd.Context(), journal, fields, operations)
+			trail, err := history.Find(cmd.Context(), journal, fields, operations)
 			if err == nil {
-				err = history.Consult(cmd.Context(), runs, src.lookup)
+				err = history.Consult(cmd.Context(), trail.Runs, src.lookup)
 			}
 			if err != nil {
 				return err
 			}
-			v := findView{Counts: countAttempts(attempts), Attempts: viewAll(attempts, viewAttempt), Runs: viewAll(runs, viewRun)}
-			v.answer(runs)
+			v := findView{Counts: trail.Counts, Attempts: append([]history.Attempt{}, trail.Attempts...), Runs: viewAll(trail.Runs, viewRun)}
+			// This comes last, as the journal may be pruned while it is read.
+			if v.Begins, err = history.Begins(cmd.Context(), journal); err != nil {
+				return err
+			}
+			v.answer(trail.Runs)
 			if v.nameJournal(src.journalName, flags.Store); flags.json {
 				return printJSON(cmd, v)
 			}
-			return v.print(newPage(cmd), attempts, runs)
+			return v.print(newPage(cmd), trail.Attempts, trail.Runs)
 		},
 	}
 	flags.register(cmd)
@@ -107,6 +113,9 @@ func (v *findView) answer(runs []*history.Run) {
 	least, most := history.Bounds(sure)
 	v.AtLeast = least
 	_, v.AtMost = history.Bounds(runs)
+	if len(runs) == 0 && slices.ContainsFunc(v.Attempts, func(a history.Attempt) bool { return a.Verdict == "in_progress" }) {
+		v.AtMost = 1 // it met a run that the journal does not have
+	}
 
 	switch {
 	case len(v.Attempts) == 0:
@@ -127,6 +136,9 @@ func (v *findView) answer(runs []*history.Run) {
 		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was done once or not at all."
 	default:
 		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was not done at all."
+	}
+	if v.Twice != "yes" && !v.Begins.IsZero() {
+		v.Answer += " The journal begins at " + timeText(v.Begins) + ", and cannot say what was done before."
 	}
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -52,7 +53,8 @@ func (f *storeFlags) openWith(cmd *cobra.Command, access backend.Access, cfg ide
 // guardFlags set up the guard of a command that serves.
 type guardFlags struct {
 	storeFlags
-	cfg idempotency.Config
+	cfg  idempotency.Config
+	keep string
 }
 
 func (f *guardFlags) register(cmd *cobra.Command) {
@@ -63,7 +65,8 @@ func (f *guardFlags) register(cmd *cobra.Command) {
 	flags.DurationVar(&f.cfg.Timeout, "timeout", defaults.Timeout, "the longest an attempt may take")
 	flags.DurationVar(&f.cfg.Settle, "settle", defaults.Settle, "how long after the timeout a lost attempt might still take effect")
 	flags.BoolVar(&f.AllowEviction, "allow-eviction", false, "start on a Redis that may evict records, which lets writes repeat")
-	fromEnvironment(flags, "lease", "wait", "timeout", "settle", "allow-eviction")
+	flags.StringVar(&f.keep, "journal-keep", "", "delete journal entries past this `AGE`, such as 400d (default: never)")
+	fromEnvironment(flags, "journal-keep", "lease", "wait", "timeout", "settle", "allow-eviction")
 }
 
 // open opens the backend for serving, and a guard on it. observer may be nil.
@@ -72,6 +75,15 @@ func (f *guardFlags) open(cmd *cobra.Command, observer idempotency.Observer) (*b
 	cfg.Observer = observer
 	if cfg.Wait == 0 {
 		cfg.Wait = -1
+	}
+	if f.keep != "" {
+		var ok bool
+		if f.JournalKeep, ok = parseAge(f.keep); !ok || f.JournalKeep < time.Second {
+			return nil, nil, fmt.Errorf("--journal-keep %q: want an age such as 400d or 12h", f.keep)
+		}
+		if f.Journal == "off" {
+			return nil, nil, errors.New("--journal-keep is set, but --journal is off")
+		}
 	}
 	// A mistaken flag must not leave a new database behind.
 	if _, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), cfg); err != nil {

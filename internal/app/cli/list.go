@@ -129,9 +129,9 @@ func addFields(src *sources, records []recordView) error {
 		since = oldest.Add(-clockSlack)
 	}
 	ids := viewAll(records, func(r recordView) idempotency.ID { return r.ID })
-	entries, err := history.Entries(src.cmd.Context(), journal, ids, since)
+	trail, err := history.Follow(src.cmd.Context(), journal, ids, since)
 	attempts := map[idempotency.ID][]history.Attempt{}
-	for _, a := range history.Fold(entries) {
+	for _, a := range trail.Attempts {
 		attempts[a.ID] = append(attempts[a.ID], a)
 	}
 	for i := range records {

@@ -123,13 +123,18 @@ func parseMoment(flag, text string) (time.Time, error) {
 			return t.UTC(), nil
 		}
 	}
-	if number, ok := strings.CutSuffix(text, "d"); ok {
-		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
-			return time.Now().UTC().AddDate(0, 0, -int(days)), nil
-		}
-	}
-	if age, err := time.ParseDuration(text); err == nil && age > 0 {
+	if age, ok := parseAge(text); ok {
 		return time.Now().UTC().Add(-age), nil
 	}
 	return time.Time{}, fmt.Errorf("%s %q: want a date such as 2026-01-31, a time such as 2026-01-31T12:00:00Z, or an age such as 12h or 7d", flag, text)
+}
+
+// parseAge reads a number of days, such as 7d, or a positive duration.
+func parseAge(text string) (time.Duration, bool) {
+	if number, ok := strings.CutSuffix(text, "d"); ok {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err == nil
+	}
+	age, err := time.ParseDuration(text)
+	return age, err == nil && age > 0
 }

@@ -21,12 +21,11 @@ const (
 
 type showView struct {
 	recordView
-	Counts   *history.Counts     `json:"counts"` // nil without a journal
-	Attempts []idempotency.Entry `json:"attempts"`
-	Runs     []runView           `json:"runs"`
+	Counts   *history.Counts   `json:"counts"` // nil without a journal
+	Attempts []history.Attempt `json:"attempts"`
+	Runs     []runView         `json:"runs"`
 
-	attempts []history.Attempt
-	runs     []*history.Run
+	runs []*history.Run
 }
 
 func showCommand() *cobra.Command {
@@ -68,14 +67,14 @@ func loadRecord(ctx context.Context, src *sources, id idempotency.ID) (*showView
 	}
 
 	// The store is read after the journal, so that it knows of every run in there.
-	var entries []idempotency.Entry
+	var trail history.Trail
 	var err error
 	if journal != nil {
-		if entries, err = history.Entries(ctx, journal, []idempotency.ID{id}, time.Time{}); err != nil {
+		if trail, err = history.Follow(ctx, journal, []idempotency.ID{id}, time.Time{}); err != nil {
 			return nil, err
 		}
 	}
-	v := &showView{recordView: recordView{ID: id}, attempts: history.Fold(entries)}
+	v := &showView{recordView: recordView{ID: id}, Attempts: append([]history.Attempt{}, trail.Attempts...), runs: trail.Runs}
 	info, lookupErr := src.lookup(ctx, id)
 	switch {
 	case lookupErr == nil:
@@ -89,18 +88,15 @@ func loadRecord(ctx context.Context, src *sources, id idempotency.ID) (*showView
 	default:
 		return nil, lookupErr
 	}
-	if len(entries) == 0 && (v.State == stateAbsent || v.State == stateNotChecked) {
+	if len(v.Attempts) == 0 && (v.State == stateAbsent || v.State == stateNotChecked) {
 		return nil, fmt.Errorf("nothing is known of %s; check the id, and give the --store and --journal that the server uses", id)
 	}
 
-	if v.runs, err = history.Runs(entries); err != nil {
-		return nil, err
-	}
 	err = history.Consult(ctx, v.runs, func(context.Context, idempotency.ID) (idempotency.RecordInfo, error) { return info, lookupErr })
-	v.describe(v.attempts)
-	v.Attempts, v.Runs = viewAll(v.attempts, viewAttempt), viewAll(v.runs, viewRun)
+	v.describe(v.Attempts)
+	v.Runs = viewAll(v.runs, viewRun)
 	if journal != nil {
-		v.Counts = new(countAttempts(v.attempts))
+		v.Counts = &trail.Counts
 	}
 	return v, err
 }
@@ -123,9 +119,9 @@ func (v *showView) print(p *page) error {
 		return p.close()
 	}
 	p.linef("%s", countsText(*v.Counts))
-	if len(v.attempts) > 0 {
+	if len(v.Attempts) > 0 {
 		p.linef("")
-		p.attempts(v.attempts, "INSTANCE", func(a history.Attempt) string { return a.Instance })
+		p.attempts(v.Attempts, "INSTANCE", func(a history.Attempt) string { return a.Instance })
 	}
 	for i, r := range v.runs {
 		if i == 0 {

@@ -70,8 +70,6 @@ func viewAll[T, V any](items []T, view func(T) V) []V {
 	return views
 }
 
-func viewAttempt(a history.Attempt) idempotency.Entry { return a.Entry }
-
 func effectText(r *history.Run) string {
 	switch {
 	case r.Effect == history.Running:
@@ -118,13 +116,6 @@ func countsText(c history.Counts) string {
 	return text
 }
 
-func countAttempts(attempts []history.Attempt) (c history.Counts) {
-	for _, a := range attempts {
-		c.Add(a)
-	}
-	return c
-}
-
 // attempts prints a table, with a column of the caller's choice before the details.
 func (p *page) attempts(attempts []history.Attempt, heading string, cell func(history.Attempt) string) {
 	p.row("TIME", "VERDICT", "STATUS", heading, "DETAILS")
@@ -137,5 +128,8 @@ func (p *page) attempts(attempts []history.Attempt, heading string, cell func(hi
 			}
 		}
 		p.row(timeText(a.Time), string(a.Verdict), statusText(a.Status), cmp.Or(cell(a), "-"), details)
+		if a.Repeats > 0 {
+			p.row(timeText(a.LastTime), string(a.Verdict), statusText(a.Status), "-", "the last of "+strconv.Itoa(a.Repeats)+" more")
+		}
 	}
 }

@@ -3,9 +3,6 @@
 package history
 
 import (
-	"cmp"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -14,7 +11,13 @@ import (
 // An Attempt is the last of the entries that share an attempt's id, with the
 // time at which it began. Its Verdict is "started" if it has not been seen to
 // end, and "resolve_failed" for a resolution that was canceled.
-type Attempt struct{ idempotency.Entry }
+type Attempt struct {
+	idempotency.Entry
+
+	// Repeats is how many more attempts like it this one stands for. The last began at LastTime.
+	Repeats  int       `json:"repeats,omitzero"`
+	LastTime time.Time `json:"last_time,omitzero"`
+}
 
 // A Kind is the part that an attempt played.
 type Kind uint8
@@ -54,7 +57,7 @@ type folder map[string]Attempt
 
 // add returns the attempt that e completes, if it does.
 func (f folder) add(e idempotency.Entry) (Attempt, bool) {
-	a := Attempt{e}
+	a := Attempt{Entry: e}
 	a.Time = arrival(e)
 	if first, ok := f[e.Attempt]; ok {
 		a.Time = first.Time
@@ -67,22 +70,6 @@ func (f folder) add(e idempotency.Entry) (Attempt, bool) {
 	default:
 		return a, true
 	}
-}
-
-// Fold returns the attempts that the entries tell of, oldest first.
-func Fold(entries []idempotency.Entry) []Attempt {
-	var attempts []Attempt
-	f := folder{}
-	for _, e := range entries {
-		if a, ok := f.add(e); ok {
-			attempts = append(attempts, a)
-		}
-	}
-	attempts = slices.AppendSeq(attempts, maps.Values(f))
-	slices.SortFunc(attempts, func(a, b Attempt) int {
-		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Attempt, b.Attempt))
-	})
-	return attempts
 }
 
 // Counts are attempts by kind. Attempts is the sum of all but Resolutions.

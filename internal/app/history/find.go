@@ -14,57 +14,56 @@ import (
 // maker takes two values for the same.
 const OtherValues = "other values"
 
-// Find returns the attempts under every key that was used with all these fields,
-// however each spelled them; and the runs among them.
-func Find(ctx context.Context, j idempotency.Journal, fields map[string]string, operations Operations) ([]Attempt, []*Run, error) {
+// Find returns the trail of every key that was used with all these fields, however
+// each attempt spelled them.
+func Find(ctx context.Context, j idempotency.Journal, fields map[string]string, operations Operations) (Trail, error) {
 	q := idempotency.Query{Fields: map[string]string{}}
 	for name, value := range fields {
 		q.Fields[Clip(name)] = Clip(value)
 	}
-
-	var ids []idempotency.ID
-	var shown []idempotency.Entry
 	accepted := map[idempotency.ID]bool{} // a mismatch shows that the record is another request's
-	for e, err := range j.Search(ctx, q) {
-		switch {
-		case err != nil:
-			return nil, nil, err
-		case len(ids)+len(shown) == MaxEntries:
-			return nil, nil, errTooMany
-		case !operations.Match(e.Operation):
-		case e.ID.IsZero():
-			shown = append(shown, e)
-		default:
-			ids = append(ids, e.ID)
-			accepted[e.ID] = accepted[e.ID] || e.Verdict != verdictMismatch
-		}
-	}
 	subject := func(e idempotency.Entry) (string, bool) {
 		if sameValues(q.Fields, e.Fields) {
 			return "", operations.Match(e.Operation)
 		}
 		return OtherValues, operations.Match(e.Operation) && accepted[e.ID] && e.Verdict != verdictMismatch
 	}
+	t := newTracker(subject)
 
-	entries, err := Entries(ctx, j, ids, time.Time{})
-	if err != nil {
-		return nil, nil, err
+	var ids []idempotency.ID
+	for e, err := range j.Search(ctx, q) {
+		switch {
+		case err != nil, !operations.Match(e.Operation):
+		case len(ids) == MaxAttempts:
+			err = errTooMany
+		case e.ID.IsZero():
+			err = t.add(e, true)
+		default:
+			was, known := accepted[e.ID]
+			if accepted[e.ID] = was || e.Verdict != verdictMismatch; !known {
+				ids = append(ids, e.ID)
+			}
+		}
+		if err != nil {
+			return Trail{}, err
+		}
 	}
+
 	ours := map[idempotency.ID]bool{} // for resolutions, which have no fields
-	for _, e := range entries {
-		_, ok := subject(e)
+	err := searchRecords(ctx, j, ids, time.Time{}, func(e idempotency.Entry) error {
+		_, shown := subject(e)
 		switch kind := kindOf(e.Verdict); {
 		case kind == Resolved:
-			ok = ours[e.ID]
+			shown = ours[e.ID]
 		case kind == Ran || e.Verdict == verdictOutcomeUnknown:
-			ours[e.ID] = ok
+			ours[e.ID] = shown
 		}
-		if ok {
-			shown = append(shown, e)
-		}
+		return t.add(e, shown)
+	})
+	if err != nil {
+		return Trail{}, err
 	}
-	runs, err := runsOf(entries, subject)
-	return Fold(shown), runs, err
+	return t.finish(), nil
 }
 
 // sameValues reports whether got has each of want, in any spelling.

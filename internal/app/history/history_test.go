@@ -16,6 +16,7 @@ import (
 
 // runsOf reads entries written as "attempt verdict [status]". An attempt's first
 // letter is its key, and the key t is transactional. "b>a" is b, which replaces a.
+// An entry that ends in "late" was made ten minutes before it was written.
 func runsOf(t *testing.T, script string) []*history.Run {
 	t.Helper()
 	var entries []idempotency.Entry
@@ -25,6 +26,10 @@ func runsOf(t *testing.T, script string) []*history.Run {
 			passed += time.Hour
 			continue
 		}
+		step, late := strings.CutSuffix(step, " late")
+		if late {
+			i -= 600
+		}
 		words := append(strings.Fields(step), "0")
 		status, _ := strconv.Atoi(words[2])
 		attempt, replaces, _ := strings.Cut(words[0], ">")
@@ -33,9 +38,11 @@ func runsOf(t *testing.T, script string) []*history.Run {
 			Verdict: idempotency.Verdict(words[1]), Status: status, Transactional: step[0] == 't',
 		})
 	}
-	runs, err := history.Runs(entries)
-	require.NoError(t, err)
-	return runs
+	l := history.NewLedger(func(idempotency.Entry) (string, bool) { return "", true })
+	for _, e := range entries {
+		require.NoError(t, l.Add(e))
+	}
+	return l.Finish()
 }
 
 func TestWhatTheJournalSaysOfEffects(t *testing.T) {
@@ -74,6 +81,18 @@ func TestWhatTheJournalSaysOfEffects(t *testing.T) {
 		{"a1 started, a3>a2 started, a3>a2 ran 201", "unknown done", 1, 2, 1},
 		{"t1 started, t2>t1 reconciled 201", "none found", 1, 1, 0},
 		{"t1 started, t2>t1 started, t2>t1 ran 201", "none done", 1, 1, 0},
+		{"a1 started, a1 ran 201, a1 ran 201", "done", 1, 1, 0},
+		{"a1 started, a1 started, a1 ran 201, a1 started", "done", 1, 1, 0},
+		{"a1 ran 201, a1 started", "done", 1, 1, 0},
+		{"a1 journal_unavailable 503, a1 started", "", 0, 0, 0},
+		{"a1 started, a1 unknown, a1 unknown", "unknown", 0, 1, 1},
+		{"a1 started, a1 no_effect, a2 started, a1 no_effect, a3 replayed 201", "none done", 1, 1, 0},
+		{"a1 started, a2 started, a2 ran 201, an hour passes, a1 no_effect", "none done", 1, 1, 0},
+		{"a1 started, a2 replayed 201, an hour passes, a1 ran 201, a1 ran 201", "done", 1, 1, 0},
+		{"a2 replayed 201, a1 ran 201 late, a1 started late", "done", 1, 1, 0},
+		{"a2 replayed 201, a3 started, a3 ran 201", "found done", 2, 2, 0},
+		{"a2 started, a1 no_effect late, a3 replayed 201", "done none", 1, 1, 0},
+		{"a1 started, a1 ran 201, a3 started, a2 replayed 201 late", "done unknown", 1, 2, 1},
 		{"a1 ran 201", "done", 1, 1, 0},
 		{"a2 replayed 201, a3 replayed 201", "found", 1, 1, 0},
 		{"a2 outcome_unknown", "unknown", 0, 1, 0},

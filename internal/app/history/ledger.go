@@ -30,11 +30,12 @@ const verdictCommitUnknown idempotency.Verdict = entryjson.CommitUnknown
 // and the journal does not hold the TTL.
 const promptRetry = time.Minute
 
-// A Ledger follows runs through a journal. It keeps nothing of replays and
-// refusals, and the fields only of runs that may be lost.
+// A Ledger follows runs through a journal. Its memory does not grow with replays
+// and refusals, and it keeps the fields only of runs that may be lost.
 type Ledger struct {
 	subject func(idempotency.Entry) (string, bool)
 
+	seen    seen
 	runs    []*Run
 	latest  map[idempotency.ID]*Run
 	started map[string]*Run // by attempt, until it ends; nil if it is not followed
@@ -73,8 +74,17 @@ func (l *Ledger) Finish() []*Run {
 
 // Add takes the journal's next entry.
 func (l *Ledger) Add(e idempotency.Entry) error {
+	_, err := l.take(e)
+	return err
+}
+
+// take is Add, and also reports whether e told anything new.
+func (l *Ledger) take(e idempotency.Entry) (bool, error) {
+	if !l.seen.isNew(&e) {
+		return false, nil
+	}
 	if len(l.runs) >= MaxRuns {
-		return fmt.Errorf("the journal has more than %d runs; move its oldest files or rows away", MaxRuns)
+		return false, fmt.Errorf("the journal has more than %d runs; prune it", MaxRuns)
 	}
 	if e.Replaces != "" && kindOf(e.Verdict) != Resolved {
 		l.replace(e)
@@ -96,7 +106,7 @@ func (l *Ledger) Add(e idempotency.Entry) error {
 	default:
 		l.observe(e)
 	}
-	return nil
+	return true, nil
 }
 
 // replace takes the word of an attempt that took a key over: the lost one had no effect.
@@ -117,8 +127,16 @@ func (l *Ledger) replace(e idempotency.Entry) {
 
 // begin returns nil for a run that is not followed.
 func (l *Ledger) begin(e idempotency.Entry) *Run {
-	if earlier := l.latest[e.ID]; earlier != nil {
-		earlier.Gone, earlier.retriedPromptly = true, e.Time.Sub(earlier.Began) < promptRetry
+	other := l.latest[e.ID]
+	// A run's entries can come after those of a later run, or of retries that met it.
+	overtaken := other != nil && !other.Inferred && e.Verdict != idempotency.VerdictStarted && kindOf(e.Verdict) == Ran && e.Time.Before(other.Began)
+	switch {
+	case other == nil || overtaken:
+	case other.Inferred && other.Witness != Hook && kindOf(e.Verdict) == Ran && e.Replaces == "" && arrival(e).Before(other.met):
+		other.Inferred, other.Began, other.transactional, other.fields = false, arrival(e), e.Transactional, e.Fields
+		return other
+	default:
+		other.Gone, other.retriedPromptly = true, e.Time.Sub(other.Began) < promptRetry
 		delete(l.latest, e.ID)
 	}
 	subject, ok := l.subject(e)
@@ -129,7 +147,9 @@ func (l *Ledger) begin(e idempotency.Entry) *Run {
 		ID: e.ID, Began: arrival(e), Subject: strings.Clone(subject),
 		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional, fields: e.Fields,
 	}
-	l.runs, l.latest[e.ID] = append(l.runs, r), r
+	if l.runs = append(l.runs, r); !overtaken {
+		l.latest[e.ID] = r
+	}
 	return r
 }
 
@@ -195,9 +215,11 @@ func (l *Ledger) observe(e idempotency.Entry) {
 		if r = l.begin(e); r == nil {
 			return
 		}
-		if r.Inferred, r.fields = true, nil; effect == Done {
+		if r.Inferred, r.met, r.fields = true, e.Time, nil; effect == Done {
 			effect = Found // the result may be one that a hook found
 		}
+	case e.Time.Before(r.Began) && witness == Replay:
+		return // it came late, and tells of an earlier run
 	case r.Effect == Unknown:
 	case witness == Hook && (r.Witness == Replay || r.Effect == Failed):
 		// A replay of what the hook found can reach the journal before the hook's entry.

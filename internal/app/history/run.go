@@ -65,6 +65,7 @@ type Run struct {
 	gaveUp, ended, transactional, neverRan bool
 	commitUnknown, retriedPromptly         bool
 
+	met    time.Time         // if it is inferred, when an attempt first saw what it left
 	fields map[string]string // kept only while a later attempt may replace it
 }
 

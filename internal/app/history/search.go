@@ -2,7 +2,6 @@ package history
 
 import (
 	"context"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -13,17 +12,14 @@ import (
 )
 
 const (
-	// MaxEntries is how many entries [Entries] and [Find] hold.
-	MaxEntries = 1_000_000
-
 	// MaxValueBytes is the length to which the guard cuts a field's name and value.
 	MaxValueBytes = 256
 
-	// fewIDs is how many searches by id cost less than one that reads everything.
-	fewIDs = 8
+	// These are how many searches by id cost less than one that decodes everything.
+	// A file has no index, but is skimmed for an id far faster than it is decoded.
+	fewIDsInFile  = 16
+	fewIDsIndexed = 10_000
 )
-
-var errTooMany = fmt.Errorf("more than %d entries of the journal match; ask for less", MaxEntries)
 
 // Clip cuts a value as the guard does before it writes it to the journal.
 func Clip(s string) string {
@@ -58,9 +54,18 @@ func (p Period) Has(t time.Time) bool {
 	return !t.Before(p.Since) && (p.Until.IsZero() || t.Before(p.Until))
 }
 
-// Entries returns the entries of some records, from a time on. Those of one
+// Begins returns the time of the journal's first entry, or zero if it has none. It
+// says nothing of earlier times, whether it was pruned or did not exist.
+func Begins(ctx context.Context, j idempotency.Journal) (time.Time, error) {
+	for e, err := range j.Search(ctx, idempotency.Query{}) {
+		return e.Time.UTC(), err
+	}
+	return time.Time{}, nil
+}
+
+// searchRecords visits the entries of some records, from a time on. Those of one
 // record are in the journal's order.
-func Entries(ctx context.Context, j idempotency.Journal, ids []idempotency.ID, since time.Time) ([]idempotency.Entry, error) {
+func searchRecords(ctx context.Context, j idempotency.Journal, ids []idempotency.ID, since time.Time, visit func(idempotency.Entry) error) error {
 	var queries []idempotency.Query
 	wanted := map[idempotency.ID]bool{}
 	for _, id := range ids {
@@ -68,38 +73,18 @@ func Entries(ctx context.Context, j idempotency.Journal, ids []idempotency.ID, s
 			wanted[id], queries = true, append(queries, idempotency.Query{ID: id, Since: since})
 		}
 	}
-	if len(queries) > fewIDs {
+	if _, isFile := j.(*idempotency.FileJournal); len(queries) > fewIDsIndexed || isFile && len(queries) > fewIDsInFile {
 		queries = []idempotency.Query{{Since: since}}
 	}
-	var entries []idempotency.Entry
 	for _, q := range queries {
 		for e, err := range j.Search(ctx, q) {
-			switch {
-			case err != nil:
-				return nil, err
-			case len(entries) == MaxEntries:
-				return nil, errTooMany
-			case wanted[e.ID]:
-				entries = append(entries, e)
+			if err == nil && wanted[e.ID] {
+				err = visit(e)
+			}
+			if err != nil {
+				return err
 			}
 		}
 	}
-	return entries, nil
-}
-
-// Runs returns the runs among the entries, oldest first.
-func Runs(entries []idempotency.Entry) ([]*Run, error) {
-	return runsOf(entries, func(idempotency.Entry) (string, bool) { return "", true })
-}
-
-func runsOf(entries []idempotency.Entry, subject func(idempotency.Entry) (string, bool)) ([]*Run, error) {
-	l := NewLedger(subject)
-	for _, e := range entries {
-		if err := l.Add(e); err != nil {
-			return nil, err
-		}
-	}
-	runs := l.Finish()
-	slices.SortStableFunc(runs, func(a, b *Run) int { return a.Began.Compare(b.Began) })
-	return runs, nil
+	return nil
 }

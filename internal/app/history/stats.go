@@ -34,11 +34,13 @@ func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Look
 	f := folder{}
 	l := NewLedger(func(e idempotency.Entry) (string, bool) { return "", p.Has(arrival(e)) })
 	for e, err := range j.Search(ctx, idempotency.Query{Since: p.Since}) {
-		if err == nil {
-			err = l.Add(e)
-		}
 		if err != nil {
 			return Stats{}, err
+		}
+		if isNew, err := l.take(e); err != nil {
+			return Stats{}, err
+		} else if !isNew {
+			continue
 		}
 		if a, ok := f.add(e); ok {
 			count(a)
