@@ -107,3 +107,21 @@ func TestSavedFailuresAreListedWhileTheyBlockAKey(t *testing.T) {
 	d.pay("failed", "A-3", 201)
 	assert.Equal(t, "No records.\n", d.text("list", "--state", "failed"))
 }
+
+func TestAnswersStopWhereAPrunedJournalBegins(t *testing.T) {
+	d := sqliteDesk(t)
+	d.note(1, "old", "A-1", idempotency.VerdictRan, "")
+	d.note(2, "new", "A-1", idempotency.VerdictNoEffect, "")
+	d.pay("lost", "A-2", 0)
+	d.pay("paid", "A-3", 201)
+	pruner := d.backend.Journal.(idempotency.JournalPruner)
+	assert.NoError(t, pruner.Prune(t.Context(), journaltest.Entry(2).Time))
+	assert.Contains(t, d.text("find", "invoice=A-1"), "The journal begins at 2026-01-31T12:00:02Z, and cannot say what was done before.")
+
+	assert.NoError(t, pruner.Prune(t.Context(), time.Now()))
+	d.pay("lost", "A-2", 201)
+	d.pay("later", "A-4", 201)
+	d.stdin = "invoice\nA-4\n"
+	stdout, _ := d.idem(1, "audit", "--effects", "-", "--match", "invoice")
+	assert.Regexp(t, "(?s)the journal begins at .*undecided: it is not in the export, but the journal lacks its start", stdout)
+}

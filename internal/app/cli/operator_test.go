@@ -122,7 +122,7 @@ func TestAnOperatorSettlesUnknownOutcomes(t *testing.T) {
 			replay := d.pay("landed", "A-2", 500)
 			assert.Equal(t, []string{"201", `{"id":8}`, "/8", "application/json"},
 				[]string{strconv.Itoa(replay.Code), replay.Body.String(), replay.Header().Get("Location"), replay.Header().Get("Content-Type")})
-			assert.Regexp(t, `(?s)resolved_happened.*reason: at the bank.*it was done once\. This goes by`, d.text("find", "invoice=A-2"))
+			assert.Regexp(t, `(?s)resolved_happened.*reason: at the bank.*it was done once\. The journal begins at .* This goes by`, d.text("find", "invoice=A-2"))
 
 			_, warning := d.idem(0, "resolve", deskID("dropped"), "--did-not-happen", "--reason", "not there")
 			assert.Contains(t, warning, "may still take effect")
