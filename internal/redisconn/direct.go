@@ -10,9 +10,9 @@ import (
 // A direct finds the client for a call on the caller's goroutine: one whose
 // sockets obey the context's deadline.
 type direct struct {
-	user  *redis.Client
-	hooks reflect.Value        // the user's, as they are at any time; zero if unknown
-	twin  func() *redis.Client // on the user's pool, and without hooks
+	user     *redis.Client
+	hookless func() bool
+	twin     func() *redis.Client // on the user's pool
 }
 
 // newDirect returns nil unless the client sets deadlines on its sockets, and runs no
@@ -27,12 +27,7 @@ func newDirect(client redis.UniversalClient) *direct {
 		o.CredentialsProvider != nil || o.CredentialsProviderContext != nil || o.StreamingCredentialsProvider != nil {
 		return nil
 	}
-	// go-redis neither copies hooks to a twin nor tells whether there are any.
-	hooks := reflect.ValueOf(user).Elem().FieldByName("slice")
-	if hooks.IsValid() && hooks.Type() != reflect.TypeFor[[]redis.Hook]() {
-		hooks = reflect.Value{}
-	}
-	return &direct{user, hooks, sync.OnceValue(func() *redis.Client {
+	return &direct{user, hookless(user), sync.OnceValue(func() *redis.Client {
 		twin := user.WithTimeout(o.ReadTimeout) // it has its own copy of the options
 		twin.Options().WriteTimeout, twin.Options().ContextTimeoutEnabled = o.WriteTimeout, true
 		return twin
@@ -45,8 +40,30 @@ func (d *direct) client(connected bool) *redis.Client {
 	switch {
 	case d.user.Options().ContextTimeoutEnabled:
 		return d.user
-	case connected && d.hooks.IsValid() && d.hooks.Len() == 0:
+	case connected && d.hookless():
 		return d.twin()
 	}
 	return nil
+}
+
+// hookless returns a function that reports whether the client is known to have no
+// hooks just now. A twin would skip some, and one that blocks would outlast the
+// deadline. go-redis has no call that tells, so this reads its list, which is in the
+// client in v9.18 and behind an atomic pointer in v9.24.
+func hookless(client *redis.Client) func() bool {
+	isEmpty := func(hooks reflect.Value) bool {
+		return hooks.IsValid() && hooks.Type() == reflect.TypeFor[[]redis.Hook]() && hooks.Len() == 0
+	}
+	fields := reflect.ValueOf(client).Elem()
+	if state := fields.FieldByName("state"); state.Kind() == reflect.Pointer && !state.IsNil() {
+		load := reflect.NewAt(state.Type().Elem(), state.UnsafePointer()).MethodByName("Load")
+		if load.IsValid() && load.Type().NumIn() == 0 && load.Type().NumOut() == 1 {
+			return func() bool {
+				now := reflect.Indirect(load.Call(nil)[0])
+				return now.Kind() == reflect.Struct && isEmpty(now.FieldByName("slice"))
+			}
+		}
+	}
+	hooks := fields.FieldByName("slice")
+	return func() bool { return isEmpty(hooks) }
 }
