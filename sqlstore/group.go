@@ -16,11 +16,9 @@ const (
 	// A larger item has a commit to itself, which bounds a batch at 8 MiB.
 	maxSharedBytes = 64 << 10
 
-	// The pauses of a call that meets a lock grow long, or a crowd of waiting
-	// processes would take the CPU from the one that holds it. They shrink again as the
-	// call's deadline nears, so that newcomers do not starve it.
-	firstPause, longestPause, lastPause = 500 * time.Microsecond, 250 * time.Millisecond, 10 * time.Millisecond
-	pausesBeforeDeadline                = 20
+	firstPause, longestPause = 200 * time.Microsecond, 20 * time.Millisecond
+	// The longest pauses of a call that is first in a [line], and of one that is not.
+	firstInLinePause, inLinePause = 4 * time.Millisecond, 500 * time.Millisecond
 )
 
 // An item has one of these errors if nothing was written for it, and it is to be
@@ -45,12 +43,13 @@ type item interface{ stub() *ticket }
 type group[T item] struct {
 	shared, alone *batch.Queue[T]
 	undone        func(error) bool
+	line          *line // nil on PostgreSQL
 }
 
 // newGroup returns a group that gives its batches to commit, which leaves an
 // outcome in each item or returns an error for them all. undone says whether an
 // error may be the fault of one item, and has surely left nothing written.
-func newGroup[T item](cfg batch.Config, commit func(context.Context, []T) error, undone func(error) bool) group[T] {
+func newGroup[T item](cfg batch.Config, l *line, commit func(context.Context, []T) error, undone func(error) bool) group[T] {
 	flush := func(ctx context.Context, items []T) {
 		err := commit(ctx, items)
 		if err == nil {
@@ -65,7 +64,7 @@ func newGroup[T item](cfg batch.Config, commit func(context.Context, []T) error,
 	}
 	single := cfg
 	cfg.MaxBatch, single.MaxBatch = maxBatch, 1
-	return group[T]{shared: batch.New(cfg, flush), alone: batch.New(single, flush), undone: undone}
+	return group[T]{shared: batch.New(cfg, flush), alone: batch.New(single, flush), undone: undone, line: l}
 }
 
 // do returns the item's outcome. After an error the item may still be in use.
@@ -74,7 +73,7 @@ func (g group[T]) do(ctx context.Context, it T, size int) error {
 	if size > maxSharedBytes {
 		queue = g.alone
 	}
-	return whileLocked(ctx, func() error {
+	return g.line.whileLocked(ctx, func() error {
 		for {
 			it.stub().err = nil
 			if err := queue.Do(ctx, it); err != nil {
@@ -91,16 +90,26 @@ func (g group[T]) do(ctx context.Context, it T, size int) error {
 
 // whileLocked calls try until its error is not errLocked, or ctx ends.
 func whileLocked(ctx context.Context, try func() error) error {
+	return (*line)(nil).whileLocked(ctx, try)
+}
+
+// whileLocked is [whileLocked] with the waiting done in l, unless that is nil.
+func (l *line) whileLocked(ctx context.Context, try func() error) error {
 	err := try()
 	pause := backoff.Pause{First: firstPause, Max: longestPause}
+	var first <-chan struct{}
+	if l != nil && errors.Is(err, errLocked) {
+		var leave func()
+		first, leave = l.join()
+		defer leave()
+		pause = backoff.Pause{First: longestPause, Max: inLinePause}
+	}
 	for errors.Is(err, errLocked) {
-		longest := pause.Next()
-		if deadline, ok := ctx.Deadline(); ok {
-			longest = min(longest, max(time.Until(deadline)/pausesBeforeDeadline, lastPause))
-		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(rand.N(longest)):
+		case <-first:
+			first, pause = nil, backoff.Pause{First: firstPause, Max: firstInLinePause}
+		case <-time.After(rand.N(pause.Next())):
 		}
 		if err = ctx.Err(); err == nil {
 			err = try()

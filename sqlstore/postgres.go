@@ -62,8 +62,8 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 	base := database{read: p.pool.readPrimary, explain: explainPostgres}
 	workers := batch.Config{Workers: 2, MaxWorkers: 4}
 	p.records = records{
-		database: base, ops: newGroup(workers, p.apply, postgresUndone), large: make(chan struct{}, maxLargeWrites),
-		journal: &journal{database: base, table: t, entries: newGroup(workers, p.append, postgresUndone), remove: p.remove},
+		database: base, ops: newGroup(workers, nil, p.apply, postgresUndone), large: make(chan struct{}, maxLargeWrites),
+		journal: &journal{database: base, table: t, entries: newGroup(workers, nil, p.append, postgresUndone), remove: p.remove},
 		list:    t.sql(postgresList), confirm: p.confirm,
 	}
 	keepTidy(weak.Make(p), idleSweepEvery, (*Postgres).tidy)

@@ -54,13 +54,21 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 	if err := whileLocked(ctx, func() error { return s.setUp(ctx, t, cfg) }); err != nil {
 		return nil, explainSQLite(err)
 	}
-	if err := s.query(ctx, func(conn *sql.Conn) error { return warnOfWALReset(ctx, conn, cfg.logger()) }); err != nil {
+	var path string
+	err = s.query(ctx, func(conn *sql.Conn) error {
+		if err := conn.QueryRowContext(ctx, `SELECT file FROM pragma_database_list WHERE name = 'main'`).Scan(&path); err != nil {
+			return err
+		}
+		return warnOfWALReset(ctx, conn, s.logger)
+	})
+	if err != nil {
 		return nil, explainSQLite(err)
 	}
+	waiting := &line{path: path + "-wal"}
 	base := database{read: s.query, explain: explainSQLite}
 	s.records = records{
-		database: base, ops: newGroup(batch.Config{}, s.apply, sqliteUndone), large: make(chan struct{}, maxLargeWrites),
-		journal: &journal{database: base, table: t, entries: newGroup(batch.Config{}, s.append, sqliteUndone), remove: s.remove},
+		database: base, ops: newGroup(batch.Config{}, waiting, s.apply, sqliteUndone), large: make(chan struct{}, maxLargeWrites),
+		journal: &journal{database: base, table: t, entries: newGroup(batch.Config{}, waiting, s.append, sqliteUndone), remove: s.remove},
 		list:    t.sql(sqliteList),
 	}
 	s.prepare(ctx, s.readSQL+"(?)", s.clockSQL, s.putSQL, s.deleteSQL, s.sweepSQL, s.entrySQL, s.fieldSQL)

@@ -1,0 +1,10 @@
+//go:build !unix || aix || solaris
+
+package sqlstore
+
+import (
+	"errors"
+	"os"
+)
+
+func lockFile(string) (*os.File, error) { return nil, errors.ErrUnsupported }
