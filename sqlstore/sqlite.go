@@ -80,7 +80,7 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 func (s *SQLite) prepare(ctx context.Context, queries ...string) {
 	s.prepared = make(map[string]*sql.Stmt, len(queries))
 	for _, query := range queries {
-		if stmt, err := s.db.PrepareContext(ctx, query); err == nil { //nolint:sqlclosecheck // the cleanup closes it
+		if stmt, err := s.db.PrepareContext(ctx, query); err == nil {
 			s.prepared[query] = stmt
 			runtime.AddCleanup(s, func(stmt *sql.Stmt) { go stmt.Close() }, stmt)
 		}
