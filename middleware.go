@@ -11,12 +11,12 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/idempotency/idempotency/internal/bufpool"
 	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/intent"
 	"github.com/idempotency/idempotency/internal/keyheader"
 	"github.com/idempotency/idempotency/internal/recorder"
 	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/spool"
 )
 
 // Middleware returns middleware that runs a handler once for each key, and
@@ -90,7 +90,7 @@ func (h *guarded) warnOnce(warned *atomic.Bool, r *http.Request, msg string, att
 }
 
 func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
-	body := bufpool.Get()
+	body := spool.New()
 	defer body.Free()
 
 	call := Call{
@@ -104,15 +104,15 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	call.Params = fingerprint.Vary(call.Params, r, h.route.Vary)
-	call.replayBuffer = body.B[len(body.B):]
+	call.replayBuffer = body.Spare()
 	if h.route.Reconcile != nil {
-		call.Reconcile = func(ctx context.Context) (Result, error) { return h.lookUp(ctx, r, body.B) }
+		call.Reconcile = func(ctx context.Context) (Result, error) { return h.lookUp(ctx, r, body) }
 	}
 
 	var x *exchange
 	defer func() { x.close(r) }()
 	out, err := h.g.Run(r.Context(), call, func(ctx context.Context) Result {
-		x = newExchange(ctx, h, w, r, body.B)
+		x = newExchange(ctx, h, w, r, body)
 		h.next.ServeHTTP(&x.recorder, &x.request)
 		return x.result(ctx)
 	})
@@ -128,7 +128,9 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		}
 		h.refuse(w, r, refusal)
 	case x == nil:
-		if err := recorder.Replay(w, r, out.Result.Status, out.Result.Meta, out.Result.Body); err != nil {
+		status, meta, saved := out.Result.Status, out.Result.Meta, out.Result.Body
+		out.Result = Result{} // Replay may move the body to disk
+		if err := recorder.Replay(w, r, status, meta, saved); err != nil {
 			h.refuse(w, r, unreadable(out.ID, err))
 		}
 	case x.silent && out.Verdict != VerdictRan,
@@ -137,6 +139,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		x.recorder.Discard()
 		h.refuse(w, r, cutShort(out))
 	default:
+		out.Result.Body = nil // Send may move it to disk
 		x.recorder.Send()
 		if outer := outerExchange(w, r); outer != nil {
 			// A guard around this one must not save what this one has freed.
@@ -152,7 +155,7 @@ func readsAsRejection(status int) bool {
 
 // identify fills in who asks for what. It reads the body last, as that makes the
 // server send "100 Continue".
-func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *Error {
+func (h *guarded) identify(call *Call, r *http.Request, body *spool.Body) *Error {
 	key, path := "", call.Operation
 	if h.route.Intent == nil {
 		var refusal *Error
@@ -174,18 +177,38 @@ func (h *guarded) identify(call *Call, r *http.Request, body *bufpool.Buffer) *E
 	}
 	call.Key, call.Endpoint, call.KeyDerived = key, h.endpointOf(r, path), h.route.Intent != nil
 
-	err := recorder.ReadBody(r, body, h.route.MaxRequestBytes)
+	if err := recorder.ReadBody(r, body, h.route.MaxRequestBytes); err != nil {
+		if errors.Is(context.Cause(r.Context()), http.ErrServerClosed) {
+			return refusef(ErrRequestCanceled, ID{}, "The server shut down before the request's body had come, so nothing ran. Send it again.")
+		}
+		return h.badBody(err)
+	}
+	return h.identifyBody(call, r, body)
+}
+
+// identifyBody parses a body, once there is memory for that.
+func (h *guarded) identifyBody(call *Call, r *http.Request, spooled *spool.Body) *Error {
+	size := spooled.Len()
+	if len(r.Header["Content-Encoding"]) > 0 {
+		size = max(size, fingerprint.InflatedSize(r.Header, spooled.Reader(), h.route.MaxRequestBytes))
+	}
+	leave, err := spool.Parsing.Enter(r.Context(), size)
+	if err != nil {
+		return refusef(ErrRequestCanceled, ID{}, "The request ended while it waited behind other large ones, so nothing ran. Send it again.")
+	}
+	defer leave()
+	body, err := spooled.Bytes()
 	if err != nil {
 		return h.badBody(err)
 	}
 	if h.route.Intent != nil {
-		return h.deriveKey(call, r, body.B)
+		return h.deriveKey(call, r, body)
 	}
-	if call.Params, err = h.fingerprint(r, body.B); err != nil {
+	if call.Params, err = h.fingerprint(r, body); err != nil {
 		return h.badBody(err)
 	}
 	if len(h.route.Labels) > 0 {
-		call.Fields = intent.RequestLabels(h.route.Labels, r, body.B, h.route.MaxRequestBytes)
+		call.Fields = intent.RequestLabels(h.route.Labels, r, body, h.route.MaxRequestBytes)
 	}
 	return nil
 }
@@ -216,6 +239,9 @@ func (h *guarded) fingerprint(r *http.Request, body []byte) (Digest, error) {
 }
 
 func (h *guarded) badBody(err error) *Error {
+	if errors.Is(err, spool.ErrDisk) {
+		return refusef(ErrStoreUnavailable, ID{}, "The server has no room for the request's body, so nothing ran. Send it again later.").because(err)
+	}
 	limit := h.route.MaxRequestBytes
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		limit = tooLarge.Limit
@@ -226,9 +252,16 @@ func (h *guarded) badBody(err error) *Error {
 }
 
 // lookUp calls the reconcile hook with a copy of the request.
-func (h *guarded) lookUp(ctx context.Context, r *http.Request, body []byte) (Result, error) {
+func (h *guarded) lookUp(ctx context.Context, r *http.Request, body *spool.Body) (Result, error) {
 	clone := r.Clone(ctx)
-	clone.Body = io.NopCloser(bytes.NewReader(bytes.Clone(body)))
+	if data, ok := body.InMemory(); ok {
+		clone.Body = io.NopCloser(bytes.NewReader(bytes.Clone(data)))
+	} else {
+		lent := new(recorder.BodyReader)
+		lent.Lend(body)
+		defer lent.Close()
+		clone.Body = lent
+	}
 	if r.MultipartForm == nil {
 		defer removeUploads(clone)
 	}
@@ -274,7 +307,7 @@ type exchange struct {
 	}
 }
 
-func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http.Request, body []byte) *exchange {
+func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http.Request, body *spool.Body) *exchange {
 	x := &exchange{route: &h.route}
 	holderFrom(ctx).exchange = x
 	x.request = *r.WithContext(ctx)

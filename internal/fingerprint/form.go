@@ -75,7 +75,14 @@ func appendForm(b []byte, form url.Values) []byte {
 }
 
 func appendValues(b []byte, values map[string][]string) []byte {
-	b = appendCount(b, len(values))
+	size := 0
+	for name, list := range values {
+		size += len(name) + 8
+		for _, text := range list {
+			size += len(text) + 4
+		}
+	}
+	b = appendCount(slices.Grow(b, size), len(values))
 	for _, name := range sortedNames(values) {
 		b = appendList(appendText(b, name), values[name])
 	}

@@ -44,7 +44,12 @@ func (s *scratch) addJSON(doc []byte) bool {
 	}
 	doc = bytes.TrimPrefix(doc, bom)
 	before := len(s.buf)
-	i, out := s.value(doc, 0, append(slices.Grow(s.buf, len(doc)+16), kindJSON), 0)
+	room := len(doc) + 16
+	if room > maxPooledBytes {
+		// Only numbers get longer, as 10 and 1.1 do. Growing later would copy it all.
+		room += min(len(doc)/2, bytes.Count(doc, []byte("0"))+3*bytes.Count(doc, []byte(".")))
+	}
+	i, out := s.value(doc, 0, append(slices.Grow(s.buf, room), kindJSON), 0)
 	if i != invalid {
 		i, _ = peek(doc, i)
 	}
@@ -135,6 +140,9 @@ func (s *scratch) object(src []byte, i int, out []byte, depth int) (int, []byte)
 			break
 		}
 		if i, out = s.value(src, i+1, out, depth); i == invalid {
+			break
+		}
+		if len(s.members) == cap(s.members) && !s.growMembers(src) {
 			break
 		}
 		s.members = append(s.members, member{rank, uint32(start), uint32(len(out))})

@@ -23,6 +23,47 @@ type member struct {
 	start, end uint32
 }
 
+// growMembers makes room, once, for all the members of a large document. It
+// reports false if there are so many that the document cannot have a canonical form.
+func (s *scratch) growMembers(doc []byte) bool {
+	if len(s.members) < maxPooledItems {
+		return true // append will do
+	}
+	// A member takes 7 bytes, unless it has one of the 129 names shorter than 2.
+	most := mostOpenMembers(doc)
+	if most > len(doc)/7+130*maxDepth {
+		return false
+	}
+	s.members = append(make([]member, 0, max(most, len(s.members)+1)), s.members...)
+	return true
+}
+
+// mostOpenMembers returns how many members the objects around any one place in a
+// valid document have up to there.
+func mostOpenMembers(doc []byte) (most int) {
+	var outer []int
+	for i, open := 0, 0; i < len(doc) && len(outer) <= maxDepth; i++ {
+		switch doc[i] {
+		case '"':
+			for i++; i < len(doc) && doc[i] != '"'; i++ {
+				if doc[i] == '\\' {
+					i++
+				}
+			}
+		case ':':
+			open++
+			most = max(most, open)
+		case '{':
+			outer = append(outer, open)
+		case '}':
+			if len(outer) > 0 {
+				open, outer = outer[len(outer)-1], outer[:len(outer)-1]
+			}
+		}
+	}
+	return most
+}
+
 // closeObject puts the object at the end of out, whose members are
 // s.members[first:], in its final form. It reports false if a name is repeated.
 func (s *scratch) closeObject(out []byte, first int) ([]byte, bool) {
@@ -31,6 +72,19 @@ func (s *scratch) closeObject(out []byte, first int) ([]byte, bool) {
 	start := members[0].start
 
 	moved, alike := sortMembers(out, members)
+	if len(out)-int(start) > maxPooledBytes {
+		// It is hashed where it lies, to spare a copy.
+		h := sha256.New()
+		h.Write(out[start-1 : start])
+		for _, m := range members {
+			h.Write(out[m.start:m.end])
+		}
+		h.Write([]byte("}"))
+		if alike && repeatsName(out, members) {
+			return out, false
+		}
+		return h.Sum(append(out[:start-1], '#')), true
+	}
 	if moved {
 		spare := s.spare[:0]
 		for _, m := range members {

@@ -4,44 +4,29 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"sync"
 
-	"github.com/idempotency/idempotency/internal/bufpool"
+	"github.com/idempotency/idempotency/internal/spool"
 )
-
-// maxTrustedLength is the most memory that a Content-Length reserves before the
-// bytes have come.
-const maxTrustedLength = 64 << 10
 
 var errBodyConsumed = errors.New("the server had read it before the idempotency guard could")
 
-// ReadBody reads the body of r into buf. One past the limit is an [*http.MaxBytesError].
-func ReadBody(r *http.Request, buf *bufpool.Buffer, limit int64) error {
+// ReadBody reads the body of r into body. One past the limit is an [*http.MaxBytesError].
+func ReadBody(r *http.Request, body *spool.Body, limit int64) error {
 	if r.Body == nil || r.Body == http.NoBody || r.MultipartForm != nil {
 		return nil
 	}
 	if r.ContentLength > limit {
 		return &http.MaxBytesError{Limit: limit}
 	}
-	buf.B = slices.Grow(buf.B, int(min(max(r.ContentLength, 0), maxTrustedLength))+1)
-	for {
-		b := buf.B
-		n, err := r.Body.Read(b[len(b):min(cap(b), int(limit)+1)])
-		buf.B = b[:len(b)+n]
-		switch {
-		case int64(len(buf.B)) > limit:
-			return &http.MaxBytesError{Limit: limit}
-		case err == io.EOF:
-			return nil
-		case errors.Is(err, http.ErrBodyReadAfterClose) && len(buf.B) == 0 && len(r.PostForm) > 0:
-			return nil
-		case err != nil:
-			return err
-		case len(buf.B) == cap(buf.B):
-			buf.B = slices.Grow(buf.B, min(len(buf.B), int(limit)+1-len(buf.B)))
-		}
+	err := body.Fill(r.Body, r.ContentLength, limit)
+	switch {
+	case body.Len() > limit:
+		return &http.MaxBytesError{Limit: limit}
+	case err != nil && errors.Is(err, http.ErrBodyReadAfterClose) && body.Len() == 0 && len(r.PostForm) > 0:
+		return nil
 	}
+	return err
 }
 
 // ParsedOutside reports whether outer middleware has turned the body into a
@@ -67,11 +52,19 @@ func ParsedOutside(r *http.Request, body []byte) (bool, error) {
 type BodyReader struct {
 	mu     sync.Mutex
 	rest   []byte
+	disk   io.Reader // in the place of rest
+	left   int64     // of disk
 	closed bool
 }
 
 // Lend gives the reader its bytes.
-func (b *BodyReader) Lend(body []byte) { b.rest = body }
+func (b *BodyReader) Lend(body *spool.Body) {
+	if data, ok := body.InMemory(); ok {
+		b.rest = data
+	} else {
+		b.disk, b.left = body.Reader(), body.Len()
+	}
+}
 
 func (b *BodyReader) Read(p []byte) (int, error) {
 	b.mu.Lock()
@@ -79,6 +72,10 @@ func (b *BodyReader) Read(p []byte) (int, error) {
 	switch {
 	case b.closed:
 		return 0, http.ErrBodyReadAfterClose
+	case b.left > 0:
+		n, err := b.disk.Read(p)
+		b.left -= int64(n)
+		return n, err
 	case len(b.rest) == 0:
 		return 0, io.EOF
 	}
@@ -92,7 +89,7 @@ func (b *BodyReader) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// One that was read to its end stays at EOF, as a server's body does.
-	b.closed = b.closed || len(b.rest) > 0
-	b.rest = nil
+	b.closed = b.closed || len(b.rest) > 0 || b.left > 0
+	b.rest, b.disk = nil, nil
 	return nil
 }

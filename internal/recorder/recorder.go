@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/bufpool"
+	"github.com/idempotency/idempotency/internal/spool"
 )
 
 var errHandlerReturned = errors.New("idempotency: write after the handler returned")
@@ -106,6 +107,7 @@ func (r *Recorder) Write(p []byte) (int, error) {
 	}
 	switch {
 	case !r.notKept:
+		r.grow(len(p))
 		r.body = append(r.body, p...)
 	case r.held:
 		return r.writeSpill(p)
@@ -114,6 +116,19 @@ func (r *Recorder) Write(p []byte) (int, error) {
 		_, _ = r.w.Write(p)
 	}
 	return len(p), nil
+}
+
+// grow makes room for n more bytes of a large body, which append would copy five times over.
+func (r *Recorder) grow(n int) {
+	need := int64(len(r.body) + n)
+	if need <= int64(cap(r.body)) || need <= spool.Small {
+		return
+	}
+	size := min(max(need, 2*int64(len(r.body))), r.limit)
+	if r.room <= r.limit-need {
+		size = need + r.room // all of the Content-Length
+	}
+	r.body = append(make([]byte, 0, size), r.body...)
 }
 
 func (r *Recorder) writeSpill(p []byte) (n int, err error) {
@@ -138,8 +153,13 @@ func (r *Recorder) goLive() {
 		now.capture(r.header)
 		r.fixed.restore(r.header)
 	}
-	r.w.WriteHeader(r.status)
-	if len(r.body) > 0 {
+	if r.finished && len(r.body) > bufpool.MaxKept {
+		parked := spool.Park(r.body)
+		defer parked.Free()
+		r.body = nil
+		r.w.WriteHeader(r.status)
+		send(r.w, parked.Reader())
+	} else if r.w.WriteHeader(r.status); len(r.body) > 0 {
 		_, _ = r.w.Write(r.body)
 	}
 	now.addTo(r.header)
@@ -203,7 +223,7 @@ func (r *Recorder) Flushed() bool { return r.flushed }
 func (r *Recorder) Lost() bool { return r.spillErr != nil }
 
 // Finish ends the recording, and returns what is to be saved. The slices are the
-// recorder's, until Close. kept is false for a response that cannot be replayed.
+// recorder's, until Send or Close. kept is false for a response that cannot be replayed.
 func (r *Recorder) Finish() (meta, body []byte, kept bool) {
 	r.WriteHeader(http.StatusOK)
 	r.finished = true

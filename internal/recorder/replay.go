@@ -3,17 +3,23 @@ package recorder
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/idempotency/idempotency/internal/bufpool"
+	"github.com/idempotency/idempotency/internal/spool"
 )
 
 const headerReplayed = "Idempotent-Replayed"
 
-// Replay sends a saved response. It sends nothing if it returns an error.
+// Replay sends a saved response. It sends nothing if it returns an error. A
+// large body may go to disk while the client reads, so the caller should not keep it.
 func Replay(w http.ResponseWriter, r *http.Request, status int, meta, body []byte) error {
 	if status < 100 || status > 999 {
 		return fmt.Errorf("the saved status is %d", status)
@@ -32,20 +38,37 @@ func Replay(w http.ResponseWriter, r *http.Request, status int, meta, body []byt
 		}
 	}
 
-	plain := inflateFor(r, h, outerEncoding, body)
+	var parked *spool.Body
+	if len(body) > bufpool.MaxKept {
+		parked, body = spool.Park(body), nil
+		defer parked.Free()
+	}
+	plain := inflateFor(r, h, outerEncoding, body, parked)
 	w.WriteHeader(status)
-	if plain != nil {
-		_, _ = io.Copy(w, plain)
-	} else if len(body) > 0 {
+	switch {
+	case plain != nil:
+		send(w, plain)
+	case parked != nil:
+		send(w, parked.Reader())
+	case len(body) > 0:
 		_, _ = w.Write(body)
 	}
 	maps.Copy(h, trailers)
 	return nil
 }
 
+// send copies a body to a client, which may have gone.
+func send(w io.Writer, body io.Reader) {
+	_, err := io.Copy(w, body)
+	if _, disk := errors.AsType[*fs.PathError](err); disk {
+		panic(http.ErrAbortHandler) // a body cut short must not look whole
+	}
+}
+
 // inflateFor returns a reader of the plain body, and amends h, if the body was
-// saved gzipped and cannot go out so. Otherwise it returns nil.
-func inflateFor(r *http.Request, h http.Header, outerEncoding []string, body []byte) io.Reader {
+// saved gzipped and cannot go out so. Otherwise it returns nil. The body is in
+// parked, if that is not nil.
+func inflateFor(r *http.Request, h http.Header, outerEncoding []string, body []byte, parked *spool.Body) io.Reader {
 	saved := h["Content-Encoding"]
 	if len(saved) != 1 || !isGzip(saved[0]) || len(outerEncoding) == 0 && acceptsGzip(r.Header["Accept-Encoding"]) {
 		return nil
@@ -53,7 +76,11 @@ func inflateFor(r *http.Request, h http.Header, outerEncoding []string, body []b
 	if len(outerEncoding) > 0 && &saved[0] == &outerEncoding[0] {
 		return nil // the header is outer middleware's, and the body is plain
 	}
-	plain, err := gzip.NewReader(bytes.NewReader(body))
+	var packed io.Reader = bytes.NewReader(body)
+	if parked != nil {
+		packed = parked.Reader()
+	}
+	plain, err := gzip.NewReader(packed)
 	if err != nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -105,10 +106,11 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 		svc.checkStore(ctx, b.Store)
 	}
 	defer surviveBrokenPipes()()
-	requests, endRequests := context.WithCancel(context.WithoutCancel(ctx))
-	defer endRequests()
+	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer endRequests(http.ErrServerClosed)
 	server, failed := newServer(handler, log), make(chan error, 2)
 	server.BaseContext = func(net.Listener) context.Context { return requests }
+	cutUploadsAfter(requests, server)
 	defer server.Close()
 	go func() { failed <- server.Serve(listener) }()
 
@@ -132,9 +134,25 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 	draining.Store(true)
 	log.LogAttrs(ctx, slog.LevelInfo, "draining")
-	// This ends streams. A guarded attempt does not heed its request's context.
-	defer time.AfterFunc(f.grace, endRequests).Stop()
+	// This ends streams and uploads. A guarded attempt does not heed its request's context.
+	defer time.AfterFunc(f.grace, func() { endRequests(http.ErrServerClosed) }).Stop()
 	return errors.Join(err, drain(ctx, server, guard, max(f.cfg.Timeout, svc.timeout, f.grace)))
+}
+
+// cutUploadsAfter stops reading from clients when ctx ends, as the read of a body heeds
+// no context. Responses still go out.
+func cutUploadsAfter(ctx context.Context, server *http.Server) {
+	var stops sync.Map
+	server.ConnState = func(conn net.Conn, state http.ConnState) {
+		switch state {
+		case http.StateNew:
+			stops.Store(conn, context.AfterFunc(ctx, func() { _ = conn.(*net.TCPConn).CloseRead() }))
+		case http.StateClosed, http.StateHijacked:
+			if stop, ok := stops.LoadAndDelete(conn); ok {
+				stop.(func() bool)()
+			}
+		}
+	}
 }
 
 // surviveBrokenPipes keeps a write to standard output or error, whose reader has

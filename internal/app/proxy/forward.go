@@ -9,12 +9,11 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/bufpool"
+	"github.com/idempotency/idempotency/internal/spool"
 )
 
 const copyBufferBytes = 32 << 10
@@ -101,17 +100,27 @@ func (p *Proxy) holdBack(resp *http.Response, limit int64) error {
 		return nil
 	}
 
-	held := &heldBody{buf: bufpool.Get(), rest: resp.Body}
+	held := &heldBody{ahead: spool.New(), rest: resp.Body}
 	resp.Body = held
-	whole, err := held.fill(limit)
-	switch {
-	case err != nil || !whole:
+	err := held.ahead.Fill(held.rest, resp.ContentLength, limit)
+	size := held.ahead.Len()
+	if errors.Is(err, spool.ErrDisk) || err == nil && size > limit {
+		held.Reader = io.MultiReader(held.ahead.Reader(), held.rest)
+		return nil
+	} else if err != nil {
 		return err
-	case unframed && isCutJSON(resp.Header, held.buf.B):
-		return errCutOff
+	}
+	p.awaitRecording(resp.Request.Context(), size)
+	if unframed {
+		body, err := held.ahead.Bytes()
+		if err != nil {
+			return err
+		} else if isCutJSON(resp.Header, body) {
+			return errCutOff
+		}
 	}
 	// ReverseProxy flushes a body of unknown length, which would send it before it is saved.
-	resp.ContentLength, held.whole = int64(len(held.buf.B)), true
+	resp.ContentLength, held.Reader = size, held.ahead.Reader()
 	return nil
 }
 
@@ -140,45 +149,15 @@ func isCutJSON(h http.Header, body []byte) bool {
 
 // A heldBody is a body whose start, or all of which, has been read ahead.
 type heldBody struct {
-	buf   *bufpool.Buffer // nil once closed
-	read  int
-	whole bool
+	io.Reader
+	ahead *spool.Body // nil once closed
 	rest  io.ReadCloser
 }
 
-// fill reads to the end of the body, or past the limit.
-func (b *heldBody) fill(limit int64) (whole bool, err error) {
-	for buf := b.buf; int64(len(buf.B)) <= limit; {
-		if len(buf.B) == cap(buf.B) {
-			buf.B = slices.Grow(buf.B, max(len(buf.B), 1024))
-		}
-		n, err := b.rest.Read(buf.B[len(buf.B):cap(buf.B)])
-		buf.B = buf.B[:len(buf.B)+n]
-		if err == io.EOF {
-			return true, nil
-		} else if err != nil {
-			return false, err
-		}
-	}
-	return false, nil
-}
-
-func (b *heldBody) Read(p []byte) (int, error) {
-	switch {
-	case b.buf != nil && b.read < len(b.buf.B):
-		n := copy(p, b.buf.B[b.read:])
-		b.read += n
-		return n, nil
-	case b.whole:
-		return 0, io.EOF
-	}
-	return b.rest.Read(p)
-}
-
 func (b *heldBody) Close() error {
-	if b.buf != nil {
-		b.buf.Free()
-		b.buf = nil
+	if b.ahead != nil {
+		b.ahead.Free()
+		b.ahead, b.Reader = nil, b.rest
 	}
 	return b.rest.Close()
 }

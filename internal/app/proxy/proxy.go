@@ -17,6 +17,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/config"
 	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/spool"
 )
 
 // Options set up a [Proxy].
@@ -35,6 +36,7 @@ type Proxy struct {
 	Options
 	transport     *Transport
 	router        router
+	recording     *spool.Gate
 	reads, writes *httputil.ReverseProxy // for what is not guarded
 
 	unguarded      atomic.Uint64
@@ -46,7 +48,7 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 	opts.ClientTimeout = cmp.Or(opts.ClientTimeout, time.Minute)
 	opts.Upstream = new(*opts.Upstream)
 	opts.Upstream.preserveHost = opts.Config.PreserveHost
-	p := &Proxy{Options: opts, transport: opts.Upstream.newTransport(), router: newRouter(opts.Config)}
+	p := &Proxy{Options: opts, transport: opts.Upstream.newTransport(), router: newRouter(opts.Config), recording: spool.NewGate(maxRecordingBytes)}
 	p.reads = p.reverseProxy(p.transport.base, p.readFailed)
 	p.writes = p.reverseProxy(p.transport, p.writeFailed)
 	for _, rt := range p.router.all() {
@@ -79,7 +81,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case rt.guards(routed):
 		client := &boundedClient{ResponseWriter: w, timeout: p.ClientTimeout}
 		client.expectBody(r.ContentLength, rt.MaxRequestBytes)
-		rt.handler.ServeHTTP(client, routed)
+		defer client.recorded()
+		rt.handler.ServeHTTP(client, routed.WithContext(context.WithValue(routed.Context(), clientKey{}, client)))
 		client.expectRead(0) // the server has yet to send the end
 	case rt.Match == "" && isSafe(r.Method):
 		p.reads.ServeHTTP(w, r)
