@@ -179,7 +179,7 @@ func (h *guarded) identify(call *Call, r *http.Request, body *spool.Body) *Error
 
 	if err := recorder.ReadBody(r, body, h.route.MaxRequestBytes); err != nil {
 		if errors.Is(context.Cause(r.Context()), http.ErrServerClosed) {
-			return refusef(ErrRequestCanceled, ID{}, "The server shut down before the request's body had come, so nothing ran. Send it again.")
+			return refusef(ErrShuttingDown, ID{}, "The server shut down before the request's body had come, so nothing ran. Send it again.")
 		}
 		return h.badBody(err)
 	}

@@ -1,7 +1,8 @@
 package intent
 
 import (
-	"slices"
+	"crypto/sha256"
+	"hash"
 	"strconv"
 	"strings"
 
@@ -10,97 +11,132 @@ import (
 
 // A value is a field's, as the key and as people see it. The zero value stands
 // for a field that is not there.
-type value struct{ canonical, text string }
+type value struct {
+	text string
 
-func textValue(s string) value { return value{string(appendLoose(nil, s)), s} }
+	// canonical writes it for the key. That form is never held whole, as it can be
+	// several times as long as the request.
+	canonical func(*input)
+}
+
+func textValue(s string) value { return value{s, func(in *input) { in.loose(s) }} }
+
+func (v value) present() bool { return v.canonical != nil }
+
+func (v value) digest() [32]byte {
+	in := newInput()
+	v.canonical(in)
+	return in.sum()
+}
+
+// An input is that of a hash. What is appended to b is hashed from time to time.
+type input struct {
+	b    []byte
+	hash hash.Hash
+}
+
+const inputChunk = 4 << 10
+
+func newInput() *input { return &input{make([]byte, 0, 256), sha256.New()} }
+
+func (in *input) flush() {
+	in.hash.Write(in.b)
+	in.b = in.b[:0]
+}
+
+func (in *input) sum() [32]byte {
+	in.flush()
+	return [32]byte(in.hash.Sum(in.b))
+}
+
+func (in *input) raw(s string) {
+	for len(in.b)+len(s) > inputChunk {
+		n := min(len(s), inputChunk)
+		in.b, s = append(in.b, s[:n]...), s[n:]
+		in.flush()
+	}
+	in.b = append(in.b, s...)
+}
+
+// text writes a mark, which may be empty, and s with its length.
+func (in *input) text(mark, s string) {
+	in.b = append(strconv.AppendInt(append(in.b, mark...), int64(len(s)), 10), ':')
+	in.raw(s)
+}
 
 // A comparison says which differences between values the key overlooks.
 type comparison bool
 
 const strictly, loosely comparison = false, true
 
-func appendText(b []byte, s string) []byte {
-	return append(append(strconv.AppendInt(b, int64(len(s)), 10), ':'), s...)
-}
-
-func appendJSON(b []byte, v jsontree.Value, how comparison) []byte {
+// json writes v, less the members that are removed in edits.
+func (in *input) json(v jsontree.Value, how comparison, edits *jsontree.Edits) {
 	switch v.Kind() {
 	case jsontree.Number:
-		return appendNumber(b, v.Raw())
+		in.number(v.Raw())
 	case jsontree.String:
 		if how == loosely {
-			return appendLoose(b, v.Text())
+			in.loose(v.Text())
+		} else {
+			in.text("s", v.Text())
 		}
-		return appendText(append(b, 's'), v.Text())
 	case jsontree.Array:
-		b = append(b, '[')
+		in.raw("[")
 		for item := range v.Items() {
-			b = appendJSON(b, item, how)
+			in.json(item, how, edits)
 		}
-		return append(b, ']')
+		in.raw("]")
 	case jsontree.Object:
-		return appendObject(b, v, how)
+		in.object(v, how, edits)
 	default:
-		return append(b, v.Raw()[0]) // t, f or n
+		in.raw(v.Raw()[:1]) // t, f or n
 	}
 }
 
-func appendObject(b []byte, v jsontree.Value, how comparison) []byte {
-	type member struct {
-		name  string
-		place int
-		value jsontree.Value
+func (in *input) object(v jsontree.Value, how comparison, edits *jsontree.Edits) {
+	normal := func(c rune) rune { return c }
+	if how == loosely {
+		normal = lowerASCII
 	}
-	var members []member
-	for name, value := range v.Members() {
-		if how == loosely {
-			name = lowerASCII(name)
+	in.raw("{")
+	v.Sorted(normal, func(name string, member jsontree.Value) {
+		if !edits.Removed(member) {
+			in.text("", strings.Map(normal, name))
+			in.json(member, how, edits)
 		}
-		members = append(members, member{name, len(members), value})
-	}
-	slices.SortFunc(members, func(a, b member) int {
-		if order := strings.Compare(a.name, b.name); order != 0 {
-			return order
-		}
-		return a.place - b.place
 	})
-	b = append(b, '{')
-	for _, m := range members {
-		b = appendJSON(appendText(b, m.name), m.value, how)
-	}
-	return append(b, '}')
+	in.raw("}")
 }
 
 // lowerASCII leaves other scripts alone, whose tables differ between languages
 // and between releases.
-func lowerASCII(s string) string {
-	return strings.Map(func(c rune) rune {
-		if 'A' <= c && c <= 'Z' {
-			return c + 'a' - 'A'
-		}
-		return c
-	}, s)
+func lowerASCII(c rune) rune {
+	if 'A' <= c && c <= 'Z' {
+		return c + 'a' - 'A'
+	}
+	return c
 }
 
-// appendLoose writes a string as the number or truth value that it spells, if it
+// loose writes a string as the number or truth value that it spells, if it
 // does: a form has only strings, and a model quotes a number one time and not the next.
-func appendLoose(b []byte, s string) []byte {
+func (in *input) loose(s string) {
 	switch {
 	case s == "true" || s == "false":
-		return append(b, s[0])
+		in.raw(s[:1])
 	case jsontree.IsNumber(s):
-		return appendNumber(b, s)
+		in.number(s)
+	default:
+		in.text("s", s)
 	}
-	return appendText(append(b, 's'), s)
 }
 
 // maxPower bounds a power of ten, so that no language needs big integers for it.
 // Numbers beyond it may share a key, and the fingerprint tells them apart.
 const maxPower = 1_000_000_000_000_000
 
-// appendNumber writes a JSON number as its digits, without zeros at either end,
+// number writes a JSON number as its digits, without zeros at either end,
 // and a power of ten.
-func appendNumber(b []byte, number string) []byte {
+func (in *input) number(number string) {
 	var power int64
 	if i := strings.IndexAny(number, "eE"); i >= 0 {
 		// Out of range, ParseInt returns the nearest int64.
@@ -112,12 +148,13 @@ func appendNumber(b []byte, number string) []byte {
 	padded := strings.TrimLeft(whole+fraction, "0")
 	digits := strings.TrimRight(padded, "0")
 	if digits == "" {
-		return append(b, "d0e0;"...)
+		in.raw("d0e0;")
+		return
 	}
 	power += int64(len(padded) - len(digits) - len(fraction))
-	if b = append(b, 'd'); negative {
-		b = append(b, '-')
+	if in.raw("d"); negative {
+		in.raw("-")
 	}
-	b = append(append(b, digits...), 'e')
-	return append(strconv.AppendInt(b, min(max(power, -maxPower), maxPower), 10), ';')
+	in.raw(digits)
+	in.b = append(strconv.AppendInt(append(in.b, 'e'), min(max(power, -maxPower), maxPower), 10), ';')
 }

@@ -58,13 +58,13 @@ func readContent(header http.Header, body []byte, maxInflated int64) (_ content,
 	}
 	mustBeJSON := label == "application/json" || strings.HasSuffix(label, "+json") || holdsObject(start)
 	if mustBeJSON || bytes.HasPrefix(start, []byte("[")) {
-		doc, err := jsontree.Parse(text)
+		doc, err := jsontree.ParseInPlace(text)
 		switch {
 		case err == nil && label == formType:
 			misread, _ := url.ParseQuery(string(body)) // FormValue, too, takes the pairs that parse
-			return jsonContent(doc, formFields(misread)), nil
+			return jsonContent(doc, text, formFields(misread)), nil
 		case err == nil:
-			return jsonContent(doc, nil), nil
+			return jsonContent(doc, text, nil), nil
 		case mustBeJSON:
 			return content{}, fmt.Errorf("the body is not valid JSON: %w", err)
 		}
@@ -97,13 +97,13 @@ func holdsObject(text []byte) bool {
 	return bytes.HasPrefix(bytes.TrimLeft(text, "[ \t\r\n"), []byte("{"))
 }
 
-func jsonContent(doc jsontree.Value, misread []formField) content {
+func jsonContent(doc jsontree.Value, text []byte, misread []formField) content {
 	var unread string
 	if doc.Kind() == jsontree.String {
 		unread = "the body is one JSON string, as when JSON is encoded twice"
 	}
 	return content{doc: doc, misread: misread, unread: unread, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
-		kept, err := without(doc, ignore, same)
+		kept, err := without(doc, text, ignore, same)
 		if err != nil {
 			return [32]byte{}, err
 		}

@@ -143,6 +143,7 @@ func readParts(contentType string, body []byte) (fields []formField, digests map
 	}
 	digests = map[string][]string{}
 	var data bytes.Buffer
+	data.Grow(len(body) + bytes.MinRead)
 	err = parts.Each(body, params["boundary"], unicode.IsSpace, func(part *multipart.Part) error {
 		data.Reset()
 		if _, err := data.ReadFrom(part); err != nil {
@@ -175,14 +176,15 @@ func partField(part *multipart.Part, data []byte) formField {
 }
 
 func partDigest(part *multipart.Part, data []byte) string {
-	var head []byte
+	in := newInput()
 	for _, name := range slices.Sorted(maps.Keys(part.Header)) {
 		for _, text := range part.Header[name] {
-			head = appendText(appendText(head, name), text)
+			in.text("", name)
+			in.text("", text)
 		}
 	}
-	h := sha256.New()
-	h.Write(append(head, ';'))
-	h.Write(data)
-	return string(h.Sum(nil))
+	in.raw(";")
+	in.flush()
+	in.hash.Write(data)
+	return string(in.hash.Sum(nil))
 }

@@ -22,7 +22,8 @@ func (s Spec) JSON(params []byte, header http.Header) (Identity, error) {
 	if len(params) == 0 {
 		params = noParams
 	}
-	doc, err := jsontree.Parse(bytes.TrimPrefix(params, bom))
+	params = bytes.TrimPrefix(params, bom)
+	doc, err := jsontree.ParseInPlace(params)
 	if err != nil {
 		return Identity{}, s.unreadable(fmt.Errorf("the parameters are not valid JSON: %w", err))
 	}
@@ -30,7 +31,7 @@ func (s Spec) JSON(params []byte, header http.Header) (Identity, error) {
 	if len(s.Fields) == 0 {
 		d.addDocument(doc, s.Ignore)
 	}
-	kept, err := without(doc, s.Ignore, exactCase)
+	kept, err := without(doc, params, s.Ignore, exactCase)
 	d.err = cmp.Or(d.err, err)
 	return d.identity(fingerprint.JSON(kept))
 }
@@ -40,7 +41,7 @@ func JSONLabels(paths []string, params []byte) map[string]string {
 	if len(paths) == 0 {
 		return nil
 	}
-	doc, _ := jsontree.Parse(bytes.TrimPrefix(params, bom)) // what does not parse has none
+	doc, _ := jsontree.ParseInPlace(bytes.TrimPrefix(params, bom)) // what does not parse has none
 	return labels(paths, jsonFinder(doc))
 }
 
@@ -57,17 +58,8 @@ func jsonFinder(doc jsontree.Value) finder {
 // any letter case and the fingerprint only as it is spelled, so a change under
 // another spelling is a mismatch: neither a second run nor a wrong replay.
 func (d *derivation) addDocument(doc jsontree.Value, ignore []string) {
-	if len(ignore) > 0 {
-		kept, err := without(doc, ignore, anyCase)
-		if err == nil {
-			doc, err = jsontree.Parse(kept)
-		}
-		if err != nil {
-			d.err = cmp.Or(d.err, err)
-			return
-		}
-	}
-	d.input = appendJSON(append(d.input, 'A'), doc, strictly)
+	d.input.raw("A")
+	d.input.json(doc, strictly, removals(doc, ignore, anyCase))
 }
 
 // unreadable is the error for a request in which a handler might find a field

@@ -2,7 +2,6 @@ package intent
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"net/http"
@@ -16,7 +15,7 @@ type finder func(path string, allowGaps bool) (v value, problem string)
 
 // A derivation builds one [Identity].
 type derivation struct {
-	input  []byte // of the key's hash
+	input  *input // of the key's hash
 	fields map[string]string
 	err    error // the first; reading goes on, for the journal's sake
 }
@@ -24,17 +23,19 @@ type derivation struct {
 // derive reads the labels, the headers and the named fields. If the spec names
 // no fields, the caller adds what stands for all of them.
 func (s Spec) derive(header http.Header, find finder) *derivation {
-	d := &derivation{input: appendText(make([]byte, 0, 256), s.Name), fields: labels(s.Labels, find)}
+	d := &derivation{input: newInput(), fields: labels(s.Labels, find)}
+	d.input.text("", s.Name)
 	for _, name := range sortedLower(s.Headers) {
 		d.header(name, header.Values(name))
 	}
 	for _, path := range slices.Sorted(slices.Values(s.Fields)) {
 		v, problem := find(path, false)
-		if v == (value{}) {
+		if !v.present() {
 			d.err = cmp.Or(d.err, fieldError(path, cmp.Or(problem, "is missing")))
 			continue
 		}
-		d.input = append(appendText(append(d.input, 'F'), path), v.canonical...)
+		d.input.text("F", path)
+		v.canonical(d.input)
 		d.fields[path] = strings.Clone(v.text)
 	}
 	return d
@@ -43,7 +44,7 @@ func (s Spec) derive(header http.Header, find finder) *derivation {
 func labels(paths []string, find finder) map[string]string {
 	fields := map[string]string{}
 	for _, path := range paths {
-		if v, _ := find(path, true); v != (value{}) {
+		if v, _ := find(path, true); v.present() {
 			fields[path] = strings.Clone(v.text)
 		}
 	}
@@ -73,7 +74,8 @@ func (d *derivation) header(lower string, values []string) {
 		problem = isEmpty
 	default:
 		text := strings.Trim(values[0], " \t")
-		d.input = appendText(appendText(append(d.input, 'H'), lower), text)
+		d.input.text("H", lower)
+		d.input.text("", text)
 		if !isCredential(lower) {
 			d.fields[name] = text
 		}
@@ -95,6 +97,6 @@ func (d *derivation) identity(params [32]byte) (Identity, error) {
 	if d.err != nil {
 		return Identity{Fields: d.fields}, d.err
 	}
-	sum := sha256.Sum256(d.input)
+	sum := d.input.sum()
 	return Identity{"intent1_" + hex.EncodeToString(sum[:]), params, d.fields}, nil
 }

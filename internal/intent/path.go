@@ -1,6 +1,7 @@
 package intent
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -47,13 +48,19 @@ func formPath(name string) string {
 	if !strings.Contains(name, "[") {
 		return name
 	}
-	segments := make([]string, 0, 4)
+	var path strings.Builder
+	path.Grow(len(name))
+	first := true
 	for segment := range strings.FieldsFuncSeq(name, func(c rune) bool { return c == '[' || c == ']' }) {
-		if segment = strings.TrimPrefix(segment, "."); len(segments) == 0 || strings.Trim(segment, "0123456789") != "" {
-			segments = append(segments, segment)
+		if segment = strings.TrimPrefix(segment, "."); first {
+			path.WriteString(segment)
+		} else if strings.Trim(segment, "0123456789") != "" {
+			path.WriteByte('.')
+			path.WriteString(segment)
 		}
+		first = false
 	}
-	return strings.Join(segments, ".")
+	return path.String()
 }
 
 const (
@@ -65,7 +72,7 @@ func spelled(name string) string { return fmt.Sprintf("is given in another lette
 
 // A search finds the values that one path leads to in a document.
 type search struct {
-	values  []jsontree.Value
+	visit   func(jsontree.Value)
 	list    bool   // the path went through an array
 	gaps    bool   // and some of its items had no value
 	problem string // why parsers could disagree on the values
@@ -75,7 +82,7 @@ type search struct {
 // might take for the one in the path.
 func (s *search) walk(v jsontree.Value, path string) (found bool) {
 	if path == "" {
-		s.values = append(s.values, v)
+		s.visit(v)
 		return true
 	}
 	gaps := false
@@ -88,7 +95,7 @@ func (s *search) walk(v jsontree.Value, path string) (found bool) {
 	}
 	s.gaps = s.gaps || found && gaps
 
-	var followed []string // what was left of the path after each member so far
+	followed := make([]string, 0, 4) // what was left of the path after each member so far
 	for name, member := range v.Members() {
 		rest, ok := step(path, name, anyCase)
 		if !ok {
@@ -108,33 +115,57 @@ func (s *search) walk(v jsontree.Value, path string) (found bool) {
 
 // findJSON returns the zero value if the document does not have the field.
 func findJSON(doc jsontree.Value, path string, allowGaps bool) (value, string) {
-	var s search
+	var (
+		last    jsontree.Value
+		size    int
+		problem string
+	)
+	s := search{visit: func(v jsontree.Value) {
+		last, size = v, size+len(v.Raw())+1
+		if problem == "" {
+			problem = unfit(v)
+		}
+	}}
 	switch found := s.walk(doc, path); {
 	case s.problem != "" || !found:
 		return value{}, s.problem
 	case s.gaps && !allowGaps:
 		return value{}, "is missing from some items of an array"
+	case problem != "":
+		return value{}, problem
+	case !s.list:
+		return value{last.Text(), func(in *input) { in.json(last, loosely, new(jsontree.Edits)) }}, ""
 	}
-	var canonical []byte
-	for _, v := range s.values {
-		switch {
-		case v.Kind() == jsontree.Null:
-			return value{}, "is null"
-		case v.Empty() || isBlank(v.Text()):
-			return value{}, isEmpty
-		case repeatsName(v):
-			return value{}, "has a member that " + givenTwice
-		}
-		canonical = appendJSON(canonical, v, loosely)
+	// The values are found again each time, since there may be millions.
+	each := func(visit func(jsontree.Value)) { (&search{visit: visit}).walk(doc, path) }
+	var text strings.Builder
+	text.Grow(size + 1)
+	before := "["
+	each(func(v jsontree.Value) {
+		text.WriteString(before)
+		text.WriteString(v.Raw())
+		before = ","
+	})
+	text.WriteString("]")
+	return value{text.String(), func(in *input) {
+		var none jsontree.Edits
+		in.raw("[")
+		each(func(v jsontree.Value) { in.json(v, loosely, &none) })
+		in.raw("]")
+	}}, ""
+}
+
+// unfit says why v cannot be a field's value, if it cannot.
+func unfit(v jsontree.Value) string {
+	switch {
+	case v.Kind() == jsontree.Null:
+		return "is null"
+	case v.Empty() || isBlank(v.Text()):
+		return isEmpty
+	case repeatsName(v):
+		return "has a member that " + givenTwice
 	}
-	if !s.list {
-		return value{string(canonical), s.values[0].Text()}, ""
-	}
-	raw := make([]string, len(s.values))
-	for i, v := range s.values {
-		raw[i] = v.Raw()
-	}
-	return value{"[" + string(canonical) + "]", "[" + strings.Join(raw, ",") + "]"}, ""
+	return ""
 }
 
 func isBlank(s string) bool { return strings.TrimSpace(s) == "" }
@@ -150,17 +181,23 @@ func repeatsName(v jsontree.Value) bool {
 			return true
 		}
 	}
-	_, repeated := v.RepeatedFold()
-	return repeated
+	return v.HasRepeatFold()
 }
 
-// without returns the text of a document less the members that paths lead to.
-func without(doc jsontree.Value, paths []string, same matching) ([]byte, error) {
-	var edits jsontree.Edits
-	for _, path := range paths {
-		remove(&edits, doc, path, same)
+// without returns the text that doc was parsed from, less the members that paths lead to.
+func without(doc jsontree.Value, text []byte, paths []string, same matching) ([]byte, error) {
+	if len(paths) == 0 {
+		return bytes.Trim(text, " \t\r\n"), nil
 	}
-	return edits.Apply(doc)
+	return removals(doc, paths, same).Apply(doc)
+}
+
+func removals(doc jsontree.Value, paths []string, same matching) *jsontree.Edits {
+	edits := new(jsontree.Edits)
+	for _, path := range paths {
+		remove(edits, doc, path, same)
+	}
+	return edits
 }
 
 func remove(edits *jsontree.Edits, v jsontree.Value, path string, same matching) {

@@ -110,11 +110,11 @@ func (q *request) find(path string, allowGaps bool) (found value, problem string
 	in := func(place string) func(value, string) {
 		return func(v value, trouble string) {
 			switch {
-			case v == (value{}):
+			case !v.present():
 				problem = cmp.Or(problem, trouble)
-			case found == (value{}):
+			case !found.present():
 				found, first = v, place
-			case v.canonical != found.canonical:
+			case v.digest() != found.digest():
 				problem = cmp.Or(problem, fmt.Sprintf("has one value in %s and another in %s", first, place))
 			}
 		}
@@ -125,10 +125,10 @@ func (q *request) find(path string, allowGaps bool) (found value, problem string
 	in("the query")(findForm(q.queryFields, path))
 	in("the form")(findForm(q.content.form, path))
 	in("the body")(findJSON(q.content.doc, path, allowGaps))
-	if found != (value{}) {
+	if found.present() {
 		in("the body read as a form, which its Content-Type says it is")(findForm(q.content.misread, path))
 	}
-	if found == (value{}) && problem == "" && q.content.unread != "" {
+	if !found.present() && problem == "" && q.content.unread != "" {
 		problem = "cannot be read, because " + q.content.unread
 	}
 	if problem != "" {
@@ -143,7 +143,7 @@ func (d *derivation) addPathValues(r *http.Request, ignore []string) {
 	for segment := range strings.SplitSeq(r.Pattern, "/") {
 		name, ok := strings.CutPrefix(segment, "{")
 		if end := strings.IndexAny(name, "}.:$"); ok && end > 0 && !slices.Contains(ignore, name[:end]) {
-			d.input = appendText(append(d.input, 'P'), r.PathValue(name[:end]))
+			d.input.text("P", r.PathValue(name[:end]))
 		}
 	}
 }
@@ -165,8 +165,8 @@ var emptyRequest, _ = fingerprint.Form("", nil, nil)
 
 func (d *derivation) addDigest(digest [32]byte) {
 	if digest == emptyRequest {
-		d.input = append(d.input, "A{}"...)
+		d.input.raw("A{}")
 		return
 	}
-	d.input = append(append(d.input, 'R'), digest[:]...)
+	d.input.raw("R" + string(digest[:]))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/bits"
 	"slices"
 	"strings"
 )
@@ -14,11 +15,11 @@ import (
 type Edits struct {
 	doc     *document
 	changes map[int32]change
+	removed bitset // a document may lose millions of values
 	err     error
 }
 
 type change struct {
-	removed     bool
 	replacement string
 	added       []addition
 }
@@ -29,15 +30,36 @@ type addition struct{ label, raw string }
 // Remove takes v out of its array, or with its name out of its object. Removing
 // the zero Value does nothing.
 func (e *Edits) Remove(v Value) {
-	if v.doc != nil {
-		e.change(v, func(c *change) { c.removed = true })
+	if v.doc != nil && e.owns(v) {
+		if e.removed == nil {
+			e.removed = make(bitset, len(v.doc.ends)/64+1)
+		}
+		e.removed[v.index/64] |= 1 << (v.index % 64)
 	}
+}
+
+// Removed reports whether v itself, a value of the edited document, has been removed.
+func (e *Edits) Removed(v Value) bool { return e.removed.anyIn(v.index, v.index+1) }
+
+// A bitset has a bit for each value of a document, or is nil.
+type bitset []uint64
+
+func (b bitset) anyIn(from, to int32) bool {
+	for i := from; int(i/64) < len(b) && i < to; i = (i | 63) + 1 {
+		if word := b[i/64] >> (i % 64); word != 0 {
+			return i+int32(bits.TrailingZeros64(word)) < to
+		}
+	}
+	return false
 }
 
 // Replace puts the JSON text raw in the place of v.
 func (e *Edits) Replace(v Value, raw []byte) {
 	if e.check(v.doc != nil, "Replace needs a value") && e.valid(raw) {
 		e.change(v, func(c *change) { *c = change{replacement: string(raw)} })
+		if e.doc == v.doc && e.Removed(v) {
+			e.removed[v.index/64] &^= 1 << (v.index % 64)
+		}
 	}
 }
 
@@ -87,11 +109,15 @@ func (e *Edits) valid(raw []byte) bool {
 	return err == nil
 }
 
-func (e *Edits) change(v Value, update func(*change)) {
+func (e *Edits) owns(v Value) bool {
 	if e.doc == nil {
 		e.doc, e.changes = v.doc, map[int32]change{}
 	}
-	if e.check(v.doc == e.doc, "the edits are of two documents") {
+	return e.check(v.doc == e.doc, "the edits are of two documents")
+}
+
+func (e *Edits) change(v Value, update func(*change)) {
+	if e.owns(v) {
 		c := e.changes[v.index]
 		update(&c)
 		e.changes[v.index] = c
@@ -104,22 +130,23 @@ func (e *Edits) Apply(v Value) ([]byte, error) {
 	switch {
 	case e.err != nil:
 		return nil, e.err
-	case v.doc == nil || e.doc != nil && v.doc != e.doc || e.changes[v.index].removed:
+	case v.doc == nil || e.doc != nil && v.doc != e.doc || e.Removed(v):
 		return nil, errors.New("jsontree: Apply needs a value that the edited document still has")
 	}
-	w := writer{e.changes, slices.Sorted(maps.Keys(e.changes)), make([]byte, 0, len(v.Raw()))}
+	w := writer{e, slices.Sorted(maps.Keys(e.changes)), make([]byte, 0, len(v.Raw()))}
 	w.value(v)
 	return w.out, nil
 }
 
 type writer struct {
-	changes map[int32]change
+	*Edits
 	changed []int32 // the keys of changes, in order
 	out     []byte
 }
 
 func (w *writer) value(v Value) {
-	if i, _ := slices.BinarySearch(w.changed, v.index); i == len(w.changed) || w.changed[i] >= v.node().next {
+	i, _ := slices.BinarySearch(w.changed, v.index)
+	if next := v.next(); (i == len(w.changed) || w.changed[i] >= next) && !w.removed.anyIn(v.index, next) {
 		w.out = append(w.out, v.Raw()...)
 	} else if c := w.changes[v.index]; c.replacement != "" {
 		w.out = append(w.out, c.replacement...)
@@ -129,14 +156,14 @@ func (w *writer) value(v Value) {
 }
 
 func (w *writer) container(v Value, added []addition) {
-	src, n := v.doc.src, v.node()
-	w.out = append(w.out, src[n.start])
-	at, empty := n.start+1, true
-	for child := range v.children {
+	src := v.doc.src
+	w.out = append(w.out, src[v.start])
+	at, empty := v.start+1, true
+	for _, child := range v.children {
 		// What lies before a value: white space, a comma but for the first, a name.
-		lead := src[at:child.node().start]
-		at = child.node().end
-		if w.changes[child.index].removed {
+		lead := src[at:child.start]
+		at = child.end()
+		if w.Removed(child) {
 			continue
 		}
 		if empty {
@@ -153,5 +180,5 @@ func (w *writer) container(v Value, added []addition) {
 		}
 		w.out, empty = append(append(w.out, a.label...), a.raw...), false
 	}
-	w.out = append(w.out, src[at:n.end]...)
+	w.out = append(w.out, src[at:v.end()]...)
 }

@@ -1,8 +1,8 @@
 // Package jsontree reads and edits JSON without losing any of it: member order,
 // repeated names and the spelling of every value are kept.
 //
-// A tree is read-only, safe for concurrent use, and shares no memory with the
-// bytes that it was parsed from. It takes 12 bytes for each value and name.
+// A tree is read-only and safe for concurrent use. Beside the text, it takes 4 bytes
+// for each value and name.
 package jsontree
 
 import (
@@ -10,6 +10,7 @@ import (
 	"math"
 	"strings"
 	"unicode/utf8"
+	"unsafe"
 )
 
 // MaxDepth is how deeply arrays and objects may nest.
@@ -26,29 +27,44 @@ func (e *SyntaxError) Error() string { return fmt.Sprintf("%s at byte %d", e.Rea
 // A document lists its values in the order in which they start. A member's name
 // is listed as a string, just before its value.
 type document struct {
-	src   string
-	nodes []node
-}
-
-type node struct {
-	start, end int32 // in src
-	next       int32 // the first node that is not inside this one
+	src  string
+	ends []int32 // in src
 }
 
 // Parse reads one RFC 8259 document of less than 2 GiB, in UTF-8 and without a
 // BOM, in linear time. Its error is a [*SyntaxError].
-func Parse(src []byte) (Value, error) {
+func Parse(src []byte) (Value, error) { return parse(string(src)) }
+
+// ParseInPlace is [Parse] without a copy. src must not change while the tree, or a
+// string from it, is in use.
+func ParseInPlace(src []byte) (Value, error) {
+	return parse(unsafe.String(unsafe.SliceData(src), len(src))) //nolint:gosec // as the comment says
+}
+
+func parse(src string) (Value, error) {
 	if len(src) >= math.MaxInt32 {
 		return Value{}, &SyntaxError{math.MaxInt32, "the text is too long"}
 	}
-	p := parser{document: &document{src: string(src), nodes: make([]node, 0, min(len(src)/6+1, 1024))}}
+	most := 1 // every other value and name comes after one of these
+	for _, before := range [...]string{",", ":", "[", "{"} {
+		most += strings.Count(src, before)
+	}
+	p := parser{document: &document{src: src, ends: make([]int32, 0, min(most, len(src)/2+1))}}
 	if err := p.value(0); err != nil {
 		return Value{}, err
 	}
 	if p.peek(); p.at < len(src) {
 		return Value{}, p.fail("more data after the value")
 	}
-	return Value{doc: p.document}, nil
+	return Value{doc: p.document, start: p.startAfter(0)}, nil
+}
+
+// startAfter returns where the next value or name starts.
+func (d *document) startAfter(at int32) int32 {
+	for c := d.src[at]; c <= ' ' || c == ',' || c == ':'; c = d.src[at] {
+		at++
+	}
+	return at
 }
 
 type parser struct {
@@ -82,8 +98,8 @@ func (p *parser) skip(c byte) bool {
 }
 
 func (p *parser) value(depth int) (err error) {
-	c, index := p.peek(), len(p.nodes)
-	p.nodes = append(p.nodes, node{start: int32(p.at)})
+	c, index := p.peek(), len(p.ends)
+	p.ends = append(p.ends, 0)
 	switch c {
 	case '{':
 		err = p.container('}', depth+1)
@@ -98,7 +114,7 @@ func (p *parser) value(depth int) (err error) {
 		}
 		p.at += n
 	}
-	p.nodes[index].end, p.nodes[index].next = int32(p.at), int32(len(p.nodes))
+	p.ends[index] = int32(p.at)
 	return err
 }
 

@@ -1,6 +1,7 @@
 package jsontree
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -60,12 +61,41 @@ func codeUnit(s string) (rune, bool) {
 
 // fold gives one spelling to all the names that [strings.EqualFold] takes for
 // the same, which are those that encoding/json gives to one field.
-func fold(name string) string {
-	return strings.Map(func(r rune) rune {
-		lowest := r
-		for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
-			lowest = min(lowest, other)
+func fold(name string) string { return strings.Map(foldRune, name) }
+
+func foldRune(r rune) rune {
+	if r < utf8.RuneSelf {
+		return unicode.ToUpper(r)
+	}
+	lowest := r
+	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+		lowest = min(lowest, other)
+	}
+	return lowest
+}
+
+// compareText compares the accepted strings that a and b start with. It stops at
+// the first difference, so one long name is not read many times.
+func compareText(a, b string, normal func(rune) rune) int {
+	for a, b = a[1:], b[1:]; ; {
+		x, m := nextRune(a, normal)
+		y, n := nextRune(b, normal)
+		if x != y || m == 0 {
+			return cmp.Compare(x, y)
 		}
-		return lowest
-	}, name)
+		a, b = a[m:], b[n:]
+	}
+}
+
+// nextRune returns -1 and 0 at a string's closing quote.
+func nextRune(s string, normal func(rune) rune) (r rune, size int) {
+	switch s[0] {
+	case '"':
+		return -1, 0
+	case '\\':
+		r, size = unescape(s)
+	default:
+		r, size = utf8.DecodeRuneInString(s)
+	}
+	return normal(r), size
 }

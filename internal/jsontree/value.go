@@ -1,8 +1,10 @@
 package jsontree
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 )
 
@@ -23,8 +25,8 @@ const (
 // A Value is a place in a parsed document. Every method works on every kind, the
 // zero Value included, so look-ups can be chained.
 type Value struct {
-	doc   *document
-	index int32
+	doc          *document
+	index, start int32
 }
 
 // Kind returns the value's type.
@@ -32,7 +34,7 @@ func (v Value) Kind() Kind {
 	if v.doc == nil {
 		return Missing
 	}
-	switch v.doc.src[v.node().start] {
+	switch v.doc.src[v.start] {
 	case 'n':
 		return Null
 	case 't', 'f':
@@ -47,7 +49,22 @@ func (v Value) Kind() Kind {
 	return Number
 }
 
-func (v Value) node() node { return v.doc.nodes[v.index] }
+func (v Value) end() int32 { return v.doc.ends[v.index] }
+
+// next returns the index of the first value that is not inside v, which is the first
+// that ends later. It takes the logarithm of the number that are inside.
+func (v Value) next() int32 {
+	later, end := v.doc.ends[v.index+1:], v.end()
+	bound := 0
+	for bound < len(later) && later[bound] < end {
+		bound = 2*bound + 1
+	}
+	inside, _ := slices.BinarySearch(later[:min(bound, len(later))], end)
+	return v.index + 1 + int32(inside)
+}
+
+// valueOf returns the value of the member whose name is v.
+func (v Value) valueOf() Value { return Value{v.doc, v.index + 1, v.doc.startAfter(v.end())} }
 
 // Raw returns the value as it was written. Like [Value.Text] and members' names,
 // it keeps the whole document in memory: clone what is to be kept for long.
@@ -55,8 +72,7 @@ func (v Value) Raw() string {
 	if v.doc == nil {
 		return ""
 	}
-	n := v.node()
-	return v.doc.src[n.start:n.end]
+	return v.doc.src[v.start:v.end()]
 }
 
 // Text returns a string's decoded content, and [Value.Raw] for any other kind.
@@ -68,18 +84,21 @@ func (v Value) Text() string {
 }
 
 // Empty reports whether v is an array or an object with nothing in it.
-func (v Value) Empty() bool { return v.Kind() >= Array && v.node().next == v.index+1 }
+func (v Value) Empty() bool { return v.Kind() >= Array && v.next() == v.index+1 }
 
-// children yields the items of an array or the members' values of an object.
-func (v Value) children(yield func(Value) bool) {
-	var names int32
-	if v.Kind() == Object {
-		names = 1
-	}
-	for i, end := v.index+1, v.node().next; i < end; i = v.doc.nodes[i+names].next {
-		if !yield(Value{v.doc, i + names}) {
+// children yields the names and values of an object's members, or an array's items twice.
+func (v Value) children(yield func(name, child Value) bool) {
+	object := v.Kind() == Object
+	for i, at, end := v.index+1, v.start+1, v.next(); i < end; {
+		name := Value{v.doc, i, v.doc.startAfter(at)}
+		child := name
+		if object {
+			child = name.valueOf()
+		}
+		if !yield(name, child) {
 			return
 		}
+		i, at = child.next(), child.end()
 	}
 }
 
@@ -87,7 +106,7 @@ func (v Value) children(yield func(Value) bool) {
 func (v Value) Items() iter.Seq[Value] {
 	return func(yield func(Value) bool) {
 		if v.Kind() == Array {
-			v.children(yield)
+			v.children(func(_, item Value) bool { return yield(item) })
 		}
 	}
 }
@@ -97,9 +116,56 @@ func (v Value) Items() iter.Seq[Value] {
 func (v Value) Members() iter.Seq2[string, Value] {
 	return func(yield func(string, Value) bool) {
 		if v.Kind() == Object {
-			v.children(func(m Value) bool { return yield(Value{v.doc, m.index - 1}.Text(), m) })
+			v.children(func(name, m Value) bool { return yield(name.Text(), m) })
 		}
 	}
+}
+
+// Sorted visits an object's members in the order of their names, each rune of which
+// is first put through normal. Those that are then alike keep their order. It takes
+// 4 bytes for each member.
+func (v Value) Sorted(normal func(rune) rune, visit func(name string, member Value)) {
+	var few [16]int32
+	inside := v.doc.ends[v.index+1 : v.next()]
+	for _, start := range v.sortedNames(few[:0], normal) {
+		// All of the members before a name end before it starts, and all else later.
+		before, _ := slices.BinarySearch(inside, start+1)
+		name := Value{v.doc, v.index + 1 + int32(before), start}
+		visit(name.Text(), name.valueOf())
+	}
+}
+
+// HasRepeatFold is [Value.RepeatedFold] in 4 bytes for each member.
+func (v Value) HasRepeatFold() bool {
+	var few [16]int32
+	names := v.sortedNames(few[:0], foldRune)
+	for i := 1; i < len(names); i++ {
+		if compareText(v.doc.src[names[i-1]:], v.doc.src[names[i]:], foldRune) == 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// sortedNames returns where the names start.
+func (v Value) sortedNames(names []int32, normal func(rune) rune) []int32 {
+	if v.Kind() != Object {
+		return nil
+	}
+	count := 0
+	for range v.children {
+		count++
+	}
+	if count > cap(names) {
+		names = make([]int32, 0, count)
+	}
+	for name := range v.children {
+		names = append(names, name.start)
+	}
+	slices.SortFunc(names, func(a, b int32) int {
+		return cmp.Or(compareText(v.doc.src[a:], v.doc.src[b:], normal), cmp.Compare(a, b))
+	})
+	return names
 }
 
 // Get returns the last member with exactly this name, or the zero Value. Where

@@ -153,7 +153,7 @@ func (r *Recorder) goLive() {
 		now.capture(r.header)
 		r.fixed.restore(r.header)
 	}
-	if r.finished && len(r.body) > bufpool.MaxKept {
+	if (r.finished || r.notKept) && len(r.body) > bufpool.MaxKept {
 		parked := spool.Park(r.body)
 		defer parked.Free()
 		r.body = nil

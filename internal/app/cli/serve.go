@@ -45,7 +45,7 @@ func (f *serverFlags) register(cmd *cobra.Command, defaultListen string) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", defaultListen, "the `ADDRESS` to serve on")
 	flags.StringVar(&f.admin, "admin", "", "the `ADDRESS` of /healthz, /readyz and /metrics (default: none)")
-	flags.DurationVar(&f.grace, "grace", 10*time.Second, "how long unguarded requests and streams may go on after SIGTERM")
+	flags.DurationVar(&f.grace, "grace", 10*time.Second, "how long uploads, unguarded requests and streams may go on after SIGTERM")
 	fromEnvironment(flags, "listen", "admin", "grace")
 }
 
@@ -206,7 +206,7 @@ func adminHandler(b *backend.Backend, metrics *prometheus.Registry, draining *at
 		case draining.Load():
 			http.Error(w, "draining", http.StatusServiceUnavailable)
 		case b.Ready(ctx) != nil:
-			http.Error(w, "the store does not answer", http.StatusServiceUnavailable)
+			http.Error(w, "the store or the journal takes no writes", http.StatusServiceUnavailable)
 		default:
 			fmt.Fprintln(w, "ok")
 		}

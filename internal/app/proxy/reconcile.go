@@ -17,6 +17,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/intent"
 	"github.com/idempotency/idempotency/internal/lookup"
+	"github.com/idempotency/idempotency/internal/spool"
 )
 
 const (
@@ -107,11 +108,13 @@ func countSeparators(escaped string) int {
 
 // lookUp is the reconcile hook of a route.
 func (p *Proxy) lookUp(rt *route, r *http.Request) (*idempotency.Response, error) {
-	body, err := io.ReadAll(r.Body)
-	if err != nil {
-		return nil, err
-	}
-	q, err := rt.question(r, body)
+	var q question
+	body := spool.New()
+	err := rt.parseBody(r, body, func(data []byte) (err error) {
+		q, err = rt.question(r, data)
+		return err
+	})
+	body.Free()
 	if err != nil {
 		return nil, err
 	}

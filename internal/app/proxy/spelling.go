@@ -1,16 +1,17 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"regexp"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/lookup"
+	"github.com/idempotency/idempotency/internal/recorder"
+	"github.com/idempotency/idempotency/internal/spool"
 )
 
 // plainNumber matches one spelling of each number.
@@ -32,7 +33,7 @@ func (e spellingError) refusal() *idempotency.Error {
 // did. 7 and 7.0 are one request to the guard, but may be two invoices to the
 // upstream. Text that is spelled otherwise is a mismatch already.
 func (rt *route) checkSpelling(r *http.Request, body []byte) error {
-	doc, _ := jsontree.Parse(plainText(r.Header, body, rt.MaxRequestBytes)) // only JSON has numbers
+	doc, _ := jsontree.ParseInPlace(plainText(r.Header, body, rt.MaxRequestBytes)) // only JSON has numbers
 	for _, field := range rt.Reconcile.Get.Names() {
 		for _, v := range lookup.ValuesAt(doc, field) {
 			if v.Kind() == jsontree.Number && !plainNumber.MatchString(v.Raw()) {
@@ -47,14 +48,42 @@ func (rt *route) checkSpelling(r *http.Request, body []byte) error {
 // run gets its replay, and never a 400.
 func (rt *route) refuseOddSpellings(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body) // the guard has it in memory
-		if spelling, odd := errors.AsType[spellingError](rt.checkSpelling(r, body)); odd {
+		body := spool.New()
+		defer body.Free()
+		err := rt.parseBody(r, body, func(data []byte) error { return rt.checkSpelling(r, data) })
+		if spelling, odd := errors.AsType[spellingError](err); odd {
 			idempotency.Declare(r.Context(), idempotency.EffectNone)
 			idempotency.WriteError(w, r, spelling.refusal())
 			return
+		} else if err != nil {
+			idempotency.Declare(r.Context(), idempotency.EffectNone)
+			idempotency.WriteError(w, r, idempotency.NewError(idempotency.ErrRequestCanceled, idempotency.ID{},
+				"The proxy had no room for the request's body, so nothing ran. Send it again."))
+			return
 		}
+		lent := new(recorder.BodyReader)
+		lent.Lend(body)
+		defer lent.Close()
 		r = r.WithContext(r.Context())
-		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.Body = lent
 		next.ServeHTTP(w, r)
 	})
+}
+
+// parseBody reads a guarded request's body into body, and calls parse once there
+// is memory for that.
+func (rt *route) parseBody(r *http.Request, body *spool.Body, parse func([]byte) error) error {
+	if err := body.Fill(r.Body, r.ContentLength, rt.MaxRequestBytes); err != nil {
+		return err
+	}
+	leave, err := spool.Parsing.Enter(r.Context(), max(body.Len(), fingerprint.InflatedSize(r.Header, body.Reader(), rt.MaxRequestBytes)))
+	if err != nil {
+		return err
+	}
+	defer leave()
+	data, err := body.Bytes()
+	if err != nil {
+		return err
+	}
+	return parse(data)
 }
