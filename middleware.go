@@ -128,10 +128,9 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		}
 		h.refuse(w, r, refusal)
 	case x == nil:
-		status, meta, saved := out.Result.Status, out.Result.Meta, out.Result.Body
-		out.Result = Result{} // Replay may move the body to disk
-		if err := recorder.Replay(w, r, status, meta, saved); err != nil {
-			h.refuse(w, r, unreadable(out.ID, err))
+		id := out.ID // out must be dead by now, or it pins a body that Replay moves to disk
+		if err := recorder.Replay(w, r, &recorder.Saved{Status: out.Result.Status, Meta: out.Result.Meta, Body: out.Result.Body}); err != nil {
+			h.refuse(w, r, unreadable(id, err))
 		}
 	case x.silent && out.Verdict != VerdictRan,
 		// A client would take this status for "not executed", and a new key.
@@ -139,11 +138,11 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		x.recorder.Discard()
 		h.refuse(w, r, cutShort(out))
 	default:
-		out.Result.Body = nil // Send may move it to disk
+		effect := out.Result.Effect // as with id above
 		x.recorder.Send()
 		if outer := outerExchange(w, r); outer != nil {
 			// A guard around this one must not save what this one has freed.
-			outer.inner.status, outer.inner.effect = x.recorder.Status(), out.Result.Effect
+			outer.inner.status, outer.inner.effect = x.recorder.Status(), effect
 		}
 	}
 }

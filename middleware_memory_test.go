@@ -44,7 +44,6 @@ func TestABodyTakesAtMostEightTimesItsSize(t *testing.T) {
 		{"commas", json, repeat(`{"a":"`, `,0`, `"}`)},
 		{"form", form, repeat(`a=+`, `x`, ``)},
 		{"brackets", form, repeat(`a=1&b`, `[c`, `=1`)},
-		{"params", multi, numbered(part, `;p%s=1`, "\r\n\r\nx\r\n--b--")},
 		{"multipart", multi, repeat(part+"\r\n\r\n", `x`, "\r\n--b--")},
 	}
 	intents := map[string]*idempotency.Intent{

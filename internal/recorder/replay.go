@@ -18,9 +18,17 @@ import (
 
 const headerReplayed = "Idempotent-Replayed"
 
-// Replay sends a saved response. It sends nothing if it returns an error. A
-// large body may go to disk while the client reads, so the caller should not keep it.
-func Replay(w http.ResponseWriter, r *http.Request, status int, meta, body []byte) error {
+// A Saved is a response from a record.
+type Saved struct {
+	Status     int
+	Meta, Body []byte
+}
+
+// Replay sends a saved response. It sends nothing if it returns an error. It
+// empties saved, so that a large body can go to disk while the client reads.
+func Replay(w http.ResponseWriter, r *http.Request, saved *Saved) error {
+	status, meta, body := saved.Status, saved.Meta, saved.Body
+	*saved = Saved{}
 	if status < 100 || status > 999 {
 		return fmt.Errorf("the saved status is %d", status)
 	}

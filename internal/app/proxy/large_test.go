@@ -13,7 +13,7 @@ import (
 // More than may be saved at once, and more than may stay in memory.
 func TestClientsThatDoNotReadHoldUpNoOtherLargeResponse(t *testing.T) {
 	large := strings.Repeat("0123456789", 400_000)
-	r := newRig(t, "", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, large) })
+	r := newRig(t, noRoutes, func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, large) })
 	var unread []*http.Response
 	for i := range 24 {
 		resp, err := caller.RoundTrip(r.request("POST /", "", "Idempotency-Key: k"+strconv.Itoa(i)))
