@@ -144,7 +144,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 func cutUploadsAfter(ctx context.Context, server *http.Server) {
 	var stops sync.Map
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
-		switch state {
+		switch state { //nolint:exhaustive // the others lie between these
 		case http.StateNew:
 			stops.Store(conn, context.AfterFunc(ctx, func() { _ = conn.(*net.TCPConn).CloseRead() }))
 		case http.StateClosed, http.StateHijacked:
