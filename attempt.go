@@ -3,7 +3,6 @@ package idempotency
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/bufpool"
@@ -29,6 +28,10 @@ type attempt struct {
 	cameFrom     ID        // see moveTo
 	started      bool      // the work has been called
 
+	window  *window // if the call is resumable
+	resumes Owner   // the attempt whose work this one continues, if any
+
+	scopeHash                    string
 	startJournaled, endJournaled bool // the entry is written
 
 	buf *bufpool.Buffer // holds the data of the write in hand
@@ -41,7 +44,9 @@ func (a *attempt) open() {
 	a.owner = newOwner(a.arrived)
 	a.ttl, a.wait, a.timeout = cmp.Or(call.TTL, cfg.TTL), cmp.Or(call.Wait, cfg.Wait), cmp.Or(call.Timeout, cfg.Timeout)
 	a.unknownTTL = max(cmp.Or(call.UnknownTTL, cfg.UnknownTTL), a.ttl)
-	if call.Key != "" {
+	if call.step != nil {
+		a.setID(call.step.id)
+	} else if call.Key != "" {
 		a.setID(RecordID(call.Scope, call.Key))
 	}
 }
@@ -64,11 +69,19 @@ func (a *attempt) unfinished() record {
 		front: a.call.Front, identity: a.self, time: a.claimSent,
 		ttl: a.ttl, horizon: a.timeout + a.g.cfg.Settle,
 		method: a.call.method, operation: a.call.Operation,
+		window: a.window, step: a.stepRef(),
 	}
 	if a.call.Transactional {
 		rec.flags = flagTransactional
 	}
 	return rec
+}
+
+func (a *attempt) stepRef() *stepRef {
+	if a.call.step == nil {
+		return nil
+	}
+	return &a.call.step.stepRef
 }
 
 // claimWrite returns the write that claims the key, to be sent at once.
@@ -78,6 +91,9 @@ func (a *attempt) claimWrite() Write {
 	} else {
 		a.claimSent = time.Now()
 	}
+	if a.call.Resume > 0 && !a.isResuming() {
+		a.window = a.newWindow()
+	}
 	rec := a.unfinished()
 	a.buf.B = rec.appendTo(a.buf.B[:0])
 	lease := a.g.cfg.Lease
@@ -86,7 +102,16 @@ func (a *attempt) claimWrite() Write {
 
 // resultWrite returns the write that saves res, and the answer that goes with it.
 func (a *attempt) resultWrite(owner Owner, res Result, verdict Verdict) (Write, answer) {
+	if a.window != nil && (a.isResuming() || a.holder.steps.exist()) {
+		return a.resultWriteAfter(a.window, owner, res, verdict)
+	}
+	return a.resultWriteAfter(nil, owner, res, verdict)
+}
+
+// resultWriteAfter is resultWrite with the window, if any, of the steps or the earlier attempts behind res.
+func (a *attempt) resultWriteAfter(behind *window, owner Owner, res Result, verdict Verdict) (Write, answer) {
 	rec := doneRecord(a.call.Front, a.self, res)
+	rec.window, rec.step = behind, a.stepRef()
 	a.buf.B = rec.appendTo(a.buf.B[:0])
 	res.Effect = EffectDone
 	return Write{ID: a.id, Owner: owner, Data: a.buf.B, TTL: a.ttl},
@@ -115,11 +140,15 @@ func (a *attempt) refuse(why error, detail string, cause error) answer {
 
 func (a *attempt) replay(rec *record) answer {
 	if rec.has(flagNotKept) {
-		return a.refuse(ErrResponseNotKept, fmt.Sprintf("The request ran and was answered with status %d, "+
-			"but the response was too large to keep or took over the connection. Do not send it again.", rec.status), nil)
+		return refusedWith(notKept(a.id, rec.status))
 	}
 	res := Result{Status: rec.status, Body: rec.body, Meta: rec.meta, Effect: EffectDone}
 	return answer{Outcome: Outcome{Result: res, Verdict: VerdictReplayed, DoneAt: rec.time}}
+}
+
+func notKept(id ID, status int) *Error {
+	return refusef(ErrResponseNotKept, id, "The request ran and was answered with status %d, "+
+		"but the response was too large to keep or took over the connection. Do not send it again.", status)
 }
 
 // mismatch refuses a call that is not a retry of the one that made rec. The
@@ -180,6 +209,22 @@ func unreadable(id ID, err error) *Error {
 func (a *attempt) inProgress() answer {
 	return a.refuse(ErrInProgress,
 		"An earlier request with this key is still running. Send the same request again, with the same key.", nil)
+}
+
+func interrupted(id ID) *Error {
+	return NewError(ErrInterrupted, id, "The request stopped before its end, and a part of it may have taken effect. "+
+		"Send it again, with the same key, and it will go on from there.")
+}
+
+func overtaken(id ID) *Error {
+	return NewError(ErrInProgress, id, "This attempt lost its key to a later one. Send the same request again, with the same key, for the result.")
+}
+
+func stepNotSaved(id ID, err error) *Error {
+	if errors.Is(err, ErrNotOwner) {
+		return overtaken(id)
+	}
+	return interrupted(id).because(err)
 }
 
 // unknown answers with an unknown outcome. If a failed look-up is why, a retry can help.

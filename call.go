@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,9 @@ type Call struct {
 	// [TxStore].
 	Transactional bool
 
+	// Resume is as in [Route]. A result from 500 up is then not saved, unless its Effect says so.
+	Resume time.Duration
+
 	// These override [Config] unless they are zero.
 	TTL, UnknownTTL, Wait, Timeout time.Duration
 
@@ -65,6 +69,9 @@ type Call struct {
 	// outermost says that the call comes from a client, and need not ask the store
 	// whether it was made before from inside another call.
 	outermost bool
+
+	// step is set by Step.
+	step *stepCall
 }
 
 const maxFrontBytes = 32
@@ -79,10 +86,11 @@ func (g *Guard) checkCall(c *Call) error {
 		return errors.New("idempotency: ReadBeforeWrite needs Reconcile")
 	case c.Transactional && g.store.txStore == nil:
 		return errNoTransactions
-	case c.TTL|c.UnknownTTL|c.Wait|c.Timeout == 0:
+	case c.TTL|c.UnknownTTL|c.Wait|c.Timeout|c.Resume == 0:
 		return nil
 	}
-	return errors.Join(checkTimes("Call", c.TTL, c.Wait, c.Timeout), checkDuration("Call", "UnknownTTL", c.UnknownTTL))
+	return errors.Join(checkTimes("Call", c.TTL, c.Wait, c.Timeout), checkDuration("Call", "UnknownTTL", c.UnknownTTL),
+		checkResume("Call", c.Resume, cmp.Or(c.Timeout, g.cfg.Timeout), g.cfg.Lease, c.Transactional))
 }
 
 // A Result is what a piece of work produced.
@@ -147,11 +155,12 @@ type Verdict string
 
 // The verdicts that are not refusals.
 const (
-	VerdictRan        Verdict = "ran"        // the work ran, and its result stands
-	VerdictNoEffect   Verdict = "no_effect"  // the work ran without effect, and the key is free
-	VerdictUnknown    Verdict = "unknown"    // the work ran, and its effect is unknown
-	VerdictReplayed   Verdict = "replayed"   // an earlier result was given
-	VerdictReconciled Verdict = "reconciled" // the reconcile hook found the result
+	VerdictRan         Verdict = "ran"         // the work ran, and its result stands
+	VerdictNoEffect    Verdict = "no_effect"   // the work ran without effect, and the key is free
+	VerdictUnknown     Verdict = "unknown"     // the work ran, and its effect is unknown
+	VerdictInterrupted Verdict = "interrupted" // resumable work stopped before its end, and a retry goes on
+	VerdictReplayed    Verdict = "replayed"    // an earlier result was given
+	VerdictReconciled  Verdict = "reconciled"  // the reconcile hook found the result
 )
 
 // Verdicts that appear only in the journal.

@@ -2,6 +2,8 @@ package idempotency
 
 import (
 	"context"
+
+	"github.com/idempotency/idempotency/internal/resumed"
 )
 
 // Declare lets a handler say what its attempt did, whatever status it returns.
@@ -55,6 +57,11 @@ func (h *holder) Value(key any) any {
 		return h
 	case idKey:
 		return &h.id
+	case resumed.ContextKey:
+		if w := h.rec.window; w != nil {
+			return resumed.Call{Key: hashID("use", string(w.use[:]), "").String(), Again: h.resumed}
+		}
+		return nil
 	}
 	return h.Detached.Value(key)
 }

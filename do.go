@@ -50,6 +50,10 @@ type Task[P, R any] struct {
 	// ReadBeforeWrite and Transactional are as in [Route].
 	ReadBeforeWrite, Transactional bool
 
+	// Resume is as in [Route]. An error of the function is then not saved, unless it is
+	// one of Errors, and comes back wrapped in an [ErrInterrupted].
+	Resume time.Duration
+
 	// Errors are the values that a replayed error still matches under
 	// [errors.Is], if the original did. They are told apart by their text.
 	Errors []error
@@ -81,7 +85,7 @@ func (e *ReplayedError) Unwrap() []error { return e.matches }
 // says nothing of the effect, so it comes back wrapped in an [ErrOutcomeUnknown].
 // The guard's own errors are of type [*Error].
 func Do[P, R any](ctx context.Context, g *Guard, task Task[P, R], fn func(context.Context, P) (R, error)) (R, Outcome, error) {
-	var value, zero R
+	var zero R
 	call, err := task.call()
 	if err != nil {
 		if refusal, ok := errors.AsType[*Error](err); ok {
@@ -90,31 +94,48 @@ func Do[P, R any](ctx context.Context, g *Guard, task Task[P, R], fn func(contex
 		return zero, Outcome{}, err
 	}
 
+	value, out, refusal, err := task.run(ctx, g, call, fn)
+	if refusal != nil {
+		return value, out, refusal
+	}
+	return value, out, err
+}
+
+// run keeps the guard's own answer apart from an error of the function, which may be another call's refusal.
+func (t *Task[P, R]) run(ctx context.Context, g *Guard, call Call, fn func(context.Context, P) (R, error)) (R, Outcome, *Error, error) {
+	var value, zero R
 	var failure error
 	out, err := g.Run(ctx, call, func(ctx context.Context) Result {
-		value, failure = fn(ctx, task.Params)
+		value, failure = fn(ctx, t.Params)
 		if failure != nil {
-			return task.failed(failure)
+			return t.failed(failure)
 		}
-		return task.succeeded(value)
+		return t.succeeded(value)
 	})
-	switch {
+	switch refusal, _ := errors.AsType[*Error](err); {
+	case refusal != nil && refusal.Is(ErrInterrupted) && refusal.Err == nil:
+		return zero, out, refusal.because(failure), nil
 	case err != nil:
-		return zero, out, err
+		return zero, out, refusal, err
 	case out.Verdict == VerdictUnknown:
 		return value, out, NewError(ErrOutcomeUnknown, out.ID,
-			"The call may have taken effect. Do not repeat it under a new key.").because(failure)
+			"The call may have taken effect. Do not repeat it under a new key.").because(failure), nil
+	case out.Verdict == VerdictInterrupted:
+		return value, out, interrupted(out.ID).because(failure), nil
 	case out.Verdict == VerdictRan || out.Verdict == VerdictNoEffect:
-		return value, out, failure
+		return value, out, nil, failure
 	}
-	value, err = task.decode(out)
-	return value, out, err
+	value, err = t.decode(out)
+	if unfit, ok := err.(*Error); ok { //nolint:errorlint // a replayed error may wrap one
+		return value, out, unfit, nil
+	}
+	return value, out, nil, err
 }
 
 func (t *Task[P, R]) call() (Call, error) {
 	call := Call{
 		Front: frontDo, Operation: t.Name, Scope: t.Scope, Key: t.Key, Endpoint: sha256.Sum256([]byte(t.Name)),
-		ReadBeforeWrite: t.ReadBeforeWrite, Transactional: t.Transactional,
+		ReadBeforeWrite: t.ReadBeforeWrite, Transactional: t.Transactional, Resume: t.Resume,
 		TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout,
 	}
 	if err := t.validate(); err != nil {
@@ -210,12 +231,14 @@ func (t *Task[P, R]) failed(err error) Result {
 		}
 	}
 	switch {
-	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, ErrCommitUnknown), errors.Is(err, doubt.ErrMayHaveHappened):
+	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, ErrCommitUnknown), errors.Is(err, ErrInterrupted), errors.Is(err, doubt.ErrMayHaveHappened):
 		res.Effect = EffectUnknown
 	case t.Transactional && (doubt.CutShort(err) || errors.Is(err, ErrNestedTransaction)):
 		res.Effect = EffectNone
 	case doubt.CutShort(err):
 		res.Effect = EffectUnknown
+	case len(res.Meta) > 0:
+		res.Effect = EffectDone
 	}
 	return res
 }

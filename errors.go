@@ -47,6 +47,9 @@ var (
 	// the same key gets its result if it did, and runs if it did not. The store
 	// was away, so the error also matches [ErrStoreUnavailable].
 	ErrCommitUnknown = newReason("commit_unknown", http.StatusServiceUnavailable, retry)
+	// ErrInterrupted means that a resumable call stopped before its end, and may have
+	// done a part of its work. A retry with the same key goes on from there.
+	ErrInterrupted = newReason("interrupted", http.StatusServiceUnavailable, retry)
 	// ErrJournalUnavailable means that the journal could not be written.
 	ErrJournalUnavailable = newReason("journal_unavailable", http.StatusServiceUnavailable, retry)
 	// ErrReconcileFailed means that the look-up before a write failed.

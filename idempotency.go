@@ -15,7 +15,9 @@
 //	   │                         ▼ effect unknown        │ "it happened"
 //	   └─ "it did not happen" ─ unknown ─────────────────┘
 //
-// Only a reconcile hook or an operator can say whether it happened.
+// Only a reconcile hook or an operator can say whether it happened, and [Guard.Watch]
+// sees to it that one of them is asked. Work that is safe to run again, with
+// [Route.Resume] and [Step], is for a time interrupted instead, and a retry goes on with it.
 package idempotency
 
 // This file has the decisions that the guarantee rests on, in the order in which a
@@ -31,6 +33,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/lazytimer"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 const (
@@ -122,7 +125,8 @@ func (g *Guard) admit(ctx context.Context) bool {
 // taken over. If fn panics, the outcome is marked unknown and the panic goes on.
 //
 // If fn ran, Run returns its result, even if that could not be saved yet or its
-// effect is unknown. The exception is a transactional call that did not commit.
+// effect is unknown. The exceptions are a transactional call that did not commit, and
+// a resumable one whose result would mislead.
 // Every error is an [*Error], unless the call itself is malformed.
 func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Result) (Outcome, error) {
 	if err := g.checkCall(&call); err != nil {
@@ -148,6 +152,9 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 		a.report(ctx, &ans)
 	}()
 	ans = a.decide(ctx, fn)
+	if e := ans.refusal; e != nil && a.keepsKey() && rules.OfResponse(rules.Client, e.Status, e.Code) == rules.None {
+		ans.refusal = interrupted(a.id).because(e.Err) // "nothing ran" is true of this attempt at most
+	}
 	return ans.forCaller(a.id)
 }
 
@@ -170,6 +177,8 @@ func stateOf(held *Record, rec *record, left note) State {
 		return StateRunning
 	case rec.has(flagTransactional) && left != noteGaveUp:
 		return StateAbandoned // its writes commit with its result or not at all, so there are none
+	case rec.window != nil && !rec.has(flagHalted) && rec.window.admits(held.Age):
+		return StateInterrupted
 	}
 	return StateUnknown
 }
@@ -195,7 +204,7 @@ func (g *Guard) examine(ctx context.Context, held Record, doubtRunning bool) (f 
 	}
 	left := noNote
 	switch state := stateOf(&f.Record, &f.record, noNote); {
-	case state == StateUnknown, state == StateRunning && doubtRunning:
+	case state == StateUnknown, state == StateInterrupted, state == StateRunning && doubtRunning:
 		left, err = g.findNote(ctx, noteWithdrawn, held.ID, held.Owner)
 	case state == StateDone && !f.has(flagResolved) && f.failed():
 		err = g.overrule(ctx, &f)
@@ -260,7 +269,7 @@ func (a *attempt) claim(ctx context.Context, fn work) (answer, bool) {
 
 // answerFrom answers a call that has found another attempt's record under its key.
 func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer, bool) {
-	for {
+	for readAt := a.claimSent; ; readAt = time.Now() {
 		// What looks unfinished may only lack a write that this guard is still retrying.
 		if w := a.g.pending.find(held.ID, held.Owner); w != nil && !held.Done {
 			return a.startAgainUnless(a.g.pending.try(ctx, w))
@@ -272,13 +281,19 @@ func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer,
 			f, err = a.g.examine(ctx, held, true)
 		}
 
+		var next *window
+		if f.state == StateInterrupted {
+			if next = f.window.continued(f.Age+time.Since(readAt), a.call.Resume, a.timeout); next == nil {
+				f.state = StateUnknown // by today's settings
+			}
+		}
 		patience := a.waitLeft()
 		switch {
 		case err != nil:
 			return a.storeFailed(err), true
 		case f.state == stateVoid:
 			return a.startAgainUnless(a.g.store.release(ctx, f.ID, f.Owner))
-		case f.state == StateAbandoned:
+		case f.state == StateAbandoned && (f.step == nil || mismatch == nil):
 			return a.takeOver(ctx, f.Owner, fn, a.call.ReadBeforeWrite)
 		case mismatch != nil && f.state == StateRunning && f.caller == a.self.caller && a.wasRedirected(ctx, &f.identity):
 			// That request is about to free the key, perhaps for this very one. Wait.
@@ -286,15 +301,19 @@ func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer,
 			return a.redirectOr(ctx, mismatch), true
 		case f.state == StateDone:
 			return a.replay(&f.record), true
+		case next != nil:
+			return a.resume(ctx, f.Owner, next, fn)
+		case f.has(flagReopened) && a.call.Resume == 0:
+			return a.takeOver(ctx, f.Owner, fn, a.call.ReadBeforeWrite)
 		case f.state == StateUnknown && (f.has(flagGaveUp) || f.settlesIn() == 0):
 			patience = 0 // no result is on its way
 		case f.state == StateUnknown:
 			patience = min(patience, lateResultGrace)
 		}
 
-		switch next, change := a.g.waiters.wait(ctx, held, patience); {
+		switch changed, change := a.g.waiters.wait(ctx, held, patience); {
 		case change == recordChanged:
-			held = next
+			held = changed
 		case change == recordGone:
 			return answer{}, false
 		case f.state == StateUnknown:
@@ -324,7 +343,7 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 	found, err := a.call.Reconcile(lookup)
 	switch {
 	case err == nil:
-		return a.adopt(ctx, lost.Owner, found)
+		return a.adopt(ctx, lost, found)
 	case !errors.Is(err, ErrDidNotHappen):
 		return a.unknown(err), true
 	case lost.settlesIn() > 0:
@@ -332,15 +351,28 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 			"appeared, but still may. Send the same request again later, with the same key.", nil)
 		ans.refusal.RetryAfter = max(ans.refusal.RetryAfter, lost.settlesIn())
 		return ans, true
+	case lost.window != nil && a.call.Resume > 0:
+		// Its steps stand, whatever became of the whole.
+		if w := lost.window.reopened(lost.Age, a.g.cfg.Settle); w != nil {
+			if w = w.continued(0, a.call.Resume, a.timeout); w != nil {
+				return a.resume(ctx, lost.Owner, w, fn)
+			}
+		}
+		return a.unknown(nil), true
 	}
 	return a.takeOver(ctx, lost.Owner, fn, false)
 }
 
 // adopt saves a result that the reconcile hook found, and answers with the one
-// that then stands: another look-up, or the holder, may have been first.
-func (a *attempt) adopt(ctx context.Context, owner Owner, found Result) (answer, bool) {
-	w, ans := a.resultWrite(owner, found, VerdictReconciled)
-	if owner != a.owner && !found.failed() {
+// that then stands: another look-up, or the holder, may have been first. Without a
+// lost attempt, it is saved under this one's claim.
+func (a *attempt) adopt(ctx context.Context, lost *foundRecord, found Result) (answer, bool) {
+	owner, behind := a.owner, (*window)(nil)
+	if lost != nil {
+		owner, behind = lost.Owner, lost.window
+	}
+	w, ans := a.resultWriteAfter(behind, owner, found, VerdictReconciled)
+	if lost != nil && !found.failed() {
 		_ = a.g.ruleHappened(ctx, &w, a.owner, w.TTL+time.Hour) // the result is worth saving even without it
 	}
 	if err := a.g.write(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
@@ -399,7 +431,7 @@ func (a *attempt) execute(ctx context.Context, fn work, readFirst bool) (answer,
 		switch found, err := a.call.Reconcile(h); {
 		case err == nil:
 			h.end()
-			ans, ok := a.adopt(ctx, a.owner, found)
+			ans, ok := a.adopt(ctx, nil, found)
 			if !ok {
 				a.holder = nil // the claim is gone, and nothing ran under it
 			}
@@ -419,6 +451,9 @@ func (a *attempt) execute(ctx context.Context, fn work, readFirst bool) (answer,
 
 	a.started = true
 	h.declared.Store(0) // the look-up shares the context, but does not speak for the work
+	if a.window != nil && a.call.step == nil {
+		h.steps = &stepRun{h: h, window: a.window, scope: a.call.Scope, wait: a.wait}
+	}
 	return a.conclude(ctx, fn(h)), true
 }
 
@@ -445,6 +480,7 @@ type ending struct {
 	cutShort           bool   // its context had ended
 	panicked           bool   // or called runtime.Goexit
 	transactional      bool
+	unfinished         bool // it is resumable, and failed by a fault of the server
 }
 
 // effectOf works out what an attempt did. For a transactional one it takes for
@@ -463,6 +499,8 @@ func effectOf(e ending) Effect {
 		return EffectUnknown // the failure may be only the end of the context, with the effect under way
 	case e.returned != 0:
 		return e.returned
+	case e.unfinished:
+		return EffectUnknown
 	}
 	return EffectDone
 }
@@ -473,7 +511,13 @@ func (a *attempt) conclude(ctx context.Context, res Result) answer {
 	cutShort := h.end()
 	res.Effect = effectOf(ending{
 		returned: res.Effect, declared: h.effect(), failed: res.failed(), cutShort: cutShort, transactional: h.tx != nil,
+		unfinished: a.window != nil && (res.Status >= 500 || res.failedRPC),
 	})
+	if a.window != nil {
+		if ans, stopped := a.stopShort(ctx, res); stopped {
+			return ans
+		}
+	}
 	if h.tx != nil {
 		if res.Effect == EffectDone && !res.failed() {
 			return a.commit(ctx, res)
@@ -491,11 +535,24 @@ func (a *attempt) conclude(ctx context.Context, res Result) answer {
 	switch res.Effect {
 	case EffectDone:
 		w, ans := a.resultWrite(a.owner, res, VerdictRan)
-		if errors.Is(a.saveResult(ctx, w, &ans), ErrNotOwner) {
+		err := a.saveResult(ctx, w, &ans)
+		switch {
+		case errors.Is(err, ErrNotOwner) && a.window != nil:
+			return answer{Outcome{Verdict: VerdictInterrupted}, overtaken(a.id)}
+		case errors.Is(err, ErrNotOwner):
 			a.g.logOvertaken(ctx, a.id)
+		case err == nil && a.call.step != nil && (res.failed() || time.Since(h.renewed) > a.g.cfg.Lease/2):
+			err = a.g.confirmSaved(ctx, w)
+		}
+		if err != nil && a.call.step != nil {
+			ans.refusal = stepNotSaved(a.id, err) // nothing may be built on a result that the next attempt would not get
 		}
 		return ans
 	case EffectNone:
+		if step := a.call.step; step != nil {
+			w, _ := a.resultWrite(a.owner, res, VerdictNoEffect)
+			w.Data, step.undecided = bytes.Clone(w.Data), &w
+		}
 		a.rememberRedirect(ctx, res)
 		a.release(ctx)
 		return answer{Outcome: Outcome{Result: res, Verdict: VerdictNoEffect}}
@@ -521,7 +578,65 @@ func (a *attempt) concludePanic(ctx context.Context) answer {
 		return answer{Outcome: Outcome{Verdict: VerdictNoEffect}}
 	}
 	h.giveUp(ctx)
-	return answer{Outcome: Outcome{Verdict: VerdictUnknown}}
+	return answer{Outcome: Outcome{Verdict: a.verdictOfLoss()}}
+}
+
+// ---- Resuming
+//
+// The user has said that the work is safe to run again, so a lapsed lease is enough for
+// a take-over. What must not be lost is the window, from which the steps' ids follow.
+
+// resume takes over a lapsed attempt whose work may be partly done.
+func (a *attempt) resume(ctx context.Context, from Owner, w *window, fn work) (answer, bool) {
+	// This needs a token that is never withdrawn, as a withdrawal would free the key.
+	a.moveTo(a.id, a.cameFrom)
+	a.window, a.resumes = w, from
+	claim := a.claimWrite()
+	switch err := a.g.store.takeOver(ctx, from, claim); {
+	case errors.Is(err, ErrNotOwner):
+		a.moveTo(a.id, a.cameFrom)
+		return answer{}, false
+	case err != nil:
+		claim.Lease = 0
+		a.g.pending.add(lastWrite{kind: writeLapse, Write: claim})
+		return a.storeFailed(err), true
+	}
+	return a.execute(ctx, fn, false)
+}
+
+func (a *attempt) isResuming() bool { return a.resumes != Owner{} }
+
+// keepsKey reports whether a step or an earlier attempt may have had an effect. Nothing then frees the key.
+func (a *attempt) keepsKey() bool {
+	return a.window != nil && (a.isResuming() || a.holder != nil && a.holder.steps.mayHaveActed())
+}
+
+// stopShort ends resumable work that has returned, unless its result is to be saved or its key freed.
+func (a *attempt) stopShort(ctx context.Context, res Result) (ans answer, stopped bool) {
+	h := a.holder
+	if h.steps != nil {
+		ans.refusal = h.steps.close(ctx, res.Effect == EffectDone)
+	}
+	if ans.refusal == nil && (res.Effect == EffectDone || res.Effect == EffectNone && !a.keepsKey() && h.stillHolds()) {
+		return answer{}, false
+	}
+	ans.Verdict = a.verdictOfLoss()
+	if ans.refusal == nil && res.Effect == EffectNone {
+		ans.refusal = interrupted(a.id) // its own answer says that nothing happened
+	}
+	if h.giveUp(ctx) {
+		ans.Verdict, ans.refusal = VerdictInterrupted, overtaken(a.id)
+	}
+	ans.Result, ans.Result.Effect = res, EffectUnknown
+	return ans, true
+}
+
+// verdictOfLoss is that of work that ends without a result to save.
+func (a *attempt) verdictOfLoss() Verdict {
+	if h := a.holder; a.window != nil && !h.steps.isHalted() && a.window.admits(time.Since(h.began)) {
+		return VerdictInterrupted
+	}
+	return VerdictUnknown
 }
 
 // ---- Concluding a transaction
@@ -597,6 +712,10 @@ func (a *attempt) withhold(ctx context.Context, why string, cause error) answer 
 func (a *attempt) release(ctx context.Context) bool {
 	h := a.holder
 	h.end()
+	if a.keepsKey() {
+		h.giveUp(ctx)
+		return false
+	}
 	_ = h.rollback(ctx) // if the work ran, it has been rolled back already
 	a.claimInDoubt = a.claimInDoubt || h.claimedAgain
 	w := lastWrite{kind: writeRelease, Write: Write{ID: a.id, Owner: a.owner}}
@@ -620,6 +739,7 @@ func (a *attempt) withdrawUnusedClaim() {
 func (a *attempt) moveTo(id, cameFrom ID) {
 	a.withdrawUnusedClaim()
 	a.holder, a.claimInDoubt, a.replaces, a.startJournaled = nil, false, Owner{}, false
+	a.window, a.resumes = nil, Owner{}
 	a.owner, a.cameFrom = newOwner(time.Now()), cameFrom
 	a.setID(id)
 }

@@ -37,7 +37,7 @@ type Entry struct {
 	ID        ID        `json:"id,omitzero"`        // the record's; zero if the request had no usable key
 	Attempt   string    `json:"attempt"`            // unique to the attempt
 	Scope     string    `json:"scope,omitempty"`    // a hash of the scope
-	Front     string    `json:"front,omitempty"`    // "http", "do", "mcp"
+	Front     string    `json:"front,omitempty"`    // "http", "do", "step", "mcp"
 	Operation string    `json:"operation,omitzero"` // the intent's name, or the method and path
 
 	// Fields has the values of the intent's fields and of the labels. Values are
@@ -54,6 +54,13 @@ type Entry struct {
 	// look-up or its transaction showed that it had no effect. For a resolution it
 	// is the attempt that was settled.
 	Replaces string `json:"replaces,omitempty"`
+
+	// Resumes is the attempt whose work this one continues. Together they are one effect.
+	Resumes string `json:"resumes,omitempty"`
+
+	// StepOf is the record of the call that this is a [Step] of, and Step its place there, from 1.
+	StepOf ID  `json:"step_of,omitzero"`
+	Step   int `json:"step,omitzero"`
 
 	// Transactional says that the attempt's effect is committed with its result:
 	// one that started and never ended had its effect once, or left nothing.

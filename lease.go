@@ -34,6 +34,8 @@ type holder struct {
 	began      time.Time
 	tx         Tx
 	txEnded    bool
+	resumed    bool      // an earlier attempt may have had an effect
+	steps      *stepRun  // set while resumable work runs
 	exchange   *exchange // set by the middleware, for a guard further in
 
 	declared atomic.Uint32 // an Effect
@@ -54,7 +56,7 @@ type holder struct {
 func (a *attempt) hold(ctx context.Context) *holder {
 	h := &holder{
 		g: a.g, id: a.id, owner: a.owner, outer: holderFrom(ctx), unknownTTL: a.unknownTTL, timeout: a.timeout,
-		began: a.claimSent, renewed: a.claimSent, rec: a.unfinished(),
+		began: a.claimSent, renewed: a.claimSent, rec: a.unfinished(), resumed: a.isResuming(),
 	}
 	h.Init(ctx, h.began.Add(h.timeout))
 	a.g.renewals.Start(&h.firstRenewal, h)
@@ -158,17 +160,21 @@ func (h *holder) end() (cutShort bool) {
 	return cutShort
 }
 
-// giveUp marks the outcome of an attempt that has ended as unknown.
-func (h *holder) giveUp(ctx context.Context) {
+// giveUp marks the outcome of an attempt that has ended as unknown, which in a window
+// is interrupted. It reports whether the key has passed to another.
+func (h *holder) giveUp(ctx context.Context) (overtaken bool) {
 	_ = h.rollback(ctx) // the outcome is unknown either way
 	h.renewing.lock()
 	defer h.renewing.unlock()
-	h.rec.flags = flagGaveUp
+	if h.rec.flags = flagGaveUp; h.steps.isHalted() {
+		h.rec.flags |= flagHalted
+	}
 	if h.tx != nil {
 		// A late copy of a renewal would put back the flag that makes it safe to run again.
 		_ = h.g.write(ctx, lastWrite{kind: writeResult, Write: noteGaveUp.write(h.id, h.owner, h.g.cfg.Lease+h.unknownTTL)})
 	}
-	if err := h.renew(0); err != nil && !errors.Is(err, errTakenOver) {
+	err := h.renew(0)
+	if overtaken = errors.Is(err, errTakenOver); err != nil && !overtaken {
 		// The lease would lapse by itself, but the record may have been lost or
 		// may still say that it is safe to run again.
 		h.g.pending.add(lastWrite{kind: writeGiveUp, Write: Write{
@@ -176,6 +182,14 @@ func (h *holder) giveUp(ctx context.Context) {
 		}})
 	}
 	h.g.waiters.wake(h.id, h.owner)
+	return overtaken
+}
+
+// stillHolds reports whether the store confirms that the key is this attempt's.
+func (h *holder) stillHolds() bool {
+	h.renewing.lock()
+	defer h.renewing.unlock()
+	return h.renew(h.g.cfg.Lease) == nil
 }
 
 // A patientLock is a mutex that may be held across a call to the store. To wait

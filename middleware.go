@@ -2,6 +2,7 @@ package idempotency
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -30,6 +31,9 @@ func (g *Guard) Middleware(route Route) func(http.Handler) http.Handler {
 	err := route.Validate()
 	if route.Transactional && g.store.txStore == nil {
 		err = errors.Join(err, errNoTransactions)
+	}
+	if err == nil {
+		err = checkResume("Route", route.Resume, cmp.Or(route.Timeout, g.cfg.Timeout), g.cfg.Lease, false)
 	}
 	if err != nil {
 		panic(err)
@@ -77,6 +81,9 @@ func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case h.route.Transactional:
 		h.warnOnce(&h.warnedNoKey, r, "idempotency: a request without a key passed a transactional route, "+
 			"so its handler has no transaction; set Route.Required to refuse such requests")
+	case h.route.Resume > 0:
+		h.warnOnce(&h.warnedNoKey, r, "idempotency: a request without a key passed a resumable route, "+
+			"so its handler can run no step; set Route.Required to refuse such requests")
 	}
 	h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
 }
@@ -95,7 +102,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 
 	call := Call{
 		Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), outermost: true,
-		ReadBeforeWrite: h.route.ReadBeforeWrite, Transactional: h.route.Transactional,
+		ReadBeforeWrite: h.route.ReadBeforeWrite, Transactional: h.route.Transactional, Resume: h.route.Resume,
 		TTL: h.route.TTL, Wait: h.route.Wait, Timeout: h.route.Timeout,
 	}
 	if refusal := h.identify(&call, r, body); refusal != nil {
@@ -132,9 +139,9 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		if err := recorder.Replay(w, r, &recorder.Saved{Status: out.Result.Status, Meta: out.Result.Meta, Body: out.Result.Body}); err != nil {
 			h.refuse(w, r, unreadable(id, err))
 		}
-	case x.silent && out.Verdict != VerdictRan,
+	case x.silent && out.Verdict != VerdictRan, x.route.Resume > 0 && x.recorder.Lost(),
 		// A client would take this status for "not executed", and a new key.
-		out.Verdict == VerdictUnknown && readsAsRejection(out.Result.Status) && !x.recorder.Live():
+		out.Result.Effect == EffectUnknown && readsAsRejection(out.Result.Status) && !x.recorder.Live():
 		x.recorder.Discard()
 		h.refuse(w, r, cutShort(out))
 	default:
@@ -281,8 +288,13 @@ func (h *guarded) refuse(w http.ResponseWriter, r *http.Request, e *Error) {
 // cutShort stands in for a response that would mislead, such as the implicit 200
 // of a handler that returned because its context had ended.
 func cutShort(out Outcome) *Error {
-	if out.Verdict == VerdictNoEffect {
+	switch out.Verdict {
+	case VerdictNoEffect:
 		return refusef(ErrRequestCanceled, out.ID, "The request was cut short and had no effect. Send it again.")
+	case VerdictInterrupted:
+		return interrupted(out.ID)
+	case VerdictRan:
+		return notKept(out.ID, out.Result.Status)
 	}
 	return refusef(ErrOutcomeUnknown, out.ID, "The request ended without a result and may have taken effect. "+
 		"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.")
@@ -315,7 +327,7 @@ func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http
 		x.request.Body = &x.body
 	}
 	x.request.Header = recorder.HeaderForHandler(r.Header)
-	x.recorder.Start(w, h.route.MaxResponseBytes, h.route.Transactional)
+	x.recorder.Start(w, h.route.MaxResponseBytes, h.route.Transactional || h.route.Resume > 0)
 	return x
 }
 
@@ -335,7 +347,7 @@ func (x *exchange) result(ctx context.Context) Result {
 		h.g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: a transaction was rolled back, as its handler may have failed",
 			slog.String("id", h.id.String()), slog.Any("error", err))
 	}
-	if rec.Lost() || err != nil && x.route.Transactional {
+	if x.route.Transactional && (rec.Lost() || err != nil) {
 		// The response is lost or cannot be judged, so the transaction must not commit.
 		x.silent = true
 		Declare(ctx, EffectNone)
@@ -349,12 +361,12 @@ func (x *exchange) result(ctx context.Context) Result {
 		res.Effect = x.route.Effect(resp)
 	}
 	if res.Effect == 0 {
-		res.Effect = x.defaultEffect(&res)
+		res.Effect = x.defaultEffect(holderFrom(ctx), &res)
 	}
 	return res
 }
 
-func (x *exchange) defaultEffect(res *Result) Effect {
+func (x *exchange) defaultEffect(h *holder, res *Result) Effect {
 	if x.inner.status == res.Status {
 		return x.inner.effect
 	}
@@ -362,7 +374,12 @@ func (x *exchange) defaultEffect(res *Result) Effect {
 	if x.route.Intent != nil {
 		in |= rules.Intent
 	}
-	return Effect(rules.OfResponse(in, res.Status, x.recorder.HeaderValue(headerError)))
+	refusal := x.recorder.HeaderValue(headerError)
+	effect := Effect(rules.OfResponse(in, res.Status, refusal))
+	if effect == EffectNone && (h.resumed || h.steps.mayHaveActed()) && rules.OfResponse(rules.Proxy, res.Status, refusal) != rules.None {
+		return EffectDone // no correction can take the key now, and this is no "come back later"
+	}
+	return effect
 }
 
 // outerExchange returns the exchange of a guard further out, if w is writing its

@@ -3,7 +3,6 @@ package idempotency
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -20,11 +19,12 @@ type State string
 
 // The states of a record.
 const (
-	StateRunning    State = "running"    // an attempt holds the lease
-	StateDone       State = "done"       // a result is saved
-	StateUnknown    State = "unknown"    // an attempt ended without a result, and may have had its effect
-	StateAbandoned  State = "abandoned"  // a transactional attempt ended without effect; a retry will run
-	StateUnreadable State = "unreadable" // damaged, or of a newer format
+	StateRunning     State = "running"     // an attempt holds the lease
+	StateDone        State = "done"        // a result is saved
+	StateUnknown     State = "unknown"     // an attempt ended without a result, and may have had its effect
+	StateAbandoned   State = "abandoned"   // a transactional attempt ended without effect; a retry will run
+	StateInterrupted State = "interrupted" // a resumable attempt ended without a result; a retry goes on with it
+	StateUnreadable  State = "unreadable"  // damaged, or of a newer format
 )
 
 // RecordInfo describes a record to an operator.
@@ -54,6 +54,11 @@ type RecordInfo struct {
 	// a status alone. For [Do], its body is the value's JSON or the error's text.
 	Response *Response
 	NotKept  bool
+
+	// StepOf is the record of the call that this is a [Step] of, and Step its place
+	// there, from 1. A step's Operation is its name, also once it is done.
+	StepOf ID
+	Step   int
 }
 
 // ErrNotResolvable means that a record is not in a state that an operator's
@@ -100,44 +105,54 @@ func (g *Guard) List(ctx context.Context, states ...State) iter.Seq2[RecordInfo,
 
 func (g *Guard) list(ctx context.Context, states []State, yield func(RecordInfo) bool) error {
 	for _, s := range states {
-		if s != StateRunning && s != StateUnknown && s != StateAbandoned && s != StateUnreadable {
-			return fmt.Errorf("idempotency: cannot list state %q: want running, unknown, abandoned or unreadable", s)
+		if s != StateRunning && s != StateUnknown && s != StateInterrupted && s != StateAbandoned && s != StateUnreadable {
+			return fmt.Errorf("idempotency: cannot list state %q: want running, unknown, interrupted, abandoned or unreadable", s)
 		}
 	}
+	return g.scan(ctx, listPageSize, 0, func(f *foundRecord) bool {
+		return len(states) > 0 && !slices.Contains(states, f.state) || yield(g.describe(f))
+	})
+}
+
+// scan yields each unfinished record once. After a page it rests that many times as long as the page took.
+func (g *Guard) scan(ctx context.Context, pageSize int, rest time.Duration, yield func(*foundRecord) bool) error {
 	seen := map[ID]bool{} // a store may repeat itself
 	for cursor := ""; ctx.Err() == nil; {
-		page, next, err := g.store.list(ctx, cursor, listPageSize)
+		asked := time.Now()
+		page, next, err := g.store.list(ctx, cursor, pageSize)
 		if err != nil {
 			return err
 		}
+		took := time.Since(asked)
 		for _, held := range page {
 			if seen[held.ID] {
 				continue
 			}
 			seen[held.ID] = true
-			info := RecordInfo{ID: held.ID, State: StateUnreadable}
-			switch f, err := g.examine(ctx, held, false); {
-			case errors.Is(err, ErrRecordUnreadable):
-			case err != nil:
-				return err
-			case f.state == stateVoid:
-				continue
-			default:
-				info = g.describe(&f)
+			f, err := g.examine(ctx, held, false)
+			if errors.Is(err, ErrRecordUnreadable) {
+				f, err = foundRecord{Record: held, state: StateUnreadable}, nil
 			}
-			if (len(states) == 0 || slices.Contains(states, info.State)) && !yield(info) {
-				return nil
+			if err != nil || f.state != stateVoid && !yield(&f) {
+				return err
 			}
 		}
 		if cursor = next; cursor == "" {
 			return nil
 		}
+		sleep(ctx, min(rest*took, maxWatchRest))
 	}
 	return ctx.Err()
 }
 
 func (g *Guard) describe(f *foundRecord) RecordInfo {
+	if f.state == StateUnreadable {
+		return RecordInfo{ID: f.ID, State: f.state}
+	}
 	info := RecordInfo{ID: f.ID, State: f.state, Attempt: f.Owner.String(), Front: f.front, Time: f.time, Operation: f.operation}
+	if s := f.step; s != nil {
+		info.StepOf, info.Step, info.Operation = s.parent, s.position, s.name
+	}
 	if f.state == StateDone {
 		info.Response, info.NotKept = f.response(), f.has(flagNotKept)
 		if f.failed() && !f.has(flagResolved) {
@@ -169,11 +184,9 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 		return err
 	case r.state == StateDone && (!r.failed() || r.has(flagResolved)):
 		return fmt.Errorf("%w: it has a result already, with status %d", ErrNotResolvable, r.status)
-	case r.front == frontDo && !res.failed() && len(res.Body) > 0 && !json.Valid(res.Body):
-		return errors.New("idempotency: this record was made by Do, so the response's body must be JSON")
 	}
 	done := doneRecord(r.front, r.identity, res)
-	done.flags |= flagResolved
+	done.flags, done.window, done.step = done.flags|flagResolved, r.window, r.step
 	w := Write{ID: id, Owner: r.Owner, Data: done.appendTo(nil), TTL: r.ttl}
 	keep := w.TTL + time.Hour
 	if r.state == StateDone {
@@ -203,6 +216,9 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 // ResolveDidNotHappen frees the key of an unknown outcome, or of a saved failure
 // (status 400 and up, or a failed RPC) that no operator supplied, so that the next retry runs.
 //
+// A resumable call keeps its key and its steps, and gets a new window. The saved failure of
+// a step, or of a call that had steps or was resumed, cannot be freed.
+//
 // If the attempt began less than Timeout plus Settle ago it may still take
 // effect. The key is freed all the same, a warning is logged, and early says how
 // long the danger lasts.
@@ -221,7 +237,16 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 		if r.has(flagResolved) {
 			return 0, fmt.Errorf("%w: an operator has settled it as having happened, with status %d", ErrNotResolvable, r.status)
 		}
+		if r.window != nil || r.step != nil {
+			return 0, fmt.Errorf("%w: it is a step, or has steps or earlier attempts behind it, so a new run could repeat their effects", ErrNotResolvable)
+		}
 		free = func() error { return g.forgetFailure(ctx, id, r.Owner) }
+	} else if r.window != nil && r.step == nil {
+		w := r.window.reopened(r.Age, g.cfg.Settle)
+		if w == nil {
+			return 0, fmt.Errorf("%w: the records of its steps are about to expire, so a new run could repeat their effects", ErrNotResolvable)
+		}
+		free = func() error { return g.reopen(ctx, &r.foundRecord, w, r.operator) }
 	}
 	if err := r.apply(ctx, VerdictResolvedDidNotHappen, 0, free); err != nil {
 		return 0, err
@@ -268,6 +293,9 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 	e := Entry{
 		Time: time.Now().UTC(), ID: r.ID, Attempt: r.operator.String(), Front: r.front, Operation: r.operation,
 		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, Replaces: r.Owner.String(),
+	}
+	if s := r.step; s != nil {
+		e.StepOf, e.Step, e.Operation = s.parent, s.position, s.name
 	}
 	if err := r.g.journal(ctx, e); err != nil {
 		return NewError(ErrJournalUnavailable, e.ID, "The journal could not be written, so nothing was changed.").because(err)

@@ -30,6 +30,7 @@ type writeKind uint8
 const (
 	writeResult     writeKind = iota
 	writeGiveUp               // mark the outcome unknown
+	writeLapse                // end the lease of a take-over that may have been granted
 	writeRelease              // free the key
 	writeWithdrawal           // free the key, also if the claim arrives only later
 	writeEntry                // end the attempt in the journal
@@ -116,6 +117,8 @@ func (g *Guard) apply(ctx context.Context, w lastWrite) error {
 			_, _, err = g.claimAgain(ctx, w.Write) // in case the store lost the record
 		}
 		return err
+	case writeLapse:
+		return g.store.renew(ctx, w.Write)
 	case writeWithdrawal:
 		return g.withdraw(ctx, w.Write)
 	default:

@@ -34,6 +34,8 @@ func (a *attempt) report(ctx context.Context, ans *answer) {
 	case ans.Verdict == VerdictUnknown:
 		a.log(ctx, "idempotency: an attempt ended with its outcome unknown", ans.Verdict, nil)
 	case refusal == nil:
+	case refusal.Is(ErrInterrupted) && refusal.Err != nil:
+		a.log(ctx, "idempotency: a call was interrupted", ans.Verdict, refusal.Err)
 	case refusal.Is(ErrOutcomeUnknown):
 		a.log(ctx, "idempotency: a retry met an unknown outcome", ans.Verdict, refusal.Err)
 	case refusal.Is(ErrCommitUnknown):
@@ -137,9 +139,16 @@ func (a *attempt) entry(verdict Verdict) Entry {
 	if a.replaces != (Owner{}) {
 		e.Replaces = a.replaces.String()
 	}
-	if a.call.Scope != "" {
-		e.Scope = hashID("scope", a.call.Scope, "").String()
+	if a.resumes != (Owner{}) {
+		e.Resumes = a.resumes.String()
 	}
+	if step := a.call.step; step != nil {
+		e.StepOf, e.Step = step.parent, step.position
+	}
+	if a.scopeHash == "" {
+		a.scopeHash = hashScope(a.call.Scope)
+	}
+	e.Scope = a.scopeHash
 	if len(a.call.Fields) > 0 {
 		e.Fields = make(map[string]string, len(a.call.Fields))
 		for name, value := range a.call.Fields {
@@ -147,6 +156,13 @@ func (a *attempt) entry(verdict Verdict) Entry {
 		}
 	}
 	return e
+}
+
+func hashScope(scope string) string {
+	if scope == "" {
+		return ""
+	}
+	return hashID("scope", scope, "").String()
 }
 
 func (a *attempt) operation() string {

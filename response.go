@@ -2,6 +2,7 @@ package idempotency
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -28,6 +29,9 @@ func (r *Response) result(front string) (Result, error) {
 	res := Result{Status: cmp.Or(r.Status, http.StatusOK), Body: r.Body, Meta: r.Meta}
 	if res.Status < 200 || res.Status > 999 {
 		return Result{}, fmt.Errorf("idempotency: the response has status %d: want 200 to 999", r.Status)
+	}
+	if (front == frontDo || front == frontStep) && !res.failed() && len(res.Body) > 0 && !json.Valid(res.Body) {
+		return Result{}, errors.New("idempotency: this record was made by Do or Step, so the response's body must be JSON")
 	}
 	if front == frontHTTP {
 		meta, kept := recorder.EncodeMeta(r.Header, r.Trailer)

@@ -83,6 +83,17 @@ type Route struct {
 	// too, or a request without a key reaches the handler with no transaction.
 	Transactional bool
 
+	// Resume is your word that the handler is safe to run again, because each of its
+	// effects is in a [Step], or is sent under [DownstreamKey] to a provider that honours
+	// it. A retry then takes a lost attempt over, and a 5xx, a panic or an unknown effect
+	// is not saved. That holds for this long from the first attempt, for a run that would
+	// end within it; after that the outcome is unknown.
+	//
+	// It must exceed Timeout plus [Config.Lease], and rules out Transactional. The response
+	// is held back until the handler has returned, and must fit MaxResponseBytes. Set
+	// Required too, as Step runs nothing for a request without a key.
+	Resume time.Duration
+
 	// These override [Config] unless they are zero.
 	TTL, Wait, Timeout time.Duration
 
@@ -112,6 +123,7 @@ func SingleCaller(*http.Request) string { return "(single caller)" }
 // Validate reports every mistake in the route.
 func (r Route) Validate() error {
 	errs := []error{checkTimes("Route", r.TTL, r.Wait, r.Timeout), r.Intent.validate(), validateLabels("Route", r.Labels)}
+	errs = append(errs, checkResume("Route", r.Resume, r.Timeout, 0, r.Transactional))
 	check := func(ok bool, format string, args ...any) {
 		if !ok {
 			errs = append(errs, fmt.Errorf("idempotency: Route."+format, args...))

@@ -36,7 +36,7 @@ func nestedID(id ID) ID { return hashID("nested", string(id[:]), "") }
 // been made before from inside a call with the same key. That call's own record
 // may be gone while the effect stands.
 func (a *attempt) hasNestedRecord(ctx context.Context) (bool, error) {
-	if a.call.outermost {
+	if a.call.outermost || a.isResuming() {
 		return false, nil
 	}
 	rec, found, err := a.g.sideRecord(ctx, nestedID(a.id))
@@ -218,13 +218,20 @@ func (b receipts) Drop(ctx context.Context, r receipt.Result) error {
 // "nothing happened", so the key is free even if the release fails.
 func (g *Guard) free(ctx context.Context, lost *foundRecord, operator Owner) error {
 	mark := lost.record
-	mark.flags = flagTransactional | flagResolved
+	mark.flags, mark.window = flagTransactional|flagResolved, nil
 	w := Write{ID: lost.ID, Owner: operator, Data: mark.appendTo(nil), TTL: time.Hour}
 	if err := g.store.takeOver(ctx, lost.Owner, w); err != nil {
 		return err
 	}
 	_ = g.store.release(ctx, w.ID, w.Owner)
 	return nil
+}
+
+// reopen is free for a resumable call. Its steps stand, so it gets a new window instead.
+func (g *Guard) reopen(ctx context.Context, lost *foundRecord, w *window, operator Owner) error {
+	rec := lost.record
+	rec.flags, rec.window, rec.time = flagGaveUp|flagReopened, w, w.opened
+	return g.store.takeOver(ctx, lost.Owner, Write{ID: lost.ID, Owner: operator, Data: rec.appendTo(nil), TTL: w.life})
 }
 
 func (r *record) isFreedMark() bool { return r.has(flagResolved) && !r.has(flagResult) }

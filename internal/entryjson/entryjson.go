@@ -26,6 +26,9 @@ type Entry[ID ~[16]byte, Verdict ~string] struct {
 	Instance      string
 	Reason        string
 	Replaces      string
+	Resumes       string
+	StepOf        ID
+	Step          int
 	Transactional bool
 }
 

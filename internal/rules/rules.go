@@ -57,7 +57,7 @@ var Table = []Rule{
 		In:       Middleware | Proxy, Effect: None, Why: "a guard did not run this request, and holds the key itself",
 	},
 	{
-		Refusals: []string{"outcome_unknown", "commit_unknown", "record_unreadable"},
+		Refusals: []string{"outcome_unknown", "commit_unknown", "interrupted", "record_unreadable"},
 		In:       relays, Effect: Unknown, Why: "a guard says that it may have happened",
 	},
 	{
