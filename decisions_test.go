@@ -12,7 +12,7 @@ func TestStateOf(t *testing.T) {
 	for _, tc := range []struct {
 		name  string
 		held  Record
-		flags byte
+		flags uint16
 		left  note
 		want  State
 	}{

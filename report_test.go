@@ -37,8 +37,14 @@ func (n *notebook) Append(_ context.Context, e idempotency.Entry) error {
 	return nil
 }
 
-func (n *notebook) Search(context.Context, idempotency.Query) iter.Seq2[idempotency.Entry, error] {
-	panic("the guard never searches")
+func (n *notebook) Search(_ context.Context, q idempotency.Query) iter.Seq2[idempotency.Entry, error] {
+	return func(yield func(idempotency.Entry, error) bool) {
+		for _, e := range n.all() {
+			if q.Match(e) && !yield(e, nil) {
+				return
+			}
+		}
+	}
 }
 
 func (n *notebook) all() []idempotency.Entry {

@@ -90,8 +90,8 @@ type Route struct {
 	// end within it; after that the outcome is unknown.
 	//
 	// It must exceed Timeout plus [Config.Lease], and rules out Transactional. The response
-	// is held back until the handler has returned, and must fit MaxResponseBytes. Set
-	// Required too, as Step runs nothing for a request without a key.
+	// is held back until the handler has returned. Set Required too, as Step runs nothing
+	// for a request without a key.
 	Resume time.Duration
 
 	// These override [Config] unless they are zero.

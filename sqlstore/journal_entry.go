@@ -12,16 +12,21 @@ import (
 // A row has no version that would stop an older reader, and that reader would take
 // the verdict commit_unknown for "no effect". So the verdict is stored as
 // store_unavailable, which in a transactional entry it reads as a commit in doubt.
+// Likewise interrupted is stored as unknown.
 type entryRow struct {
 	idempotency.Entry
 	CommitUnknown bool `json:"commit_unknown,omitzero"`
+	Interrupted   bool `json:"interrupted,omitzero"`
 }
 
 func encodeEntry(e idempotency.Entry) ([]byte, error) {
 	row := entryRow{Entry: e}
 	row.Time = e.Time.UTC()
-	if e.Verdict == entryjson.CommitUnknown {
+	switch e.Verdict {
+	case entryjson.CommitUnknown:
 		row.Verdict, row.CommitUnknown = "store_unavailable", true
+	case idempotency.VerdictInterrupted:
+		row.Verdict, row.Interrupted = idempotency.VerdictUnknown, true
 	}
 	return json.Marshal(row)
 }
@@ -34,6 +39,8 @@ func decodeEntry(text []byte) (idempotency.Entry, error) {
 	err := json.Unmarshal(text, &row)
 	if row.CommitUnknown {
 		row.Verdict = entryjson.CommitUnknown
+	} else if row.Interrupted {
+		row.Verdict = idempotency.VerdictInterrupted
 	}
 	return row.Entry, err
 }

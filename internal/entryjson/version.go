@@ -6,11 +6,14 @@ const LatestVersion = 2
 // CommitUnknown is the verdict of a transactional attempt whose commit got no answer.
 const CommitUnknown = "commit_unknown"
 
+// Interrupted is the verdict of a resumable attempt that stopped before its end.
+const Interrupted = "interrupted"
+
 // Version returns the lowest version whose readers judge an entry with this
 // verdict rightly. Those of version 1 take a verdict that they do not know to mean
 // "no effect". Other entries stay at 1, so that older programs can still read them.
 func Version[Verdict ~string](v Verdict) int {
-	if v == CommitUnknown {
+	if v == CommitUnknown || v == Interrupted {
 		return 2
 	}
 	return 1
