@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"maps"
+	"math"
 	"strings"
 
 	"github.com/idempotency/idempotency"
@@ -16,8 +17,10 @@ const (
 
 	sqliteClock = `SELECT ` + sqliteNow + `, coalesce((SELECT min(expires_at) FROM "idempotency"), 9223372036854775807)`
 
-	// sqliteRead lacks its list of ids.
-	sqliteRead = `SELECT id, owner, data, done, claimed_at, lease_until, expires_at FROM "idempotency" WHERE id IN `
+	// sqliteRead lacks its list of ids. It leaves out data that is longer than its first argument.
+	sqliteRead = `
+SELECT id, owner, CASE WHEN length(data) <= ? THEN data END, length(data), done, claimed_at, lease_until, expires_at
+FROM "idempotency" WHERE id IN `
 
 	sqlitePut = `
 INSERT INTO "idempotency" (id, owner, data, done, claimed_at, lease_until, expires_at) VALUES (?, ?, coalesce(?, x''), ?, ?, ?, ?)
@@ -47,6 +50,7 @@ FROM "idempotency" WHERE NOT done AND id >= $1 AND expires_at > ` + sqliteNow + 
 type sqliteRow struct {
 	row
 	claimedAt, leaseUntil, expiresAt int64
+	size                             int // of its data, which a read may have left out
 }
 
 // apply reads a batch's rows, judges the ops in turn, and writes what changed.
@@ -116,15 +120,19 @@ func (s *SQLite) clock(tx sqliteTx) (now, firstExpiry int64, err error) {
 	return now, firstExpiry, err
 }
 
+// load reads large data only for an op that is alone, which bounds what a batch holds.
 func (s *SQLite) load(tx sqliteTx, ops []*op) (stored map[idempotency.ID]*sqliteRow, err error) {
-	ids := make([]any, len(ops))
-	for i, o := range ops {
-		ids[i] = o.ID[:]
+	args := append(make([]any, 0, 1+len(ops)), maxSharedBytes)
+	if len(ops) == 1 && ops[0].wantsData() {
+		args[0] = math.MaxInt32
+	}
+	for _, o := range ops {
+		args = append(args, o.ID[:])
 	}
 	stored = make(map[idempotency.ID]*sqliteRow, len(ops))
-	err = tx.each(s.readSQL+"(?"+strings.Repeat(",?", len(ops)-1)+")", ids, func(rows *sql.Rows) error {
+	err = tx.each(s.readSQL+"(?"+strings.Repeat(",?", len(ops)-1)+")", args, func(rows *sql.Rows) error {
 		r := new(sqliteRow)
-		if err := rows.Scan(&r.id, &r.owner, &r.data, &r.done, &r.claimedAt, &r.leaseUntil, &r.expiresAt); err != nil {
+		if err := rows.Scan(&r.id, &r.owner, &r.data, &r.size, &r.done, &r.claimedAt, &r.leaseUntil, &r.expiresAt); err != nil {
 			return err
 		}
 		stored[idempotency.ID(r.id)] = r
@@ -154,7 +162,14 @@ func judge(o *op, old *sqliteRow, now int64) (next *sqliteRow, writes bool) {
 		}
 		found := row{id: old.id, owner: old.owner, done: old.done, lease: (old.leaseUntil - now) * 1000, age: (now - old.claimedAt) * 1000}
 		if o.wantsData() {
-			found.data = bytes.Clone(old.data)
+			if len(old.data) < old.size {
+				o.wrote, o.held, o.err = false, nil, errAlone
+				return nil, false
+			}
+			// Ops may share a row, unless it was read for one alone.
+			if found.data = old.data; old.size <= maxSharedBytes {
+				found.data = bytes.Clone(old.data)
+			}
 		}
 		o.leave(&found)
 		return nil, false
