@@ -33,7 +33,7 @@ func plans(t *testing.T, d dialect) {
 	}
 	if d.isSQLite() {
 		checks = append(checks,
-			check{sqlstore.SQLiteRead + "(?, ?)", "sqlite_autoindex_idempotency_1", []any{w.ID[:], w.ID[:]}},
+			check{sqlstore.SQLiteRead + "(?, ?)", "sqlite_autoindex_idempotency_1", []any{1, w.ID[:], w.ID[:]}},
 			check{sqlstore.SQLiteClock, "idempotency_by_expiry", nil},
 			check{sqlstore.SQLiteDelete, "sqlite_autoindex_idempotency_1", []any{w.ID[:]}},
 			check{sqlstore.SQLiteSweep, "idempotency_by_expiry", []any{1, 4}})
