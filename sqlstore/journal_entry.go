@@ -27,6 +27,7 @@ func encodeEntry(e idempotency.Entry) ([]byte, error) {
 		row.Verdict, row.CommitUnknown = "store_unavailable", true
 	case idempotency.VerdictInterrupted:
 		row.Verdict, row.Interrupted = idempotency.VerdictUnknown, true
+	default: // stored as it is
 	}
 	return json.Marshal(row)
 }
