@@ -202,7 +202,7 @@ func (a *attempt) rolledBack(err error) answer {
 }
 
 func unreadable(id ID, err error) *Error {
-	return refusef(ErrRecordUnreadable, id, "The record for this key is damaged or was written by a newer version. "+
+	return refusef(ErrRecordUnreadable, id, "The record for this key is damaged, is sealed with a key that this server lacks, or was written by a newer version. "+
 		"The request may have run before. Do not take a new key; give the record's id to the operator.").because(err)
 }
 

@@ -42,6 +42,9 @@ type Config struct {
 	// to a twentieth sooner. The default is 5 seconds.
 	StoreTimeout time.Duration
 
+	// Keyring, if set, seals the records.
+	Keyring *Keyring
+
 	// Journal, if set, keeps a durable record of every attempt.
 	Journal Journal
 
@@ -64,6 +67,7 @@ func (c *Config) validate() error {
 		checkDuration("Config", "Lease", c.Lease),
 		checkDuration("Config", "Settle", c.Settle),
 		checkDuration("Config", "StoreTimeout", c.StoreTimeout),
+		c.Keyring.validate(),
 	)
 }
 

@@ -34,7 +34,7 @@ var (
 	ErrResponseNotKept = newReason("response_not_kept", http.StatusInternalServerError, noRetry)
 	// ErrScopeMissing means that the caller could not be told.
 	ErrScopeMissing = newReason("scope_missing", http.StatusInternalServerError, noRetry)
-	// ErrRecordUnreadable means that the record is damaged, or of a newer format.
+	// ErrRecordUnreadable means that the record is damaged, of a newer format, or sealed with a key that is not in the keyring.
 	ErrRecordUnreadable = newReason("record_unreadable", http.StatusInternalServerError, noRetry)
 	// ErrNestedTransaction means that a transactional call was made inside another.
 	ErrNestedTransaction = newReason("nested_transaction", http.StatusInternalServerError, noRetry)

@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -16,7 +17,8 @@ import (
 const (
 	format1, format2 = 1, 2
 
-	kindPlain = 0
+	kindPlain  = 0
+	sealedMark = "\x02\x01" // format 2, of the kind that holds another record
 )
 
 // The fronts of this package.
@@ -137,6 +139,8 @@ func decodeRecord(held Record) (record, error) {
 		rec.flags = uint16(d.Byte())
 	case version != format2:
 		return rec, fmt.Errorf("%w: it has format %d, and this version reads formats 1 and 2", ErrRecordUnreadable, version)
+	case bytes.HasPrefix(held.Data, []byte(sealedMark)):
+		return rec, fmt.Errorf("%w: it is sealed, and either its key is not in the keyring or it was changed", ErrRecordUnreadable)
 	case d.Byte() != kindPlain:
 		return rec, fmt.Errorf("%w: it is of a kind that this version cannot read", ErrRecordUnreadable)
 	default:

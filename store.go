@@ -108,7 +108,7 @@ var (
 
 // A timedStore is the guard's way to its store. Each call is bounded by
 // StoreTimeout and observed. None follows the caller's cancellation, which
-// would only leave a write in doubt.
+// would only leave a write in doubt. Data is sealed on its way in, and opened on its way out.
 type timedStore struct {
 	store   Store
 	txStore TxStore
@@ -146,22 +146,23 @@ func (s *timedStore) do(ctx context.Context, op string, f func(context.Context) 
 
 // claim may put the data that it returns in buf, unless that is nil.
 func (s *timedStore) claim(ctx context.Context, w Write, buf []byte) (held Record, claimed bool, err error) {
-	if s.memory != nil && s.cfg.Observer == nil {
+	if s.memory != nil && s.cfg.Observer == nil && s.cfg.Keyring == nil {
 		return s.memory.claim(&w, buf)
 	}
 	err = s.do(ctx, "claim", func(ctx context.Context) (err error) {
-		held, claimed, err = s.store.Claim(ctx, w)
+		held, claimed, err = s.store.Claim(ctx, s.cfg.Keyring.sealed(w))
 		return err
 	})
+	s.cfg.Keyring.open(w.ID, &held)
 	return held, claimed, err
 }
 
 func (s *timedStore) renew(ctx context.Context, w Write) error {
-	return s.do(ctx, "renew", func(ctx context.Context) error { return s.store.Renew(ctx, w) })
+	return s.do(ctx, "renew", func(ctx context.Context) error { return s.store.Renew(ctx, s.cfg.Keyring.sealed(w)) })
 }
 
 func (s *timedStore) finish(ctx context.Context, w Write) error {
-	return s.do(ctx, "finish", func(ctx context.Context) error { return s.store.Finish(ctx, w) })
+	return s.do(ctx, "finish", func(ctx context.Context) error { return s.store.Finish(ctx, s.cfg.Keyring.sealed(w)) })
 }
 
 func (s *timedStore) release(ctx context.Context, id ID, owner Owner) error {
@@ -169,7 +170,7 @@ func (s *timedStore) release(ctx context.Context, id ID, owner Owner) error {
 }
 
 func (s *timedStore) takeOver(ctx context.Context, from Owner, w Write) error {
-	return s.do(ctx, "take_over", func(ctx context.Context) error { return s.store.TakeOver(ctx, from, w) })
+	return s.do(ctx, "take_over", func(ctx context.Context) error { return s.store.TakeOver(ctx, from, s.cfg.Keyring.sealed(w)) })
 }
 
 func (s *timedStore) forget(ctx context.Context, id ID, owner Owner) error {
@@ -181,6 +182,7 @@ func (s *timedStore) get(ctx context.Context, id ID) (rec Record, err error) {
 		rec, err = s.store.Get(ctx, id)
 		return err
 	})
+	s.cfg.Keyring.open(id, &rec)
 	return rec, err
 }
 
@@ -189,6 +191,9 @@ func (s *timedStore) list(ctx context.Context, cursor string, limit int) (page [
 		page, next, err = s.store.ListUnfinished(ctx, cursor, limit)
 		return err
 	})
+	for i := range page {
+		s.cfg.Keyring.open(page[i].ID, &page[i])
+	}
 	return page, next, err
 }
 

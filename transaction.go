@@ -83,7 +83,7 @@ func (h *holder) begin(ctx context.Context) error {
 func (h *holder) commit(ctx context.Context, w Write) error {
 	h.txEnded = true
 	defer h.g.waiters.wake(h.id, h.owner)
-	return h.g.store.do(ctx, "commit", func(ctx context.Context) error { return h.tx.Commit(ctx, w) })
+	return h.g.store.do(ctx, "commit", func(ctx context.Context) error { return h.tx.Commit(ctx, h.g.cfg.Keyring.sealed(w)) })
 }
 
 // rollback returns an error only if writes may stand, because the handler ended
