@@ -34,6 +34,8 @@ type attempt struct {
 	scopeHash                    string
 	startJournaled, endJournaled bool // the entry is written
 
+	ridden *Entry // the end entry that was sent with the result
+
 	buf *bufpool.Buffer // holds the data of the write in hand
 }
 

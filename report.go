@@ -106,13 +106,17 @@ func (a *attempt) sendClaim(ctx context.Context) (Record, bool, error) {
 func (a *attempt) saveResult(ctx context.Context, w Write, ans *answer) error {
 	if a.g.rider != nil {
 		var written func() bool
-		ctx, written = a.g.rider.Ride(ctx, a.endEntry(ans))
+		a.ridden = new(a.endEntry(ans))
+		ctx, written = a.g.rider.Ride(ctx, *a.ridden)
 		defer func() { a.endJournaled = written() }()
 	}
 	return a.g.write(ctx, lastWrite{kind: writeResult, Write: w})
 }
 
 func (a *attempt) endEntry(ans *answer) Entry {
+	if e := a.ridden; e != nil && e.Verdict == ans.Verdict {
+		return *e // it may have been written, and only an equal one is known again
+	}
 	e := a.entry(ans.Verdict)
 	e.Status, e.Duration = ans.Result.Status, time.Since(a.arrived)
 	if ans.refusal != nil {
