@@ -28,7 +28,7 @@ type Config struct {
 }
 
 // New returns an observer for [idempotency.Config.Observer]. Give each guard
-// its own; their metrics add up.
+// its own; their metrics add up. It is an [idempotency.WatchObserver] too.
 func New(cfg Config) (idempotency.Observer, error) {
 	if cfg.MeterProvider == nil {
 		cfg.MeterProvider = otel.GetMeterProvider()
@@ -36,7 +36,7 @@ func New(cfg Config) (idempotency.Observer, error) {
 	meter := cfg.MeterProvider.Meter("github.com/idempotency/idempotency/idemotel")
 	var (
 		o    observer
-		errs [4]error
+		errs [6]error
 	)
 	o.attempts, errs[0] = meter.Int64Counter("idempotency.attempts", metric.WithUnit("{attempt}"),
 		metric.WithDescription("Attempts, by what the guard did with them."))
@@ -50,6 +50,10 @@ func New(cfg Config) (idempotency.Observer, error) {
 		metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10))
 	o.pending, errs[3] = meter.Int64UpDownCounter("idempotency.pending_saves", metric.WithUnit("{save}"),
 		metric.WithDescription("Writes to the store that failed and wait to be retried."))
+	o.unsettled, errs[4] = meter.Int64UpDownCounter("idempotency.unsettled", metric.WithUnit("{record}"),
+		metric.WithDescription("Records that need someone, at the watcher's last round."))
+	o.unsettledAge, errs[5] = meter.Float64Gauge("idempotency.unsettled.age", metric.WithUnit("s"),
+		metric.WithDescription("Age of the oldest record that needs someone, at the watcher's last round."))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("idemotel: create the instruments: %w", err)
 	}
@@ -66,8 +70,11 @@ type observer struct {
 	storeTime   metric.Float64Histogram
 	pending     metric.Int64UpDownCounter
 
-	lastPending atomic.Int64
-	fronts      sync.Map // the names of those seen so far
+	unsettled    metric.Int64UpDownCounter
+	unsettledAge metric.Float64Gauge
+
+	lastPending, lastUnsettled atomic.Int64
+	fronts                     sync.Map // the names of those seen so far
 }
 
 func (o *observer) Attempt(ctx context.Context, e idempotency.Entry) {
@@ -98,7 +105,8 @@ func (o *observer) Attempt(ctx context.Context, e idempotency.Entry) {
 func (o *observer) startSeries(front string) {
 	start := func(v idempotency.Verdict) { o.attempts.Add(context.Background(), 0, attemptLabels(front, v)) }
 	for _, v := range []idempotency.Verdict{
-		idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown, idempotency.VerdictReplayed, idempotency.VerdictReconciled,
+		idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown, idempotency.VerdictInterrupted,
+		idempotency.VerdictReplayed, idempotency.VerdictReconciled,
 	} {
 		start(v)
 	}
@@ -121,4 +129,10 @@ func (o *observer) StoreCall(ctx context.Context, op string, took time.Duration,
 // PendingSaves reports the change, not the level, so that guards add up.
 func (o *observer) PendingSaves(n int) {
 	o.pending.Add(context.Background(), int64(n)-o.lastPending.Swap(int64(n)))
+}
+
+// Unsettled starts its series with the first round: a zero before that would be a guess.
+func (o *observer) Unsettled(count int, oldest time.Duration) {
+	o.unsettled.Add(context.Background(), int64(count)-o.lastUnsettled.Swap(int64(count)))
+	o.unsettledAge.Record(context.Background(), oldest.Seconds())
 }

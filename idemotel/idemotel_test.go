@@ -142,13 +142,24 @@ func TestEveryVerdictIsAtZeroBeforeTheFirstAttempt(t *testing.T) {
 	newService(t, cfg)
 	got := sums(t, reader, "idempotency.attempts", "{attempt}")
 	for _, front := range []string{"http", "do", "mcp"} {
-		for _, verdict := range []string{"ran", "replayed", "reconciled", "no_effect", "unknown", "outcome_unknown", "key_missing", "response_not_kept"} {
+		for _, verdict := range []string{"ran", "replayed", "reconciled", "no_effect", "unknown", "interrupted", "outcome_unknown", "key_missing", "response_not_kept"} {
 			assert.Contains(t, got, "front="+front+",verdict="+verdict)
 		}
 	}
 	for series, n := range got {
 		assert.Zero(t, n, series)
 	}
+}
+
+func TestUnsettledRecordsAreCountedByEachRound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, cfg := newReader()
+		s := newService(t, cfg)
+		s.post(t.Context(), "/lost", "a")
+		go s.guard.Watch(t.Context(), idempotency.WatchConfig{})
+		time.Sleep(150 * time.Second)
+		assert.Equal(t, map[string]int64{"": 1}, sums(t, reader, "idempotency.unsettled", "{record}"))
+	})
 }
 
 func TestDurationsAreInSeconds(t *testing.T) {

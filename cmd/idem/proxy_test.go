@@ -35,7 +35,7 @@ type bank struct {
 	paid map[string]int
 }
 
-func newBank(t *testing.T) *bank {
+func newBank(t testing.TB) *bank {
 	b, mux := &bank{paid: map[string]int{}, stalled: make(chan struct{}, 1), resume: make(chan struct{})}, http.NewServeMux()
 	mux.HandleFunc("POST /", b.pay)
 	mux.HandleFunc("GET /v1/payments/by-invoice/{invoice}", func(w http.ResponseWriter, r *http.Request) {

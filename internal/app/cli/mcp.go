@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -137,6 +138,10 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	if server.Err != nil {
 		return server.Err
 	}
+	watch, err := f.watch.config()
+	if err != nil {
+		return err
+	}
 	if err := f.useStateDir(cmd); err != nil {
 		return err
 	}
@@ -158,6 +163,9 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	}
 	tools.Logger.LogAttrs(cmd.Context(), slog.LevelInfo, "guarding",
 		slog.String("name", tools.Name), slog.String("store", b.StoreName), slog.String("journal", b.JournalName))
+	stopWatching := f.watch.start(cmd.Context(), func(ctx context.Context) {
+		f.watch.inTurn(ctx, b.Store, func(ctx context.Context) { watchAndLog(ctx, guard, watch, tools.Logger) })
+	})
 	host := struct {
 		io.Reader
 		io.Writer
@@ -165,6 +173,7 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	if err = g.Relay(cmd.Context(), host, process); err != nil {
 		err = errors.Join(err, process.Wait())
 	}
+	stopWatching()
 
 	ctx, cancel := drainContext(cmd.Context(), max(f.cfg.Timeout, longestTimeout(tools)))
 	defer cancel()
@@ -175,7 +184,8 @@ func serverCommand(cmd *cobra.Command, args []string) *exec.Cmd {
 	server := exec.Command(args[0], args[1:]...)
 	server.Stderr = cmd.ErrOrStderr()
 	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "IDEM_STORE=") || strings.HasPrefix(v, "IDEM_JOURNAL=") // they may hold passwords
+		name, _, _ := strings.Cut(v, "=")
+		return name == "IDEM_STORE" || name == "IDEM_JOURNAL" || name == "IDEM_NOTIFY" // they may hold secrets
 	})
 	return server
 }

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -13,6 +15,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/config"
 	"github.com/idempotency/idempotency/internal/app/proxy"
+	"github.com/idempotency/idempotency/internal/defaults"
 )
 
 // configFlag names the config file.
@@ -82,8 +85,12 @@ else passes through.`,
 				return err
 			}
 			cfg.ProxyName, up.NewConnections = name, newConnections
+			opts := proxy.Options{Upstream: up, Config: cfg, Logger: newLogger(cmd), Getenv: os.Getenv}
+			if err := server.checkRoutes(file.path, cfg.Routes); err != nil {
+				return err
+			}
 			logWarnings(cmd, cfg)
-			return server.serve(cmd, proxyService(proxy.Options{Upstream: up, Config: cfg, Logger: newLogger(cmd)}))
+			return server.serve(cmd, proxyService(opts))
 		},
 	}
 	cmd.Flags().StringVar(&upstream, "upstream", "", "the backend's `URL`")
@@ -96,6 +103,27 @@ else passes through.`,
 	return cmd
 }
 
+// checkRoutes reports what a config needs, and the flags or the environment lack.
+func (f *serverFlags) checkRoutes(file string, routes []config.Route) error {
+	var errs []error
+	for _, r := range routes {
+		if err := r.CheckResume(cmp.Or(f.cfg.Timeout, defaults.Timeout), cmp.Or(f.cfg.Lease, defaults.Lease)); err != nil {
+			errs = append(errs, fmt.Errorf("%s:%d: resume %w", file, r.Line, err))
+		}
+		if !r.LooksUpInBackground() {
+			continue
+		}
+		_, err := r.Reconcile.Headers(os.Getenv)
+		if f.Journal == "off" {
+			err = errors.New("background takes its fields from the journal, but --journal is off")
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s:%d: reconcile: %w", file, r.Line, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
 func registerNewConnections(cmd *cobra.Command, to *bool) {
 	cmd.Flags().BoolVar(to, "new-connections", false, "give each guarded write a new connection to the upstream, so that none meets one that is closing")
 	fromEnvironment(cmd.Flags(), "new-connections")
@@ -106,15 +134,22 @@ func proxyService(opts proxy.Options) service {
 	for _, r := range opts.Config.Routes {
 		svc.timeout = max(svc.timeout, r.Timeout)
 	}
-	if name := opts.Config.ProxyName; name != "" {
+	name := opts.Config.ProxyName
+	if name != "" {
 		svc.about = append(svc.about, slog.String("name", name))
-	} else {
-		svc.checkStore = func(ctx context.Context, store idempotency.Store) {
-			opts.Upstream.WarnIfStoreIsShared(ctx, store, opts.Logger)
+	}
+	var p *proxy.Proxy
+	svc.prepare = func(ctx context.Context, store idempotency.Store) proxy.LookUps {
+		shared := name == "" && opts.Upstream.WarnIfStoreIsShared(ctx, store, opts.Logger)
+		lookUps := p.BackgroundLookUps()
+		if shared && len(lookUps) > 0 {
+			opts.Logger.LogAttrs(ctx, slog.LevelWarn, "background look-ups are off, as this store's records may be another upstream's")
+			return nil
 		}
+		return lookUps
 	}
 	svc.handler = func(g *idempotency.Guard, metrics prometheus.Registerer) (http.Handler, error) {
-		p := proxy.New(g, opts)
+		p = proxy.New(g, opts)
 		return p, metrics.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{
 			Name: "idempotency_unguarded_writes_total",
 			Help: "Writes that went upstream with neither a key nor an intent.",

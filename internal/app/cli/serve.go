@@ -24,6 +24,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/idemotel"
 	"github.com/idempotency/idempotency/internal/app/backend"
+	"github.com/idempotency/idempotency/internal/app/proxy"
 )
 
 const (
@@ -36,12 +37,14 @@ const (
 // serverFlags set up a command that serves HTTP.
 type serverFlags struct {
 	guardFlags
+	watch         watchFlags
 	listen, admin string
 	grace         time.Duration
 }
 
 func (f *serverFlags) register(cmd *cobra.Command, defaultListen string) {
 	f.guardFlags.register(cmd)
+	f.watch.register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", defaultListen, "the `ADDRESS` to serve on")
 	flags.StringVar(&f.admin, "admin", "", "the `ADDRESS` of /healthz, /readyz and /metrics (default: none)")
@@ -56,7 +59,8 @@ type service struct {
 	// ends when a drain has taken --grace.
 	handler func(*idempotency.Guard, prometheus.Registerer) (http.Handler, error)
 
-	checkStore func(context.Context, idempotency.Store) // if set, it is called before serving
+	// prepare, if set, is called after handler and before serving. It returns the watcher's look-ups.
+	prepare func(context.Context, idempotency.Store) proxy.LookUps
 
 	timeout time.Duration // the longest that overrides --timeout, if any does
 	about   []slog.Attr   // for the line that says where it listens
@@ -66,6 +70,10 @@ type service struct {
 func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	if f.grace < 0 {
 		return fmt.Errorf("--grace is %v: want zero or more", f.grace)
+	}
+	watch, err := f.watch.config()
+	if err != nil {
+		return err
 	}
 	// Listening comes first, so that a port in use leaves no new database behind.
 	listener, err := net.Listen("tcp", f.listen)
@@ -102,8 +110,8 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 
 	ctx, log := cmd.Context(), newLogger(cmd)
-	if svc.checkStore != nil {
-		svc.checkStore(ctx, b.Store)
+	if svc.prepare != nil {
+		watch.Reconcile = svc.prepare(ctx, b.Store)
 	}
 	defer surviveBrokenPipes()()
 	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -127,6 +135,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 	about = append(append(about, svc.about...), slog.String("store", b.StoreName), slog.String("journal", b.JournalName))
 	log.LogAttrs(ctx, slog.LevelInfo, "listening", about...)
+	stopWatching := f.watch.start(ctx, func(ctx context.Context) { watchAndLog(ctx, guard, watch, log) })
 
 	select {
 	case <-ctx.Done():
@@ -134,6 +143,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 	draining.Store(true)
 	log.LogAttrs(ctx, slog.LevelInfo, "draining")
+	stopWatching()
 	// This ends streams and uploads. A guarded attempt does not heed its request's context.
 	defer time.AfterFunc(f.grace, func() { endRequests(http.ErrServerClosed) }).Stop()
 	return errors.Join(err, drain(ctx, server, guard, max(f.cfg.Timeout, svc.timeout, f.grace)))

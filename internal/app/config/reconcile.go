@@ -23,6 +23,9 @@ type Reconcile struct {
 	More  string // the dotted path of what says that the list has another page
 
 	Status int // of the response that is replayed; zero for 200
+
+	Background     bool              // the watcher asks it too, with no retry
+	HeadersFromEnv map[string]string // for the watcher: the variable of each header, in canonical form
 }
 
 // Fields returns the fields of a request that the look-up needs.
@@ -79,12 +82,14 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 		}
 	}
 	given := d.mapping(n, settings{
-		"get":           into(&r.Get, d.template),
-		"forward_query": into(&r.ForwardQuery, d.texts),
-		"absent":        into(&r.Absent, d.absent),
-		"list":          into(&r.List, d.dottedPath),
-		"more":          into(&r.More, d.dottedPath),
-		"status":        into(&r.Status, d.success),
+		"get":              into(&r.Get, d.template),
+		"forward_query":    into(&r.ForwardQuery, d.texts),
+		"absent":           into(&r.Absent, d.absent),
+		"list":             into(&r.List, d.dottedPath),
+		"more":             into(&r.More, d.dottedPath),
+		"status":           into(&r.Status, d.success),
+		"background":       into(&r.Background, d.boolean),
+		"headers_from_env": into(&r.HeadersFromEnv, d.headersFromEnv),
 		"where": func(n node) {
 			d.entries(n, maxEntries, func(item string, value node) {
 				if !isDottedPath(item) {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -37,7 +38,7 @@ type Route struct {
 	Reconcile       *Reconcile
 	ReadBeforeWrite bool
 
-	TTL, Wait, Timeout                time.Duration
+	TTL, Wait, Timeout, Resume        time.Duration
 	MaxRequestBytes, MaxResponseBytes int64
 }
 
@@ -100,6 +101,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		"ttl":                into(&r.TTL, d.duration),
 		"wait":               into(&r.Wait, d.wait),
 		"timeout":            into(&r.Timeout, d.duration),
+		"resume":             into(&r.Resume, d.duration),
 		"max_request_bytes":  into(&r.MaxRequestBytes, d.size(defaults.RequestBytesLimit>>20)),
 		"max_response_bytes": into(&r.MaxResponseBytes, d.size(defaults.ResponseBytesLimit>>20)),
 	})
@@ -125,11 +127,25 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 	}
 	if n := given["reconcile"]; n.given() {
 		r.Reconcile = d.reconcile(n, &r)
+		d.checkBackground(n, &r, c)
 		d.warnOfFields(n, nil, r.OmittedFields(), nil) // to ask by an ignored field is a mistake
 	} else if r.ReadBeforeWrite {
 		d.failf(given["read_before_write"], "needs reconcile")
 	}
+	if err := r.CheckResume(0, 0); err != nil {
+		d.failf(given["resume"], "%v", err)
+	} else if err := r.CheckResume(defaults.Timeout, defaults.Lease); err != nil {
+		d.warnings = append(d.warnings, Mistake{d.file, given["resume"].line, "resume: with the default --timeout and --lease it " + err.Error()})
+	}
 	return r, match
+}
+
+// CheckResume reports a window that is too short under this --timeout and --lease.
+func (r *Route) CheckResume(timeout, lease time.Duration) error {
+	if least := cmp.Or(r.Timeout, timeout) + lease; 0 < r.Resume && r.Resume <= least {
+		return fmt.Errorf("is %v, in which no lost attempt could be sent again: want more than the timeout plus the lease (%v)", r.Resume, least)
+	}
+	return nil
 }
 
 // warnOfIgnoredWildcards warns of an ignore that does nothing: an intent without a

@@ -61,6 +61,7 @@ func Explain(c *config.Config, r *http.Request, body []byte) (Explanation, error
 		return e, err
 	}
 	guarded := rt.guardRoute()
+	guarded.Resume = 0 // it changes no key, and may not fit this guard's timeout
 	guarded.WriteError = func(w http.ResponseWriter, r *http.Request, refusal *idempotency.Error) {
 		rt.writeError(w, r, refusal)
 		e.Refusal = &Refusal{refusal.Status, refusal.Code, refusal.Detail}

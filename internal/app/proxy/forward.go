@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/resumed"
 	"github.com/idempotency/idempotency/internal/spool"
 )
 
@@ -40,6 +41,9 @@ func (p *Proxy) forwarder(rt *route) http.Handler {
 		p.Upstream.Rewrite(pr)
 		delete(pr.Out.Header, "Expect") // the guard has the body already
 		inlineBody(pr.Out)
+		if rt.Resume > 0 {
+			pr.Out.Header[rt.Header] = rt.upstreamKey(pr.In)
+		}
 	}
 	rp.ModifyResponse = func(resp *http.Response) error {
 		if effect := rt.effect(resp); effect != 0 {
@@ -68,6 +72,9 @@ func inlineBody(r *http.Request) {
 
 // effect returns what a response means, or zero for the guard's default.
 func (rt *route) effect(resp *http.Response) idempotency.Effect {
+	if call, _ := resumed.From(resp.Request.Context()); call.Again {
+		return rt.effectWhenSentAgain(resp)
+	}
 	if len(resp.Header["Idempotency-Error"]) > 0 {
 		return 0 // a guard upstream has said what happened
 	}
@@ -182,8 +189,12 @@ func (p *Proxy) writeFailed(w http.ResponseWriter, r *http.Request, err error) {
 	if guarded {
 		advice = "Do not repeat it under a new key: check whether it happened, or give the record's id to the operator."
 	}
+	kind := idempotency.ErrOutcomeUnknown
+	if _, resumable := resumed.From(ctx); resumable {
+		kind, advice = idempotency.ErrInterrupted, "Send it again unchanged, and not under a new key."
+	}
 	idempotency.Declare(ctx, idempotency.EffectUnknown)
-	idempotency.WriteError(w, r, idempotency.NewError(idempotency.ErrOutcomeUnknown, id,
+	idempotency.WriteError(w, r, idempotency.NewError(kind, id,
 		"The request went to the upstream, but "+cause+", so it may have taken effect. "+advice))
 }
 

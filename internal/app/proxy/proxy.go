@@ -26,6 +26,9 @@ type Options struct {
 	Config   *config.Config
 	Logger   *slog.Logger
 
+	// Getenv has the headers of background look-ups. It may be nil if there are none.
+	Getenv func(string) string
+
 	// ClientTimeout is how long a guarded request's body, and each write of its
 	// response, may take, plus a second for each 64 KiB. The default is a minute.
 	ClientTimeout time.Duration
@@ -130,7 +133,7 @@ func (rt *route) guards(r *http.Request) bool {
 func (rt *route) guardRoute() idempotency.Route {
 	r := idempotency.Route{
 		Methods: rt.Methods, Header: rt.Header, Required: true, Intent: rt.Intent, Labels: rt.Labels, Vary: rt.Vary,
-		TTL: rt.TTL, Wait: rt.Wait, Timeout: rt.Timeout,
+		TTL: rt.TTL, Wait: rt.Wait, Timeout: rt.Timeout, Resume: rt.Resume,
 		MaxRequestBytes: rt.MaxRequestBytes, MaxResponseBytes: rt.MaxResponseBytes,
 		WriteError: rt.writeError,
 	}

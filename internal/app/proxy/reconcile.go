@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -40,12 +41,16 @@ type question struct {
 }
 
 func (rt *route) question(r *http.Request, body []byte) (question, error) {
-	names := rt.Reconcile.Fields()
-	q := question{values: intent.RequestLabels(slices.Concat(names, rt.OmittedFields()), r, body, rt.MaxRequestBytes)}
 	if err := rt.checkSpelling(r, body); err != nil {
-		return q, err
+		return question{}, err
 	}
-	for _, name := range names {
+	return rt.questionFor(intent.RequestLabels(rt.NeededFields(), r, body, rt.MaxRequestBytes), r.URL.RawQuery)
+}
+
+// questionFor returns the look-up of a write with these fields and this query.
+func (rt *route) questionFor(values map[string]string, writeQuery string) (question, error) {
+	q := question{values: values}
+	for _, name := range rt.Reconcile.Fields() {
 		switch value := q.values[name]; {
 		case value == "":
 			return q, fmt.Errorf("the request has no clear value for %q", name)
@@ -54,7 +59,7 @@ func (rt *route) question(r *http.Request, body []byte) (question, error) {
 		}
 	}
 	path, query := rt.Reconcile.Get.Expand(q.values)
-	query, q.doubt = rt.carryQuery(query, r.URL.RawQuery)
+	query, q.doubt = rt.carryQuery(query, writeQuery)
 	if len(path)+len(query) > maxLookUpURLBytes {
 		return q, errors.New("the request's values make the look-up's URL longer than 8 KiB")
 	}
@@ -189,6 +194,10 @@ func (p *Proxy) lookUpRequest(rt *route, r *http.Request, q question) *http.Requ
 	in := &http.Request{URL: q.target, Header: r.Header, Host: r.Host, RemoteAddr: r.RemoteAddr}
 	out := &http.Request{Method: http.MethodGet, URL: new(*q.target), Header: header}
 	p.Upstream.Rewrite(&httputil.ProxyRequest{In: in, Out: out})
+	if r.RemoteAddr == "" { // the watcher asks for no client
+		maps.DeleteFunc(out.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "X-Forwarded-") })
+		maps.Copy(out.Header, r.Header)
+	}
 	return out
 }
 

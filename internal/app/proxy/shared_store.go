@@ -20,11 +20,11 @@ const (
 var markerID = idempotency.RecordID("\rproxy", "upstream")
 
 // WarnIfStoreIsShared is for a proxy without a name. It marks the store as this
-// upstream's, and warns if it is another's already.
+// upstream's, and warns and reports true if it is another's already.
 //
 // The marker is a finished record, which nothing lists or journals. Its owner is a
 // hash of the URL without its user, password and query.
-func (u *Upstream) WarnIfStoreIsShared(ctx context.Context, store idempotency.Store, log *slog.Logger) {
+func (u *Upstream) WarnIfStoreIsShared(ctx context.Context, store idempotency.Store, log *slog.Logger) bool {
 	ctx, cancel := context.WithTimeout(ctx, markerTimeout)
 	defer cancel()
 	sum := sha256.Sum256([]byte(u.String()))
@@ -40,4 +40,5 @@ func (u *Upstream) WarnIfStoreIsShared(ctx context.Context, store idempotency.St
 	case err != nil:
 		log.LogAttrs(ctx, slog.LevelWarn, "could not check whether this store has served another upstream", slog.Any("error", err))
 	}
+	return errors.Is(err, idempotency.ErrNotOwner)
 }

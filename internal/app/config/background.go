@@ -1,0 +1,82 @@
+package config
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// LooksUpInBackground reports whether the watcher asks the route's look-up.
+func (r *Route) LooksUpInBackground() bool { return r.Reconcile != nil && r.Reconcile.Background }
+
+// NeededFields returns the fields that the look-up asks by, or checks its answer against.
+func (r *Route) NeededFields() []string {
+	return slices.Concat(r.Reconcile.Fields(), r.OmittedFields())
+}
+
+// Headers returns those of a background look-up. Its errors quote no value.
+func (r *Reconcile) Headers(getenv func(string) string) (http.Header, error) {
+	header := http.Header{}
+	for name, variable := range r.HeadersFromEnv {
+		value := strings.TrimSpace(getenv(variable)) // a secret from a file often ends in a line feed
+		if value == "" || strings.ContainsFunc(value, unicode.IsControl) {
+			return nil, fmt.Errorf("$%s, for the header %s, is not set, is empty or has a control character", variable, name)
+		}
+		header.Set(name, value)
+	}
+	return header, nil
+}
+
+var variableName = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*$`)
+
+func (d *decoder) headersFromEnv(n node) map[string]string {
+	variables := map[string]string{}
+	d.entries(n, maxEntries, func(name string, value node) {
+		canonical := http.CanonicalHeaderKey(name)
+		switch {
+		case !token.MatchString(name) || canonical == "Host":
+			d.failf(value, "want the name of a header, other than Host, as the key")
+		case variables[canonical] != "":
+			d.failf(value, "is given twice")
+		case !variableName.MatchString(value.Value): // it may be the secret itself, so it is not quoted
+			d.failf(value, "want the name of an environment variable in upper case, such as BANK_AUTHORIZATION")
+		}
+		variables[canonical] = value.Value
+	})
+	return variables
+}
+
+// checkBackground refuses a look-up, given at n, that needs more of the write than the journal keeps.
+func (d *decoder) checkBackground(n node, r *Route, c *Config) {
+	if !r.Reconcile.Background {
+		if len(r.Reconcile.HeadersFromEnv) > 0 {
+			d.failf(n, `headers_from_env needs "background: true": a retry's look-up has the caller's headers`)
+		}
+		return
+	}
+	if !r.Scope.Single {
+		d.failf(n, `background needs "scope: single", since callers' credentials are never stored`)
+	}
+	journaled := r.Labels
+	if r.Intent != nil {
+		journaled = slices.Concat(r.Intent.Fields, r.Labels)
+	}
+	for _, name := range r.Reconcile.Fields() {
+		if !slices.Contains(journaled, name) {
+			d.failf(n, "background needs %.64q in the journal: add it to labels", name)
+		}
+	}
+	const lacks = "background cannot go with %s, since the journal does not keep the write's %s"
+	if len(r.Reconcile.ForwardQuery) > 0 {
+		d.failf(n, lacks, "forward_query", "query")
+	}
+	if len(r.Vary) > 0 || r.Intent != nil && len(r.Intent.Headers) > 0 {
+		d.failf(n, lacks, "vary or an intent's headers", "headers")
+	}
+	if c.PreserveHost && r.Pattern.Host == "" {
+		d.failf(n, lacks, "preserve_host unless match names a host", "Host")
+	}
+}

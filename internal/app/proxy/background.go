@@ -1,0 +1,85 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/idempotency/idempotency"
+)
+
+// LookUps are as [idempotency.WatchConfig.Reconcile].
+type LookUps = map[string]func(context.Context, idempotency.Unsettled) (*idempotency.Response, error)
+
+// BackgroundLookUps returns the look-ups that need no retry.
+func (p *Proxy) BackgroundLookUps() LookUps {
+	lookUps := LookUps{}
+	for _, rt := range p.router.routes {
+		if !rt.LooksUpInBackground() {
+			continue
+		}
+		// Only our router knows which route a path took, so one pattern takes them all.
+		lookUps["/"] = p.lookUpInBackground
+		if name := rt.intentName(); name != "" && !strings.HasPrefix(name, "/") && !strings.Contains(name, " /") {
+			lookUps[name] = p.lookUpInBackground
+		}
+	}
+	return lookUps
+}
+
+func (rt *route) intentName() string {
+	if rt.Intent == nil {
+		return ""
+	}
+	return rt.Intent.Name
+}
+
+func (p *Proxy) lookUpInBackground(ctx context.Context, u idempotency.Unsettled) (*idempotency.Response, error) {
+	rt := p.backgroundRoute(u)
+	if rt == nil {
+		return nil, errors.New("it is not a record of this proxy's routes with a background look-up")
+	}
+	for _, name := range rt.NeededFields() {
+		if u.Fields[name] == "" {
+			return nil, fmt.Errorf("the attempt's journal entry has no %q", name)
+		}
+	}
+	q, err := rt.questionFor(u.Fields, "")
+	if err != nil {
+		return nil, err
+	}
+	header, err := rt.Reconcile.Headers(p.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	return p.ask(rt, (&http.Request{Header: header, Host: rt.Pattern.Host}).WithContext(ctx), q)
+}
+
+// backgroundRoute returns the route whose look-up a retry would ask, if the watcher may ask it.
+func (p *Proxy) backgroundRoute(u idempotency.Unsettled) *route {
+	if u.Front != "http" {
+		return nil
+	}
+	method, path, _ := strings.Cut(u.Operation, " ")
+	target, notAPath := url.ParseRequestURI(path)
+	for _, rt := range p.router.routes {
+		write := &http.Request{Method: method, URL: target, Host: rt.Pattern.Host}
+		// The scope has the proxy's name and the route's host in it.
+		if !rt.LooksUpInBackground() || !u.InScope(rt.guardRoute().Scope(write)) {
+			continue
+		}
+		if name := rt.intentName(); name != "" {
+			if name == u.Operation {
+				return rt
+			}
+		} else if notAPath == nil {
+			if taken, _ := p.router.find(write); taken == rt {
+				return rt
+			}
+		}
+	}
+	return nil
+}
