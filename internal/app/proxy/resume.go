@@ -30,7 +30,7 @@ func (rt *route) effectWhenSentAgain(resp *http.Response) idempotency.Effect {
 	status, refusal := resp.StatusCode, resp.Header.Get("Idempotency-Error")
 	switch listed := rt.Effects.Of(status); {
 	case status/100 == 2 && listed == 0, listed == idempotency.EffectDone && refusal == "":
-		return idempotency.EffectDone
+		return listed
 	case rules.OfResponse(rules.Client, status, refusal) == rules.None:
 		// The guard keeps the key, and replaces this answer, which reads as "nothing ran".
 		return idempotency.EffectNone

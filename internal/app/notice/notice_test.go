@@ -1,0 +1,42 @@
+package notice
+
+import (
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+)
+
+func TestCallersTextIsNoMarkup(t *testing.T) {
+	parts := []string{"`", "<!channel>", "@here", "\n", "\u202e", "\xff", "[a](b://c)", "&lt;", `\`, "é", " "}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 200 {
+		var s strings.Builder
+		for range 1 + random.IntN(400) {
+			s.WriteString(parts[random.IntN(len(parts))])
+		}
+		text := describe(idempotency.Unsettled{
+			RecordInfo: idempotency.RecordInfo{Operation: s.String()}, Fields: map[string]string{s.String(): s.String()},
+		}).Text
+		require.Equal(t, 6, strings.Count(text, "`"))
+		require.False(t, strings.ContainsAny(text, "<>@&[\\\n\u202e"), text)
+		require.Less(t, len(text), 1300)
+	}
+}
+
+func TestAFailedNoticeIsAnErrorWithoutTheURL(t *testing.T) {
+	server := httptest.NewServer(http.RedirectHandler("/elsewhere", http.StatusFound))
+	hook, err := NewWebhook(server.URL + "/hunter2")
+	require.NoError(t, err)
+	require.EqualError(t, hook.Post(t.Context(), idempotency.Unsettled{}), "the webhook answered 302")
+	server.Close()
+	err = hook.Post(t.Context(), idempotency.Unsettled{})
+	require.Error(t, err)
+	assert.NotRegexp(t, `hunter2|127\.0`, err.Error())
+}
