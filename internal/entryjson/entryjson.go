@@ -44,13 +44,7 @@ func Decode[ID ~[16]byte, Verdict ~string](text []byte, start string) (e Entry[I
 	if !utf8.Valid(text) || !p.skip(start) || e.Time.UnmarshalText([]byte(p.text())) != nil {
 		return e, false
 	}
-	if p.skip(`,"id":"`) {
-		var id [16]byte
-		if decoded, err := hex.AppendDecode(id[:0], []byte(p.text())); err != nil || len(decoded) != len(id) {
-			return e, false
-		}
-		e.ID = id
-	}
+	e.ID = p.id(`,"id":"`)
 	e.Attempt, e.Scope = p.member(`,"attempt":"`), p.member(`,"scope":"`)
 	e.Front, e.Operation = p.member(`,"front":"`), p.member(`,"operation":"`)
 	if p.skip(`,"fields":{"`) {
@@ -69,7 +63,9 @@ func Decode[ID ~[16]byte, Verdict ~string](text []byte, start string) (e Entry[I
 	e.Verdict = Verdict(p.member(`,"verdict":"`))
 	e.Status, e.Duration = int(p.number(`,"status":`, strconv.IntSize)), time.Duration(p.number(`,"duration_ns":`, 64))
 	e.Instance, e.Reason = p.member(`,"instance":"`), p.member(`,"reason":"`)
-	e.Replaces, e.Transactional = p.member(`,"replaces":"`), p.skip(`,"transactional":true`)
+	e.Replaces, e.Resumes = p.member(`,"replaces":"`), p.member(`,"resumes":"`)
+	e.StepOf, e.Step = p.id(`,"step_of":"`), int(p.number(`,"step":`, strconv.IntSize))
+	e.Transactional = p.skip(`,"transactional":true`)
 	return e, p.rest == "}"
 }
 
@@ -92,6 +88,15 @@ func (p *plainLine) member(start string) string {
 		return ""
 	}
 	return p.text()
+}
+
+func (p *plainLine) id(start string) (id [16]byte) {
+	if p.skip(start) {
+		if decoded, err := hex.AppendDecode(id[:0], []byte(p.text())); err != nil || len(decoded) != len(id) {
+			p.rest = ""
+		}
+	}
+	return id
 }
 
 func (p *plainLine) number(start string, bits int) int64 {

@@ -87,7 +87,9 @@ func roundTrip(t *testing.T, j idempotency.Journal) {
 	bare := idempotency.Entry{Time: Entry(2).Time, Attempt: Entry(2).Attempt, Verdict: "key_missing"}
 	inDoubt := Entry(3)
 	inDoubt.Verdict, inDoubt.Transactional = "commit_unknown", true
-	assert.Equal(t, Append(t, j, full, bare, inDoubt), Search(t, j, idempotency.Query{}))
+	step := Entry(4)
+	step.Verdict, step.Resumes, step.StepOf, step.Step = idempotency.VerdictInterrupted, Entry(0).Attempt, full.ID, 2
+	assert.Equal(t, Append(t, j, full, bare, inDoubt, step), Search(t, j, idempotency.Query{}))
 }
 
 func queries(t *testing.T, j idempotency.Journal) {

@@ -124,7 +124,7 @@ func (a *audit) readJournal(ctx context.Context, journal idempotency.Journal) (e
 			a.scratch[i] = e.Fields[history.Clip(m.Field)]
 		}
 		key, ok := a.key(a.scratch)
-		if !ok && e.Verdict == idempotency.VerdictStarted {
+		if !ok && e.Verdict == idempotency.VerdictStarted && (e.Step == 0 || len(a.Operations) > 0) {
 			without++
 			for name := range e.Fields {
 				if len(fieldNames) < maxFieldNames {
@@ -149,7 +149,7 @@ func (a *audit) readJournal(ctx context.Context, journal idempotency.Journal) (e
 		}
 	}
 
-	runs := ledger.Finish()
+	runs := history.Writes(ledger.Finish())
 	switch {
 	case len(runs) == 0 && without > 0:
 		return 0, fmt.Errorf("no run in the journal has the fields of --match; its runs have %q", slices.Sorted(maps.Keys(fieldNames)))

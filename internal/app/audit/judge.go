@@ -80,10 +80,10 @@ type tally struct {
 func (a *audit) tally(s *subject) (t tally) {
 	found := false
 	for _, r := range s.runs {
-		late := r.Began.After(a.Made.Add(fileClockSlack))
+		late := r.LastBegan().After(a.Made.Add(fileClockSlack))
 		switch {
 		case r.Effect == history.None:
-		case !a.Period.Has(r.Began) || r.Inferred && r.Effect == history.Found:
+		case !a.Period.Has(r.Began) || !a.Period.Has(r.LastBegan()) || r.Inferred && r.Effect == history.Found:
 			t.outside++
 		case r.Effect == history.Done:
 			if t.done++; !late {
@@ -157,8 +157,15 @@ func (a *audit) judge() {
 
 // settle is wary of "did not happen", since that frees the key for another run.
 func (a *audit) settle(s *subject, t tally, run *history.Run, flaw string) (Conclusion, string) {
-	effects, lands := len(s.lines), run.Began.Add(max(a.Margin, run.SettlesAfter))
+	effects, lands := len(s.lines), run.LastBegan().Add(a.Margin)
+	if own := run.Began.Add(run.SettlesAfter); own.After(lands) {
+		lands = own
+	}
 	switch {
+	case run.HasSteps:
+		return Undecided, `it may be partly done, and a row cannot speak for all its steps; "idem show" lists them`
+	case run.Interrupted && effects == 0:
+		return Undecided, "it is not in the export, but it was interrupted, and a retry goes on with it"
 	case effects >= t.most && run.Began.After(a.Made.Add(fileClockSlack)):
 		return Undecided, "the export's file is older than the attempt"
 	case effects >= t.most:

@@ -109,6 +109,9 @@ func (a auditPrinter) print(p *page, r *audit.Report) error {
 	section(p, a.limit, "Failures that had an effect", r.Failed, finding)
 	section(p, a.limit, "Unknown outcomes", r.Unknown, func(s audit.Settlement) {
 		p.linef("  %s: %s of %s", fieldsText(a.fields(s.Values)), s.Run.ID, timeText(s.Run.Began))
+		if s.Run.Step > 0 {
+			p.linef("    %s", operationText(s.Run.Operation, s.Run.Step, s.Run.StepOf))
+		}
 		p.linef("    %s: %s", strings.ReplaceAll(string(s.Conclusion), "_", " "), s.Why)
 		if command := a.command(s); command != "" {
 			p.linef("    %s", command)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -52,6 +53,9 @@ but every run under a key that matches is counted. The answer holds for one jour
 			if err == nil {
 				err = history.Consult(cmd.Context(), trail.Runs, src.lookup)
 			}
+			if err == nil && src.guard != nil {
+				err = history.NoteSteps(cmd.Context(), src.guard, trail.Runs)
+			}
 			if err != nil {
 				return err
 			}
@@ -95,24 +99,9 @@ func parseFieldArgs(args []string) (map[string]string, error) {
 	return fields, nil
 }
 
-// answer says yes only of one operation by one caller: paying an invoice and
-// mailing it are not a repeat, and two tenants may each have an A-7.
 func (v *findView) answer(runs []*history.Run) {
-	type action struct{ operation, scope string }
-	actions, repeats := map[action][]*history.Run{}, 0
-	sure := slices.DeleteFunc(slices.Clone(runs), func(r *history.Run) bool { return r.Subject == history.OtherValues })
-	for _, r := range sure {
-		if r.Effect != history.None {
-			actions[action{r.Operation, r.Scope}] = append(actions[action{r.Operation, r.Scope}], r)
-		}
-	}
-	for _, runs := range actions {
-		least, _ := history.Bounds(runs)
-		repeats = max(repeats, least)
-	}
-	least, most := history.Bounds(sure)
-	v.AtLeast = least
-	_, v.AtMost = history.Bounds(runs)
+	t := history.TallyOf(runs)
+	v.AtLeast, v.AtMost = t.AtLeast, t.AtMost
 	if len(runs) == 0 && slices.ContainsFunc(v.Attempts, func(a history.Attempt) bool { return a.Verdict == "in_progress" }) {
 		v.AtMost = 1 // it met a run that the journal does not have
 	}
@@ -120,18 +109,20 @@ func (v *findView) answer(runs []*history.Run) {
 	switch {
 	case len(v.Attempts) == 0:
 		v.Twice, v.Answer = "not_found", "The journal cannot say: no attempt in it has these fields, spelled exactly so."
-	case repeats > 1:
-		v.Twice, v.Answer = "yes", fmt.Sprintf("Yes. It was done at least %d times.", repeats)
-	case len(actions) > 1:
+	case t.Repeats > 1:
+		v.Twice, v.Answer = "yes", fmt.Sprintf("Yes. It was done at least %d times.", t.Repeats)
+	case t.Actions > 1:
 		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. Up to %d attempts had an effect, but in different operations or "+
 			"for different callers. Add --operation or more fields to tell them apart.", v.AtMost)
-	case v.AtMost > 1 && v.AtMost > most:
+	case v.AtMost > 1 && t.OtherValues:
 		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. It was done %d to %d times: one of its keys also ran with other values, "+
 			"which may mean the same.", v.AtLeast, v.AtMost)
 	case v.AtMost > 1:
 		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. It was done %d to %d times; the provider's own record can tell.", v.AtLeast, v.AtMost)
 	case v.AtLeast == 1:
 		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was done once."
+	case t.Partly:
+		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was begun once, and may be partly done."
 	case v.AtMost == 1:
 		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was done once or not at all."
 	default:
@@ -161,7 +152,7 @@ func (v *findView) print(p *page, attempts []history.Attempt, runs []*history.Ru
 	if len(attempts) > 0 {
 		keys := map[idempotency.ID]bool{}
 		for _, a := range attempts {
-			keys[a.ID] = true
+			keys[cmp.Or(a.StepOf, a.ID)] = true
 		}
 		delete(keys, idempotency.ID{})
 		p.linef("%s under %s", countsText(v.Counts), counted(len(keys), "key"))

@@ -26,14 +26,19 @@ const (
 func listCommand() *cobra.Command {
 	var flags reportFlags
 	var states []string
+	var exitCode bool
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the records that are not done, or saved failures",
 		Long: `List the records that are not done, oldest first, with their fields from the journal.
 --state failed lists the saved failures, which retries get until they expire or are resolved.
-To see others that are done, use "idem find" or "idem show".`,
+To see others that are done, use "idem find" or "idem show".
+
+With --exit-code the status is 1 if a record needs someone: it is unknown or unreadable, or is
+interrupted and no retry has come for it. With --state too, any record that is listed counts.`,
 		Example: `  idem list --state unknown
   idem list --state failed
+  idem list --exit-code
   idem list --store redis://127.0.0.1:6379 --journal file:journal.jsonl --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -44,16 +49,28 @@ To see others that are done, use "idem find" or "idem show".`,
 			case err != nil:
 				return err
 			case flags.json:
-				return printJSON(cmd, struct {
+				err = printJSON(cmd, struct {
 					Records []recordView `json:"records"`
 				}{records})
+			default:
+				err = printRecords(newPage(cmd), records)
 			}
-			return printRecords(newPage(cmd), records)
+			if err == nil && exitCode && slices.ContainsFunc(records, func(r recordView) bool { return len(states) > 0 || r.needsSomeone() }) {
+				return errFinding
+			}
+			return err
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().StringSliceVar(&states, "state", nil, "only those in this `STATE`: unknown, running, abandoned, unreadable or failed")
+	cmd.Flags().StringSliceVar(&states, "state", nil, "only those in this `STATE`: unknown, interrupted, running, abandoned, unreadable or failed")
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with status 1 if a record needs someone, or is in a --state")
 	return cmd
+}
+
+// needsSomeone is true of what the watcher calls [idempotency.Unsettled].
+func (v *recordView) needsSomeone() bool {
+	return v.State == idempotency.StateUnknown || v.State == idempotency.StateUnreadable ||
+		v.State == idempotency.StateInterrupted && v.SettlesIn == 0
 }
 
 // listings returns the records in these states: from the store those that are not
@@ -62,11 +79,11 @@ func listings(src *sources, states []idempotency.State) (lists []iter.Seq2[idemp
 	var unfinished []idempotency.State
 	for _, state := range states {
 		switch state {
-		case idempotency.StateUnknown, idempotency.StateRunning, idempotency.StateAbandoned, idempotency.StateUnreadable:
+		case idempotency.StateUnknown, idempotency.StateInterrupted, idempotency.StateRunning, idempotency.StateAbandoned, idempotency.StateUnreadable:
 			unfinished = append(unfinished, state)
 		case stateFailed:
 		default:
-			return nil, fmt.Errorf("cannot list state %q: want unknown, running, abandoned, unreadable or failed", state)
+			return nil, fmt.Errorf("cannot list state %q: want unknown, interrupted, running, abandoned, unreadable or failed", state)
 		}
 	}
 	g, err := src.store()
@@ -124,8 +141,10 @@ func addFields(src *sources, records []recordView) error {
 	if err != nil {
 		return err
 	}
+	// A record that an operator has reopened is newer than any of its runs.
 	var since time.Time
-	if oldest := records[0].Time; !oldest.IsZero() {
+	reopened := slices.ContainsFunc(records, func(r recordView) bool { return r.State == idempotency.StateInterrupted })
+	if oldest := records[0].Time; !oldest.IsZero() && !reopened {
 		since = oldest.Add(-clockSlack)
 	}
 	ids := viewAll(records, func(r recordView) idempotency.ID { return r.ID })
@@ -155,7 +174,7 @@ func printRecords(p *page, records []recordView) error {
 		if r.State == stateFailed {
 			state += " " + statusText(r.Status)
 		}
-		p.row(r.ID.String(), state, timeText(r.Time), lands, cmp.Or(r.Operation, "-"), fieldsText(r.Fields))
+		p.row(r.ID.String(), state, timeText(r.Time), lands, operationText(cmp.Or(r.Operation, "-"), r.Step, r.StepOf), fieldsText(r.Fields))
 	}
 	return p.close()
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/backend"
+	"github.com/idempotency/idempotency/internal/app/history"
 )
 
 const maxResolvedBodyBytes = 16 << 20
@@ -38,6 +39,12 @@ type resolveView struct {
 	Verdict idempotency.Verdict `json:"verdict"`
 	Status  int                 `json:"status,omitzero"`
 	Early   time.Duration       `json:"early_ns,omitzero"`
+	StepOf  idempotency.ID      `json:"step_of,omitzero"`
+	Step    int                 `json:"step,omitzero"`
+	Next    history.Next        `json:"next"`
+
+	operation string
+	lostStep  idempotency.RecordInfo
 }
 
 func resolveCommand() *cobra.Command {
@@ -51,9 +58,12 @@ Check it only once "idem show" no longer says that the attempt may still have it
 
 --happened saves the response that retries will get. It can replace a saved failure, such as a
 504 for a charge that went through, and the key is never free meanwhile. By default it is status 200 and
-{"outcome":"happened","id":"ID"}; a caller of Do gets its result's zero value.
+{"outcome":"happened","id":"ID"}; a caller of Do or Step gets its result's zero value.
 
 --did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.
+A resumable call keeps its key and its steps instead, and the next retry goes on with it.
+
+If a step was lost, settle that step by its own id, and not its call: "idem show" lists them.
 
 A key keeps its id when it runs again. Give --attempt, from "idem show", so that what you
 learned of one attempt cannot settle a later one.`,
@@ -69,7 +79,11 @@ learned of one attempt cannot settle a later one.`,
 				return err
 			}
 			if v.Early > 0 {
-				warnf(cmd, "the key is free, but the attempt may still take effect for %s; a retry before then could repeat it", waitText(v.Early))
+				state := "the key is free"
+				if v.Next != history.NextRuns {
+					state = "it is settled"
+				}
+				warnf(cmd, "%s, but the attempt may still take effect for %s; a retry before then could repeat it", state, waitText(v.Early))
 			}
 			if f.Journal == "off" {
 				warnf(cmd, "the journal is off, so the reason is not kept")
@@ -78,11 +92,14 @@ learned of one attempt cannot settle a later one.`,
 				return printJSON(cmd, v)
 			}
 			p := newPage(cmd)
+			as := "not having happened"
 			if f.happened {
-				p.linef("Attempt %s of %s is settled as happened. Retries get status %d.", v.Attempt, id, v.Status)
-			} else {
-				p.linef("Attempt %s of %s is settled as not having happened. The next retry runs.", v.Attempt, id)
+				as = "happened"
 			}
+			if v.Step > 0 {
+				p.linef("This is %s.", operationText(v.operation, v.Step, v.StepOf))
+			}
+			p.linef("Attempt %s of %s is settled as %s. %s", v.Attempt, id, as, v.nextText())
 			return p.close()
 		},
 	}
@@ -97,6 +114,32 @@ learned of one attempt cannot settle a later one.`,
 	flags.StringVar(&f.bodyFile, "body-file", "", "read the response's body from this `FILE`, or - for standard input")
 	flags.StringArrayVar(&f.headers, "header", nil, "a header of the response, as `'Name: value'` (repeatable)")
 	return cmd
+}
+
+func (v *resolveView) nextText() string {
+	switch v.Next {
+	case history.NextReplays:
+		return fmt.Sprintf("Retries get status %d.", v.Status)
+	case history.NextSkipsSteps:
+		return fmt.Sprintf("Retries get status %d, and no more of its steps run.", v.Status)
+	case history.NextRuns:
+		return "The next retry runs."
+	case history.NextResumes:
+		switch {
+		case v.Step == 0:
+			return "The steps that are done stand, and the next retry goes on from there."
+		case v.Verdict == idempotency.VerdictResolvedHappened:
+			return "The next retry of the call gets this result for the step, and goes on."
+		}
+		return "The next retry of the call runs this step, and goes on."
+	case history.NextWaitsForStep:
+		return lostStepText(viewRecord(v.lostStep))
+	case history.NextWaitsForCall:
+		return fmt.Sprintf(`Its call is unknown too. To let a retry go on, run "idem resolve %s --did-not-happen", which keeps the steps.`, v.StepOf)
+	case history.NextNothing:
+		return "Its call has ended, so no retry comes to this step."
+	}
+	return fmt.Sprintf(`For what a retry will do, see "idem show %s".`, cmp.Or(v.StepOf, v.ID))
 }
 
 func (f *resolveFlags) check(cmd *cobra.Command) error {
@@ -144,13 +187,19 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 		return v, err
 	}
 	v = resolveView{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(f.attempt)), info.Attempt)}
+	v.StepOf, v.Step, v.operation = info.StepOf, info.Step, info.Operation
+	defer func() {
+		if err == nil {
+			v.Next, v.lostStep = history.AfterResolution(cmd.Context(), g, info, f.happened)
+		}
+	}()
 	if f.didNotHappen {
 		v.Verdict = idempotency.VerdictResolvedDidNotHappen
 		v.Early, err = g.ResolveDidNotHappen(cmd.Context(), id, v.Attempt, f.reason)
 		return v, err
 	}
-	// Do decodes the body into a type of its caller's, which only an empty one is sure to fit.
-	if resp.Body == nil && info.Front != "do" && allowsBody(resp.Status) {
+	// Do and Step decode the body into a type of their caller's, which only an empty one is sure to fit.
+	if resp.Body == nil && info.Front != "do" && info.Step == 0 && allowsBody(resp.Status) {
 		resp.Body = fmt.Appendf(nil, `{"outcome":"happened","id":"%s"}`, id)
 	}
 	if len(resp.Body) > 0 && resp.Header["Content-Type"] == nil {

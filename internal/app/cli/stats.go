@@ -23,8 +23,9 @@ func statsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stats",
 		Short: "Count attempts, and unknown outcomes per thousand writes",
-		Long: `Count the journal's attempts by verdict. A write is a run of the work. A run that was
-lost or ended unknown counts once, however often it was retried and even if it is settled now.`,
+		Long: `Count the journal's attempts by verdict. A write is a run of the work, with its steps and
+the attempts that resumed it. A run that was lost or ended unknown counts once, however often
+it was retried and even if it is settled now.`,
 		Example: `  idem stats --since 7d
   idem stats --since 2026-01-01 --until 2026-02-01 --json`,
 		Args: cobra.NoArgs,

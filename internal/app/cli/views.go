@@ -22,12 +22,14 @@ type recordView struct {
 	Fields    map[string]string `json:"fields,omitempty"`
 	Status    int               `json:"status,omitzero"`
 	SettlesIn time.Duration     `json:"settles_in_ns,omitzero"`
+	StepOf    idempotency.ID    `json:"step_of,omitzero"`
+	Step      int               `json:"step,omitzero"`
 }
 
 func viewRecord(info idempotency.RecordInfo) recordView {
 	v := recordView{
 		ID: info.ID, State: info.State, Attempt: info.Attempt, Time: info.Time.UTC(),
-		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn,
+		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn, StepOf: info.StepOf, Step: info.Step,
 	}
 	if info.Response != nil {
 		v.Status = info.Response.Status
@@ -41,6 +43,7 @@ func (v *recordView) describe(attempts []history.Attempt) {
 	for _, a := range attempts {
 		if kind := a.Kind(); kind == history.Ran || kind == history.Reconciled {
 			v.Front, v.Operation, v.Fields = a.Front, a.Operation, a.Fields
+			v.StepOf, v.Step = a.StepOf, a.Step
 		}
 	}
 }
@@ -55,10 +58,18 @@ type runView struct {
 	Witness   string         `json:"witness"`
 	Status    int            `json:"status,omitzero"`
 	Inferred  bool           `json:"inferred,omitzero"`
+
+	Interrupted bool           `json:"interrupted,omitzero"`
+	Resumes     int            `json:"resumes,omitzero"`
+	StepOf      idempotency.ID `json:"step_of,omitzero"`
+	Step        int            `json:"step,omitzero"`
 }
 
 func viewRun(r *history.Run) runView {
-	return runView{r.ID, r.Attempt, r.Began.UTC(), r.Operation, r.Scope, r.Effect.String(), r.Witness.String(), r.Status, r.Inferred}
+	return runView{
+		r.ID, r.Attempt, r.Began.UTC(), r.Operation, r.Scope, r.Effect.String(), r.Witness.String(), r.Status, r.Inferred,
+		r.Interrupted && r.Effect == history.Unknown, r.Resumes, r.StepOf, r.Step,
+	}
 }
 
 // viewAll never returns nil, so that an empty list is [] in JSON.
@@ -70,8 +81,29 @@ func viewAll[T, V any](items []T, view func(T) V) []V {
 	return views
 }
 
+// operationText names a step with its place and its call.
+func operationText(operation string, step int, call idempotency.ID) string {
+	if step == 0 {
+		return operation
+	}
+	return fmt.Sprintf("%s (step %d of %s)", operation, step, call)
+}
+
+func runText(r *history.Run) string {
+	if r.Resumes > 0 {
+		return "was resumed " + counted(r.Resumes, "time") + ", and " + effectText(r)
+	}
+	return effectText(r)
+}
+
 func effectText(r *history.Run) string {
-	switch {
+	switch partly := r.MayBePartlyDone(); {
+	case partly && r.Gone:
+		return "may be partly done; its record is gone"
+	case partly && r.Interrupted:
+		return "stopped before its end, so it may be partly done"
+	case partly:
+		return "may be partly done"
 	case r.Effect == history.Running:
 		return "is still running"
 	case r.Effect == history.Unknown && r.Gone:
@@ -99,16 +131,26 @@ func effectText(r *history.Run) string {
 }
 
 func (p *page) run(indent string, r *history.Run) {
-	p.linef("%s%s  %s  %s", indent, timeText(r.Began), r.ID, effectText(r))
+	text := runText(r)
+	if r.Step > 0 {
+		text = operationText(r.Operation, r.Step, r.StepOf) + " " + text
+	}
+	p.linef("%s%s  %s  %s", indent, timeText(r.Began), r.ID, text)
 }
 
 func countsText(c history.Counts) string {
 	text := counted(c.Attempts, "attempt") + ", " + counted(c.Runs, "run") + ", " + counted(c.Replays, "replay")
+	if c.Resumes > 0 {
+		text += ", " + strconv.Itoa(c.Resumes) + " resumed"
+	}
 	if c.Reconciled > 0 {
 		text += ", " + strconv.Itoa(c.Reconciled) + " reconciled"
 	}
 	if c.Refusals > 0 {
 		text += ", " + counted(c.Refusals, "refusal")
+	}
+	if c.Steps > 0 {
+		text += "; " + counted(c.Steps, "step attempt")
 	}
 	if c.Resolutions > 0 {
 		text += "; " + counted(c.Resolutions, "resolution")
@@ -122,9 +164,12 @@ func (p *page) attempts(attempts []history.Attempt, heading string, cell func(hi
 	for _, a := range attempts {
 		details := "reason: " + a.Reason
 		if a.Kind() != history.Resolved {
-			details = a.Operation
+			details = operationText(a.Operation, a.Step, a.StepOf)
 			if len(a.Fields) > 0 {
 				details += " " + fieldsText(a.Fields)
+			}
+			if a.Resumes != "" && a.Kind() == history.Ran {
+				details += " (resumed)"
 			}
 		}
 		p.row(timeText(a.Time), string(a.Verdict), statusText(a.Status), cmp.Or(cell(a), "-"), details)

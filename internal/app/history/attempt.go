@@ -36,7 +36,8 @@ func (a Attempt) Kind() Kind { return kindOf(a.Verdict) }
 
 func kindOf(v idempotency.Verdict) Kind {
 	switch v {
-	case idempotency.VerdictStarted, idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown, verdictCommitUnknown:
+	case idempotency.VerdictStarted, idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown,
+		idempotency.VerdictInterrupted, verdictCommitUnknown:
 		return Ran
 	case idempotency.VerdictReplayed:
 		return Replayed
@@ -72,7 +73,7 @@ func (f folder) add(e idempotency.Entry) (Attempt, bool) {
 	}
 }
 
-// Counts are attempts by kind. Attempts is the sum of all but Resolutions.
+// Counts are attempts by kind. Attempts is the sum of all but Resolutions and Steps.
 type Counts struct {
 	Attempts    int `json:"attempts"`
 	Runs        int `json:"runs"`
@@ -80,13 +81,29 @@ type Counts struct {
 	Reconciled  int `json:"reconciled"`
 	Refusals    int `json:"refusals"`
 	Resolutions int `json:"resolutions"`
+
+	Resumes int `json:"resumes,omitzero"` // attempts that went on with an earlier one's run
+	Steps   int `json:"steps,omitzero"`   // attempts at the steps of these calls
+}
+
+// addStep counts a step's attempt, which is a part of its call's.
+func (c *Counts) addStep(a Attempt) {
+	if a.Kind() == Resolved {
+		c.Add(a)
+	} else {
+		c.Steps++
+	}
 }
 
 // Add counts a.
 func (c *Counts) Add(a Attempt) {
 	switch a.Kind() {
 	case Ran:
-		c.Runs++
+		if a.Resumes != "" {
+			c.Resumes++
+		} else {
+			c.Runs++
+		}
 	case Replayed:
 		c.Replays++
 	case Reconciled:

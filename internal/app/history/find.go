@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -29,6 +30,7 @@ func Find(ctx context.Context, j idempotency.Journal, fields map[string]string, 
 		return OtherValues, operations.Match(e.Operation) && accepted[e.ID] && e.Verdict != verdictMismatch
 	}
 	t := newTracker(subject)
+	t.calls = accepted
 
 	var ids []idempotency.ID
 	for e, err := range j.Search(ctx, q) {
@@ -64,6 +66,50 @@ func Find(ctx context.Context, j idempotency.Journal, fields map[string]string, 
 		return Trail{}, err
 	}
 	return t.finish(), nil
+}
+
+// A Tally says how often the runs that [Find] returned had their effect.
+type Tally struct {
+	AtLeast, AtMost int
+
+	// Repeats is how often one operation by one caller surely took effect, and Actions how
+	// many such pairs may have. Paying an invoice and mailing it are not a repeat, and two
+	// tenants may each have an A-7.
+	Repeats, Actions int
+
+	OtherValues bool // runs with other values count towards AtMost
+	Partly      bool // a call may be partly done
+}
+
+// TallyOf counts a call and its steps as one effect. A step that two calls have done is still a repeat.
+func TallyOf(runs []*Run) (t Tally) {
+	type action struct {
+		operation, scope string
+		step             int
+	}
+	group := func(runs []*Run) map[action][]*Run {
+		actions := map[action][]*Run{}
+		for _, r := range runs {
+			if a := (action{r.Operation, r.Scope, r.Step}); r.Effect != None {
+				actions[a] = append(actions[a], r)
+			}
+		}
+		return actions
+	}
+	sure := slices.DeleteFunc(slices.Clone(runs), func(r *Run) bool { return r.Subject == OtherValues })
+	for _, runs := range group(sure) {
+		least, _ := Bounds(runs)
+		t.Repeats = max(t.Repeats, least)
+	}
+	sure = Writes(sure)
+	least, most := Bounds(sure)
+	if t.AtLeast = least; t.Repeats > 1 {
+		t.AtLeast = max(least, t.Repeats)
+	}
+	_, t.AtMost = Bounds(Writes(runs))
+	t.Actions, t.OtherValues, t.AtMost = len(group(sure)), t.AtMost > most, max(t.AtMost, t.AtLeast)
+	t.Partly = slices.ContainsFunc(sure, (*Run).MayBePartlyDone)
+	return t
 }
 
 // sameValues reports whether got has each of want, in any spelling.

@@ -40,6 +40,7 @@ type Ledger struct {
 	latest  map[idempotency.ID]*Run
 	started map[string]*Run // by attempt, until it ends; nil if it is not followed
 	lost    map[string]*Run // by attempt, those that ended unknown or failed, which an operator may yet settle
+	linked  map[string]*Run // by attempt, those that were resumed or that an operator may have reopened
 	names   map[string]string
 
 	resolutions []resolution
@@ -50,7 +51,8 @@ type Ledger struct {
 func NewLedger(subject func(idempotency.Entry) (string, bool)) *Ledger {
 	return &Ledger{
 		subject: subject, latest: map[idempotency.ID]*Run{},
-		started: map[string]*Run{}, lost: map[string]*Run{}, canceled: map[string]bool{}, names: map[string]string{},
+		started: map[string]*Run{}, lost: map[string]*Run{}, linked: map[string]*Run{},
+		canceled: map[string]bool{}, names: map[string]string{},
 	}
 }
 
@@ -89,11 +91,18 @@ func (l *Ledger) take(e idempotency.Entry) (bool, error) {
 	if e.Replaces != "" && kindOf(e.Verdict) != Resolved {
 		l.replace(e)
 	}
+	if call := l.latest[e.StepOf]; call != nil {
+		call.HasSteps = true
+	}
 	switch r, ok := l.started[e.Attempt]; {
 	case ok && e.Verdict != idempotency.VerdictStarted:
 		delete(l.started, e.Attempt)
 		l.end(r, e)
 	case ok || e.ID.IsZero():
+	case e.Resumes != "":
+		l.resume(e)
+	case l.linked[e.Attempt] != nil && kindOf(e.Verdict) != Resolved:
+		// It came after the entry of the attempt that resumed it.
 	case e.Verdict == idempotency.VerdictStarted:
 		attempt, r := strings.Clone(e.Attempt), l.begin(e)
 		if l.started[attempt] = r; r != nil {
@@ -107,6 +116,44 @@ func (l *Ledger) take(e idempotency.Entry) (bool, error) {
 		l.observe(e)
 	}
 	return true, nil
+}
+
+// resume takes the first entry of an attempt that went on with another's work. If
+// the journal lacks that other, nothing shows which run it was, so a new one begins.
+func (l *Ledger) resume(e idempotency.Entry) {
+	r, ran := cmp.Or(l.linked[e.Resumes], l.started[e.Resumes], l.lost[e.Resumes]), kindOf(e.Verdict) == Ran
+	if last := l.latest[e.ID]; r == nil && last != nil && last.Attempt == e.Resumes {
+		r = last // its result was not saved
+	}
+	if r == nil && ran {
+		r = l.begin(e)
+	}
+	attempt := strings.Clone(e.Attempt)
+	if e.Verdict == idempotency.VerdictStarted {
+		l.started[attempt] = r
+	}
+	if r == nil {
+		return
+	}
+	// One that was refused may hold the record all the same.
+	l.link(r, strings.Clone(e.Resumes))
+	if l.link(r, attempt); !ran {
+		return
+	}
+	r.Resumes++
+	r.Attempt, r.resumed, r.ended, r.neverRan, r.Interrupted = attempt, arrival(e), false, false, false
+	if r.Effect != Done && r.Effect != Found {
+		r.Effect, r.Status, r.Witness = Unknown, 0, Itself
+	}
+	if e.Verdict != idempotency.VerdictStarted {
+		l.end(r, e)
+	}
+}
+
+func (l *Ledger) link(r *Run, attempt string) {
+	if l.linked[attempt] != r {
+		l.linked[attempt], r.owners = r, append(r.owners, attempt)
+	}
 }
 
 // replace takes the word of an attempt that took a key over: the lost one had no effect.
@@ -146,6 +193,7 @@ func (l *Ledger) begin(e idempotency.Entry) *Run {
 	r := &Run{
 		ID: e.ID, Began: arrival(e), Subject: strings.Clone(subject),
 		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional, fields: e.Fields,
+		StepOf: e.StepOf, Step: e.Step, call: l.latest[e.StepOf],
 	}
 	if l.runs = append(l.runs, r); !overtaken {
 		l.latest[e.ID] = r
@@ -165,8 +213,8 @@ func (l *Ledger) intern(s string) string {
 // end takes a run's own verdict. It may come late, and outweighs what others
 // have said meanwhile unless it is "unknown".
 func (l *Ledger) end(r *Run, e idempotency.Entry) {
-	if r == nil {
-		return
+	if r == nil || r.Resumes > 0 && r.Attempt != e.Attempt && (e.Verdict != idempotency.VerdictRan || r.Effect != Unknown) {
+		return // of a resumed run, the last attempt has the word
 	}
 	if r.ended = true; r.Attempt == "" {
 		r.Attempt = strings.Clone(e.Attempt)
@@ -174,6 +222,8 @@ func (l *Ledger) end(r *Run, e idempotency.Entry) {
 	switch {
 	case e.Verdict == idempotency.VerdictRan:
 		r.Effect, r.Status, r.Witness = effectOf(e.Status), e.Status, Itself
+	case e.Verdict == idempotency.VerdictInterrupted, e.Resumes != "" && e.Verdict != idempotency.VerdictUnknown:
+		r.Interrupted = true // if this attempt did nothing, an earlier one may have
 	case e.Verdict == idempotency.VerdictNoEffect:
 		r.Effect, r.Status, r.Witness = None, e.Status, Itself
 	case e.Verdict == idempotency.VerdictUnknown:
@@ -236,7 +286,10 @@ func (l *Ledger) resolve(e idempotency.Entry) {
 	if e.Verdict == idempotency.VerdictResolveFailed {
 		l.canceled[e.Attempt] = true
 	} else if r := l.settledBy(e); r != nil {
-		l.resolutions = append(l.resolutions, resolution{r, e})
+		l.resolutions = append(l.resolutions, resolution{r, r.Resumes, e})
+		if e.Verdict == idempotency.VerdictResolvedDidNotHappen {
+			l.link(r, strings.Clone(e.Attempt)) // a resumable call's record passes to the operator
+		}
 	}
 }
 
@@ -246,21 +299,29 @@ func (l *Ledger) settledBy(e idempotency.Entry) *Run {
 	if r := l.latest[e.ID]; r != nil && (e.Replaces == "" || r.Inferred || r.Attempt == e.Replaces) {
 		return r
 	}
-	return cmp.Or(l.started[e.Replaces], l.lost[e.Replaces])
+	return cmp.Or(l.linked[e.Replaces], l.started[e.Replaces], l.lost[e.Replaces])
 }
 
 type resolution struct {
-	run *Run
+	run     *Run
+	resumes int // the run's, until then
 	idempotency.Entry
 }
 
 func (res resolution) apply() {
 	r := res.run
+	resumable := r.Step == 0 && r.resumable()
+	r.blocked = r.blocked || resumable && (r.Effect == Unknown || r.Resumes > res.resumes)
+	if r.Resumes > res.resumes && res.Verdict == idempotency.VerdictResolvedDidNotHappen {
+		return // it has gone on since
+	}
 	if r.Witness == Itself && r.Effect != Unknown && r.Effect != Failed {
 		return // the run's own verdict came after all
 	}
 	if res.Verdict == idempotency.VerdictResolvedHappened {
 		r.Effect, r.Status, r.Witness = Done, res.Status, Operator
+	} else if resumable && r.Effect == Unknown {
+		r.Interrupted, r.Witness = true, Operator // its steps stand
 	} else if r.Effect != Found && r.Effect != Done {
 		r.Effect, r.Status, r.Witness = None, 0, Operator
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -43,10 +44,10 @@ func (w Witness) String() string {
 	return [...]string{"run", "replay", "reconcile", "operator", "store"}[w]
 }
 
-// A Run is one execution of the work.
+// A Run is one execution of the work, with all the attempts that resumed it.
 type Run struct {
 	ID               idempotency.ID
-	Attempt          string // empty if it is inferred, until the store names it
+	Attempt          string // the last; empty if it is inferred, until the store names it
 	Began            time.Time
 	Subject          string // as the ledger's function gave it
 	Operation, Scope string
@@ -58,15 +59,26 @@ type Run struct {
 	// the store has its record, with the outcome unknown.
 	SettlesAfter time.Duration
 
-	Inferred bool // the journal has no entry of the run, only of what it left
-	Gone     bool // its record has expired, was freed, or is a later run's
-	Settling bool // the store says that it may still take effect
+	StepOf  idempotency.ID // the call that it is a step of
+	Step    int            // its place there, from 1
+	Resumes int            // how many attempts went on with it
+
+	HasSteps    bool // the entries that were read show some
+	Interrupted bool // if its effect is unknown: it stopped before its end, and a retry goes on with it
+	Inferred    bool // the journal has no entry of the run, only of what it left
+	Gone        bool // its record has expired, was freed, or is a later run's
+	Settling    bool // the store says that it may still take effect
 
 	gaveUp, ended, transactional, neverRan bool
 	commitUnknown, retriedPromptly         bool
 
-	met    time.Time         // if it is inferred, when an attempt first saw what it left
-	fields map[string]string // kept only while a later attempt may replace it
+	blocked bool // it is resumable, and yet came to need an operator
+
+	call    *Run     // for a step, if that is followed
+	owners  []string // attempts besides the last that may hold its record
+	resumed time.Time
+	met     time.Time         // if it is inferred, when an attempt first saw what it left
+	fields  map[string]string // kept only while a later attempt may replace it
 }
 
 func effectOf(status int) Effect {
@@ -76,10 +88,28 @@ func effectOf(status int) Effect {
 	return Done
 }
 
+// LastBegan returns when the run's last attempt began.
+func (r *Run) LastBegan() time.Time {
+	if r.Resumes > 0 {
+		return r.resumed
+	}
+	return r.Began
+}
+
+// MayBePartlyDone reports whether the run is known to be resumable, and not to have reached its end.
+func (r *Run) MayBePartlyDone() bool { return r.Effect == Unknown && r.resumable() }
+
+func (r *Run) resumable() bool { return r.HasSteps || r.Interrupted || r.Resumes > 0 || r.blocked }
+
 // WasUnknown reports whether the run left an unknown outcome, settled since or not.
+// An interruption is none, unless no retry came in time.
 func (r *Run) WasUnknown() bool {
 	saved := r.Witness == Replay || r.Witness == Store
-	return !r.Inferred && (r.gaveUp || !r.ended && !r.transactional && !saved)
+	lost := !r.ended && !r.transactional && !saved
+	if r.Interrupted {
+		lost = r.Effect == Unknown && r.Gone
+	}
+	return !r.Inferred && (r.gaveUp || r.blocked || lost)
 }
 
 // Open reports whether the run's outcome is unknown and, as far as is known,
@@ -95,7 +125,9 @@ var ErrNoStore = errors.New("the store cannot be read")
 // Consult asks the store about each run that the journal leaves open.
 func Consult(ctx context.Context, runs []*Run, lookup Lookup) error {
 	for _, r := range runs {
-		if !r.Open() {
+		// The journal may not show that a call is resumable, and so kept its key and its steps.
+		freed := r.Effect == None && r.Witness == Operator && !r.Gone
+		if !r.Open() && !freed {
 			continue
 		}
 		switch info, err := lookup(ctx, r.ID); {
@@ -104,7 +136,11 @@ func Consult(ctx context.Context, runs []*Run, lookup Lookup) error {
 			r.Gone = true
 		case err != nil:
 			return fmt.Errorf("look up record %s: %w", r.ID, err)
-		case !r.Inferred && info.Attempt != r.Attempt:
+		case freed:
+			if slices.Contains(r.owners, info.Attempt) && info.State != idempotency.StateDone {
+				r.Effect, r.Attempt, r.blocked, r.Interrupted = Unknown, info.Attempt, true, info.State == idempotency.StateInterrupted
+			}
+		case !r.Inferred && info.Attempt != r.Attempt && !slices.Contains(r.owners, info.Attempt):
 			r.Gone = true // the later run is newer than what was read, or in another journal
 		case info.State == idempotency.StateDone:
 			r.Effect, r.Status, r.Witness = effectOf(info.Response.Status), info.Response.Status, Store
@@ -113,11 +149,37 @@ func Consult(ctx context.Context, runs []*Run, lookup Lookup) error {
 		case info.State == idempotency.StateAbandoned:
 			r.Effect, r.Witness = None, Store
 		default:
+			r.blocked = r.blocked || info.State == idempotency.StateUnknown && (r.Interrupted || r.Resumes > 0)
+			r.Interrupted = info.State == idempotency.StateInterrupted
 			r.Attempt, r.Settling = info.Attempt, info.SettlesIn > 0
 			r.SettlesAfter = info.SettlesAfter + max(info.Time.Sub(r.Began), 0)
 		}
 	}
 	return nil
+}
+
+// Writes returns the runs without the steps that one of them has as its parts:
+// those of its record and its subject.
+func Writes(runs []*Run) []*Run {
+	type call struct {
+		id      idempotency.ID
+		subject string
+	}
+	present := map[call]bool{}
+	for _, r := range runs {
+		if r.Step > 0 {
+			present[call{r.StepOf, r.Subject}] = false
+		}
+	}
+	if len(present) == 0 {
+		return runs
+	}
+	for _, r := range runs {
+		if _, wanted := present[call{r.ID, r.Subject}]; wanted {
+			present[call{r.ID, r.Subject}] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(runs), func(r *Run) bool { return present[call{r.StepOf, r.Subject}] })
 }
 
 // Bounds returns how many effects there are at least, and how many the runs

@@ -11,11 +11,12 @@ import (
 type Stats struct {
 	Counts
 
-	// Verdicts counts attempts by their last verdict.
+	// Verdicts counts attempts by their last verdict, less those at steps.
 	Verdicts map[idempotency.Verdict]int `json:"verdicts"`
 
 	// Unknown counts the runs that were lost or ended unknown, however often they
-	// were retried. Unresolved counts those of them that still block a key.
+	// were retried. Unresolved counts those of them that still block a key. A step's counts
+	// as its call's.
 	Unknown            int     `json:"unknown_outcomes"`
 	Unresolved         int     `json:"unresolved"`
 	UnknownPerThousand float64 `json:"unknown_per_thousand"`
@@ -26,7 +27,11 @@ type Stats struct {
 func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Lookup) (Stats, error) {
 	s := Stats{Verdicts: map[idempotency.Verdict]int{}}
 	count := func(a Attempt) {
-		if p.Has(a.Time) {
+		switch {
+		case !p.Has(a.Time):
+		case a.Step > 0:
+			s.addStep(a)
+		default:
 			s.Add(a)
 			s.Verdicts[idempotency.Verdict(strings.Clone(string(a.Verdict)))]++
 		}
@@ -54,11 +59,19 @@ func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Look
 	if err := Consult(ctx, runs, lookup); err != nil {
 		return Stats{}, err
 	}
+	blocks := map[*Run]bool{}
 	for _, r := range runs {
-		if r.WasUnknown() {
-			if s.Unknown++; r.Open() {
-				s.Unresolved++
-			}
+		write := r
+		if r.Step > 0 {
+			write = r.call
+		}
+		if write != nil && r.WasUnknown() {
+			blocks[write] = blocks[write] || r.Open() && !r.Interrupted && write.Open()
+		}
+	}
+	for _, still := range blocks {
+		if s.Unknown++; still {
+			s.Unresolved++
 		}
 	}
 	if s.Runs > 0 {

@@ -44,6 +44,7 @@ type tracker struct {
 	open   folder
 	runs   map[idempotency.ID]int // how many each record has had
 	groups map[likeness]group
+	calls  map[idempotency.ID]bool // those whose steps are counted apart
 }
 
 type likeness struct {
@@ -74,7 +75,11 @@ func (t *tracker) add(e idempotency.Entry, shown bool) error {
 }
 
 func (t *tracker) list(a Attempt) {
-	t.Counts.Add(a)
+	if t.calls[a.StepOf] {
+		t.Counts.addStep(a)
+	} else {
+		t.Counts.Add(a)
+	}
 	if kind := a.Kind(); kind == Replayed || kind == Refused {
 		like := likeness{a.ID, a.Verdict, t.runs[a.ID], a.Status}
 		g := t.groups[like]
