@@ -138,8 +138,9 @@ func (v *resolveView) nextText() string {
 		return fmt.Sprintf(`Its call is unknown too. To let a retry go on, run "idem resolve %s --did-not-happen", which keeps the steps.`, v.StepOf)
 	case history.NextNothing:
 		return "Its call has ended, so no retry comes to this step."
+	default:
+		return fmt.Sprintf(`For what a retry will do, see "idem show %s".`, cmp.Or(v.StepOf, v.ID))
 	}
-	return fmt.Sprintf(`For what a retry will do, see "idem show %s".`, cmp.Or(v.StepOf, v.ID))
 }
 
 func (f *resolveFlags) check(cmd *cobra.Command) error {
