@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -114,6 +115,9 @@ func TestTheOutcomeCoversAllAttempts(t *testing.T) {
 		"a commit in doubt":               {"/pay", 201, []step{commitUnknown}, maybe, 0},
 		"in doubt, then a run":            {"/pay", 201, []step{commitUnknown, pass}, nil, 1},
 		"in doubt, then no store":         {"/pay", 201, []step{commitUnknown, storeDown}, maybe, 0},
+		"interrupted":                     {"/pay", 201, []step{refuse(idempotency.ErrInterrupted)}, maybe, 0},
+		"interrupted, then no store":      {"/pay", 201, []step{refuse(idempotency.ErrInterrupted), storeDown}, maybe, 0},
+		"interrupted, then a 401":         {"/pay", 201, []step{refuse(idempotency.ErrInterrupted), answer(401)}, maybe, 0},
 		"a panic":                         {"/pay", 0, []step{pass}, maybe, 1},
 		"dropped, then a 307":             {"/pay", 201, []step{drop, answer(307), pass}, nil, 1},
 		"the handler's 307, then dropped": {"/old", 201, []step{pass, drop, pass}, nil, 1},
@@ -237,4 +241,38 @@ func TestAnUntrustedCertificateFailsAtOnce(t *testing.T) {
 	require.ErrorIs(t, err, idemclient.ErrFailed)
 	e, _ := errors.AsType[*idemclient.Error](err)
 	assert.Equal(t, 1, e.Attempts)
+}
+
+func TestAnInterruptedCallIsRetriedUnderItsKey(t *testing.T) {
+	guard, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
+		idempotency.Config{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	var runs, charges atomic.Int32
+	s := &shop{guarded: guard.Middleware(idempotency.Route{Required: true, Resume: time.Hour})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, err := idempotency.Step(r.Context(), idempotency.Task[int, int32]{Name: "charge"},
+			func(context.Context, int) (int32, error) { return charges.Add(1), nil })
+		assert.NoError(t, err)
+		if runs.Add(1) <= 2 { // alone, this answer would mean that the write failed
+			idempotency.Declare(r.Context(), idempotency.EffectNone)
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	}))}
+	server := s.server(t, pass)
+	server.Start()
+	send := func(ctx context.Context, attempts int) error {
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, server.URL, strings.NewReader("order"))
+		require.NoError(t, err)
+		resp, err := clientOf(server, attempts).Do(req)
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		return idemclient.Check(resp, nil)
+	}
+
+	err = send(t.Context(), 1)
+	require.ErrorIs(t, err, idemclient.ErrMayHaveHappened)
+	require.ErrorContains(t, err, `503 "interrupted"`)
+	e, _ := errors.AsType[*idemclient.Error](err)
+	require.NoError(t, send(idemclient.WithKey(t.Context(), e.Key), 2))
+	assert.EqualValues(t, 3, runs.Load())
+	assert.EqualValues(t, 1, charges.Load())
 }

@@ -26,6 +26,9 @@ const (
 	neverEnded    rule = "no final answer"
 	neverRan      rule = "unknown, with no run, kill or pause"
 	strangeAnswer rule = "an answer that no fault explains"
+	wrongSteps    rule = "a step left out, out of order or under two keys"
+	unwatched     rule = "an unknown outcome that the watchers left unreported or unsettled"
+	falseNotice   rule = "a notice that the ledger does not bear out"
 )
 
 // The counts that show that faults bit.
@@ -33,6 +36,8 @@ const (
 	struckMidRun = "servers struck mid-run"
 	callsTrapped = "store calls trapped"
 	replays      = "replays"
+	resumed      = "intents resumed past a step"
+	noticed      = "intents that a watcher told of"
 )
 
 // clockSlack allows for stores that keep time in milliseconds.
@@ -78,13 +83,17 @@ func (w *world) committed() map[[2]int]int {
 
 func (w *world) judge(in *intent, runs []run) map[rule]bool {
 	broken := map[rule]bool{
-		twoEffects: effects(runs) > 1,
-		neverEnded: !in.isFinal(in.last),
-		neverRan:   w.awaitsWithdrawal(in),
+		twoEffects:  effects(runs) > 1,
+		neverEnded:  !in.isFinal(in.last),
+		neverRan:    w.awaitsWithdrawal(in),
+		wrongSteps:  in.route.hasSteps() && !w.stepsHold(in, runs),
+		unwatched:   w.awaitsWatcher(in),
+		falseNotice: w.hasFalseNotice(in, runs),
 	}
 	results := map[string]bool{}
 	for _, a := range in.answers {
-		if !slices.Contains([]string{"", codeUnknown, "in_progress", "store_unavailable", "request_canceled", "upstream_unreachable"}, a.code) ||
+		if !slices.Contains([]string{"", codeUnknown, "in_progress", "store_unavailable", "request_canceled", "upstream_unreachable", "interrupted"}, a.code) ||
+			a.code == "interrupted" && !in.route.hasSteps() ||
 			a.code == codeUnknown && in.route == transactional {
 			broken[strangeAnswer] = true
 		}
@@ -100,7 +109,7 @@ func (w *world) judge(in *intent, runs []run) map[rule]bool {
 		for i, later := range held {
 			for _, earlier := range held[:i] {
 				since := max(later.Started.Sub(earlier.Sent), later.Started.Sub(later.Sent))
-				broken[ranAgain] = broken[ranAgain] || in.route == plain || since < horizon-clockSlack
+				broken[ranAgain] = broken[ranAgain] || in.route.mayEndUnknown() || since < horizon-clockSlack
 			}
 		}
 	}
@@ -146,6 +155,8 @@ func (w *world) count(in *intent, runs []run) {
 		c.addIf("attempts refused: "+a.code, a.code != "")
 	}
 	c.addIf("intents rolled back with a saved 500", in.route == transactional && in.last.status == http.StatusInternalServerError)
+	c.addIf(resumed, in.route.hasSteps() && len(runs) > 1)
+	c.addIf(noticed, len(w.ledger.noticesOf(in.invoice)) > 0)
 	c.addIf("intents left unknown", in.last.code == codeUnknown)
 	c.addIf("intents left unknown with no run", in.last.code == codeUnknown && len(runs) == 0)
 }

@@ -28,6 +28,8 @@ type intent struct {
 	last    answer // given when all faults were over
 }
 
+func keyOf(invoice int) string { return fmt.Sprint("key-", invoice) }
+
 // An answer is what one attempt got. Its status is zero if it got nothing.
 type answer struct {
 	server     int
@@ -47,7 +49,7 @@ func (in *intent) isResult(a answer) bool {
 }
 
 func (in *intent) isFinal(a answer) bool {
-	return in.isResult(a) || in.route == plain && a.code == codeUnknown
+	return in.isResult(a) || in.route.mayEndUnknown() && a.code == codeUnknown
 }
 
 // play sends the intents while the schedule runs, and then asks for each again.
@@ -99,6 +101,9 @@ func (w *world) play() (intents []*intent) {
 	clients.Wait()
 	stuck.Stop()
 	w.askAgain(intents)
+	if w.setup.watch {
+		w.awaitWatchers(intents)
+	}
 	w.revive()
 	return intents
 }
@@ -170,7 +175,7 @@ func (w *world) attempt(ctx context.Context, in *intent, server int, hangUp time
 	req.Header.Set("Crash-Server", strconv.Itoa(server))
 	req.Header.Set("Crash-Sent", a.sent.Format(time.RFC3339Nano))
 	if !w.setup.proxy || in.route == plain { // else the proxy derives one
-		req.Header.Set("Idempotency-Key", fmt.Sprint("key-", in.invoice))
+		req.Header.Set("Idempotency-Key", keyOf(in.invoice))
 	}
 	if resp, err := w.client.Do(req); err == nil {
 		if body, err := io.ReadAll(resp.Body); err == nil {

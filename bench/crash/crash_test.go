@@ -39,6 +39,7 @@ func TestMain(m *testing.M) {
 
 var (
 	bothRoutes = []route{plain, reconciled}
+	stepRoutes = []route{reconcileStep, plainStep, watched}
 
 	onRedis    = setup{name: "redis", start: startRedis, routes: bothRoutes}
 	onPostgres = setup{name: "postgres", start: startPostgres, routes: bothRoutes}
@@ -54,12 +55,17 @@ func TestOneIntentHasOneEffect(t *testing.T) {
 		{name: "transactional", start: startPostgres, routes: []route{transactional}},
 		onSQLite,
 		{name: "proxy", start: startRedis, routes: bothRoutes, proxy: true},
+		{name: "steps-redis", start: startRedis, routes: stepRoutes, watch: true},
+		{name: "steps-postgres", start: startPostgres, routes: stepRoutes, watch: true},
 	} {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			decks, bites := [][]kind{serverFaults, storeFaults}, []string{struckMidRun, callsTrapped}
 			if s.name == onSQLite.name {
 				decks, bites = [][]kind{sqliteFaults}, []string{struckMidRun}
+			}
+			if s.watch {
+				bites = append(bites, resumed, noticed)
 			}
 			newWorld(t, scenario{setup: s, intents: *intentCount, schedule: plan(*faultCount, decks...)}).mustHold(bites...)
 		})

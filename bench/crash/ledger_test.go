@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/idempotency/idempotency"
 )
 
 // A fate is how a run of the handler ends.
@@ -71,6 +73,9 @@ type ledger struct {
 	runs     map[int][]run
 	found    map[int]bool // invoices whose effect a look-up has found
 	ambushes map[ambush]func()
+	keyed    map[int][]keyedCall                     // by invoice
+	notices  map[idempotency.ID][]idempotency.Effect // by the call's record
+	invoices map[string]int                          // that have run, by their record's id
 }
 
 type ambush struct {
@@ -79,11 +84,17 @@ type ambush struct {
 }
 
 func startLedger(t *testing.T, sc scenario) *ledger {
-	l := &ledger{sc: sc, runs: map[int][]run{}, found: map[int]bool{}, ambushes: map[ambush]func(){}}
+	l := &ledger{
+		sc: sc, runs: map[int][]run{}, found: map[int]bool{}, ambushes: map[ambush]func(){},
+		keyed: map[int][]keyedCall{}, notices: map[idempotency.ID][]idempotency.Effect{}, invoices: map[string]int{},
+	}
 	mux := http.NewServeMux()
 	mux.Handle("POST /start", l.serve(atStart, l.start))
 	mux.Handle("POST /effect", l.serve(atEffect, l.effect))
 	mux.HandleFunc("GET /payments/{invoice}", l.lookUp)
+	mux.HandleFunc("POST /keyed", collect(l, func(c keyedCall) { l.keyed[c.Invoice] = append(l.keyed[c.Invoice], c) }))
+	mux.HandleFunc("POST /notices", collect(l, func(n notice) { l.notices[n.Call] = append(l.notices[n.Call], n.Finding) }))
+	mux.HandleFunc("GET /records/{id}", l.lookUpRecord)
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	l.url = server.URL
@@ -110,6 +121,21 @@ func (l *ledger) serve(at stage, record func(run) run) http.HandlerFunc {
 	}
 }
 
+// collect serves a report that needs no answer.
+func collect[T any](l *ledger, keep func(T)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var in T
+		if err := json.NewDecoder(r.Body).Decode(&in); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		keep(in)
+		fmt.Fprint(w, "{}")
+	}
+}
+
 func (l *ledger) setAmbush(a ambush, strike func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -130,7 +156,7 @@ func (l *ledger) start(r run) run {
 	switch n := rng.IntN(100); {
 	case n < 8:
 		r.Fate = decline
-	case n < 12 && (!l.sc.setup.proxy || r.Route != reconciled): // the proxy's look-up has one status
+	case n < 12 && !r.Route.hasSteps() && (!l.sc.setup.proxy || r.Route != reconciled): // the proxy's look-up has one status, and Resume saves no 500
 		r.Fate = failAfter
 	case n < 96 || l.sc.noPanics:
 	case n < 98:
@@ -138,6 +164,7 @@ func (l *ledger) start(r run) run {
 	default:
 		r.Fate = panicAfter
 	}
+	l.invoices[recordOf(r.Invoice).String()] = r.Invoice
 	l.runs[r.Invoice] = append(l.runs[r.Invoice], r)
 	return r
 }
@@ -153,7 +180,7 @@ func handlerDelay(rng *rand.Rand) time.Duration {
 // that honours a deadline would. No check then needs an excuse for lateness.
 func (l *ledger) effect(in run) run {
 	r := &l.runs[in.Invoice][in.N]
-	if r.Late = r.Route == reconciled && time.Since(r.Sent) > horizon; !r.Late {
+	if r.Late = r.Route.hasLookUp() && time.Since(r.Sent) > horizon; !r.Late {
 		r.Effects++
 	}
 	return *r

@@ -7,6 +7,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -39,7 +40,17 @@ const (
 	plain         route = "/plain"
 	reconciled    route = "/reconciled"
 	transactional route = "/transactional"
+	watched       route = "/watched"          // plain, but the watcher has a look-up
+	plainStep     route = "/steps/plain"      // resumable, and pays in a plain step
+	reconcileStep route = "/steps/reconciled" // the same, with Reconcile on that step
 )
+
+// mayEndUnknown reports whether nothing lets a lost payment run again.
+func (r route) mayEndUnknown() bool { return r == plain || r == watched || r == plainStep }
+
+func (r route) hasLookUp() bool { return r == reconciled || r == watched || r == reconcileStep }
+
+func (r route) hasSteps() bool { return r == plainStep || r == reconcileStep }
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -47,9 +58,9 @@ var quiet = slog.New(slog.DiscardHandler)
 const serverVariable = "CRASH_TEST_SERVER"
 
 type serverConfig struct {
-	Listen, Ledger string
-	Store          storeConfig
-	Reckless       bool
+	Listen, Ledger  string
+	Store           storeConfig
+	Reckless, Watch bool
 }
 
 // A storeConfig is one server's way to the store.
@@ -133,7 +144,7 @@ func serve(configJSON string) error {
 		return err
 	}
 	p := newPayer(cfg.Ledger)
-	routes := map[route]idempotency.Route{plain: {Required: true}, reconciled: {Required: true, Reconcile: p.reconcile}}
+	routes := map[route]idempotency.Route{plain: {Required: true}, watched: {Required: true}, reconciled: {Required: true, Reconcile: p.reconcile}}
 	if _, ok := store.(idempotency.TxStore); ok {
 		routes[transactional] = idempotency.Route{Required: true, Transactional: true}
 	}
@@ -141,7 +152,13 @@ func serve(configJSON string) error {
 	for path, r := range routes {
 		mux.Handle("POST "+string(path), guard.Middleware(r)(p))
 	}
-	return http.ListenAndServe(cfg.Listen, mux)
+	mux.Handle("POST /steps/", guard.Middleware(idempotency.Route{Required: true, Resume: time.Hour})(http.HandlerFunc(p.serveInSteps)))
+	ended := make(chan error)
+	if cfg.Watch {
+		go func() { ended <- p.watch(guard) }()
+	}
+	go func() { ended <- http.ListenAndServe(cfg.Listen, mux) }()
+	return <-ended
 }
 
 // A payer is the handler, in a server or as the proxy's backend. It does not
@@ -158,10 +175,17 @@ func newHTTPClient() *http.Client {
 }
 
 func (p payer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	noEffect := func() {
-		idempotency.Declare(r.Context(), idempotency.EffectNone)
+	this, err := p.pay(r.Context(), runOf(r))
+	if err != nil {
 		w.WriteHeader(http.StatusServiceUnavailable)
+		return
 	}
+	status, body := this.response()
+	w.WriteHeader(status)
+	io.WriteString(w, body)
+}
+
+func runOf(r *http.Request) run {
 	this := run{Route: route(r.URL.Path)}
 	if _, err := fmt.Sscan(r.Header.Get("Crash-Server"), &this.Server); err != nil {
 		panic(err)
@@ -172,48 +196,55 @@ func (p payer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if json.NewDecoder(r.Body).Decode(&this) != nil {
 		panic(http.ErrAbortHandler) // the proxy was killed as it sent
 	}
+	return this
+}
+
+func (p payer) pay(ctx context.Context, this run) (run, error) {
+	noEffect := func() (run, error) {
+		idempotency.Declare(ctx, idempotency.EffectNone)
+		return this, errors.New("not paid")
+	}
 	this = p.tell(atStart, this)
 
 	time.Sleep(this.Before)
 	if this.Fate == decline {
-		noEffect()
-		return
+		return noEffect()
 	}
 	if this.Fate == panicBefore {
 		panic(http.ErrAbortHandler)
 	}
-	if tx, ok := sqlstore.TxFromContext(r.Context()); ok {
-		if _, err := tx.ExecContext(r.Context(), `INSERT INTO payments VALUES ($1, $2)`, this.Invoice, this.N); err != nil {
-			noEffect()
-			return
+	if tx, ok := sqlstore.TxFromContext(ctx); ok {
+		if _, err := tx.ExecContext(ctx, `INSERT INTO payments VALUES ($1, $2)`, this.Invoice, this.N); err != nil {
+			return noEffect()
 		}
 	}
 	if p.tell(atEffect, this).Late {
-		noEffect()
-		return
+		return noEffect()
 	}
 	time.Sleep(this.After)
 	if this.Fate == panicAfter {
 		panic(http.ErrAbortHandler)
 	}
-	status, body := this.response()
-	w.WriteHeader(status)
-	io.WriteString(w, body)
+	return this, nil
 }
 
 func (p payer) tell(at stage, in run) (out run) {
+	p.post(string(at), in, &out)
+	return out
+}
+
+func (p payer) post(path string, in, out any) {
 	body, _ := json.Marshal(in)
-	resp, err := p.client.Post(p.ledger+"/"+string(at), "application/json", bytes.NewReader(body))
+	resp, err := p.client.Post(p.ledger+"/"+path, "application/json", bytes.NewReader(body))
 	if err == nil {
 		defer resp.Body.Close()
 		if body, err = io.ReadAll(resp.Body); err == nil {
-			err = json.Unmarshal(body, &out)
+			err = json.Unmarshal(body, out)
 		}
 	}
 	if err != nil {
 		panic(err)
 	}
-	return out
 }
 
 func (p payer) reconcile(r *http.Request) (*idempotency.Response, error) {
@@ -221,7 +252,11 @@ func (p payer) reconcile(r *http.Request) (*idempotency.Response, error) {
 	if err := json.NewDecoder(r.Body).Decode(&in); err != nil {
 		return nil, err
 	}
-	resp, err := p.client.Get(fmt.Sprint(p.ledger, "/payments/", in.Invoice))
+	return p.find(fmt.Sprint("/payments/", in.Invoice))
+}
+
+func (p payer) find(path string) (*idempotency.Response, error) {
+	resp, err := p.client.Get(p.ledger + path)
 	if err != nil {
 		return nil, err
 	}

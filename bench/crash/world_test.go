@@ -79,6 +79,7 @@ type setup struct {
 	start  func(*testing.T) backing
 	routes []route
 	proxy  bool
+	watch  bool
 }
 
 // A scenario is one run of the crash test.
@@ -152,7 +153,7 @@ func (w *world) revive() {
 
 func (w *world) libraryLauncher(addr string, store storeConfig) func() *testenv.Process {
 	t := w.t
-	config, err := json.Marshal(serverConfig{Listen: addr, Ledger: w.ledger.url, Store: store, Reckless: w.reckless})
+	config, err := json.Marshal(serverConfig{Listen: addr, Ledger: w.ledger.url, Store: store, Reckless: w.reckless, Watch: w.setup.watch})
 	require.NoError(t, err)
 	self, err := os.Executable()
 	require.NoError(t, err)
