@@ -92,7 +92,8 @@ func (w *world) judge(in *intent, runs []run) map[rule]bool {
 	}
 	results := map[string]bool{}
 	for _, a := range in.answers {
-		if !slices.Contains([]string{"", codeUnknown, "in_progress", "store_unavailable", "request_canceled", "upstream_unreachable", "interrupted"}, a.code) ||
+		if !slices.Contains([]string{"", codeUnknown, "in_progress", "store_unavailable", "request_canceled", "upstream_unreachable", "interrupted", "commit_unknown"}, a.code) ||
+			a.code == "commit_unknown" && in.route != transactional ||
 			a.code == "interrupted" && !in.route.hasSteps() ||
 			a.code == codeUnknown && in.route == transactional {
 			broken[strangeAnswer] = true
