@@ -30,11 +30,21 @@ func (w *world) call(a *actor) {
 		a.key.calls, a.sentAfter = append(a.key.calls, a), a.key.resolved
 		w.tracef("%s: sent to %s's %v: %+v", a.name, a.process.name, a.front, a.request)
 	})
+	got := a.send(w.handler(a.process.guard, a.front))
+	w.locked(func() {
+		a.answer = got
+		w.tracef("%s: gets %d %s%s", a.name, got.status, got.code, got.author)
+		w.checkAnswer(a)
+		w.countAnswer(a)
+	})
+}
+
+func (a *actor) send(handler http.Handler) answer {
 	body, _ := json.Marshal(a.request)
-	r := httptest.NewRequestWithContext(a.in(context.Background()), http.MethodPost, "/pay", bytes.NewReader(body))
+	r, _ := http.NewRequestWithContext(a.in(context.Background()), http.MethodPost, "/pay", bytes.NewReader(body))
 	r.Header = http.Header{"Idempotency-Key": {a.Key}, "Authorization": {fmt.Sprint(a.Caller)}, "Content-Type": {"application/json"}}
 
-	client := idemclient.Transport{Base: connection{w.handler(a.process.guard, a.front), a.process}, MaxAttempts: 1}
+	client := idemclient.Transport{Base: connection{handler, a.process}, MaxAttempts: 1}
 	resp, err := client.RoundTrip(r)
 	got := answer{nothingRan: errors.Is(idemclient.Check(resp, err), idemclient.ErrFailed)}
 	if err == nil {
@@ -44,12 +54,7 @@ func (w *world) call(a *actor) {
 			got.author = "an unreadable body"
 		}
 	}
-	w.locked(func() {
-		a.answer = got
-		w.tracef("%s: gets %d %s%s", a.name, got.status, got.code, got.author)
-		w.checkAnswer(a)
-		w.countAnswer(a)
-	})
+	return got
 }
 
 // A connection takes a request to a handler without a network.
@@ -62,17 +67,21 @@ var errConnectionBroke = errors.New("the connection broke")
 
 func (c connection) RoundTrip(r *http.Request) (resp *http.Response, err error) {
 	defer func() {
-		p := recover()
-		if p != nil && p != http.ErrAbortHandler { //nolint:errorlint // net/http compares it by identity too
-			panic(p)
-		}
-		if p != nil || c.process.dead() {
+		if c.process.brokeOff(recover()) {
 			resp, err = nil, errConnectionBroke
 		}
 	}()
 	recorder := httptest.NewRecorder()
 	c.handler.ServeHTTP(recorder, r)
 	return recorder.Result(), nil
+}
+
+// brokeOff reports whether a caller is left with no answer, given what its call panicked with.
+func (p *process) brokeOff(panicked any) bool {
+	if panicked != nil && panicked != http.ErrAbortHandler { //nolint:errorlint // net/http compares it by identity too
+		panic(panicked)
+	}
+	return panicked != nil || p.dead()
 }
 
 // operate has an operator look at each record of a key, and settle it if they can.

@@ -15,6 +15,7 @@ type violation string
 // Duplicates and mix-ups.
 const (
 	twoEffects       violation = "two effects"
+	bothBranches     violation = "a step and its fall-back both took effect"
 	ranAgainUnasked  violation = "ran again, though nobody had said that the last run had no effect"
 	ranAfterResolved violation = "ran after an operator had supplied the result"
 	successForgotten violation = "a success was forgotten"
@@ -29,6 +30,15 @@ const (
 	effectHidden         violation = "a stale failure hides the effect"
 	blockedForNothing    violation = "blocked, though nothing ran"
 	neverAtRest          violation = "never at rest"
+	stageSkipped         violation = "a step was skipped"
+	neverEnds            violation = "an order never ends"
+)
+
+// Of a watcher.
+const (
+	noticeLost   violation = "a notice was lost"
+	falseFinding violation = "a finding was false"
+	watcherFreed violation = "a watcher took a key from its attempt"
 )
 
 // freedRecordCameBack is counted and does not fail: docs/unknown.md admits that a
@@ -96,6 +106,13 @@ func (k *keyTruth) workerNamed(name string) *actor {
 // checkEnd judges the world at rest, through a new guard on the healed store.
 func (w *world) checkEnd() {
 	inspector := w.newProcess("inspector")
+	if w.watched {
+		w.checkNotices(inspector)
+	}
+	for _, o := range w.orders {
+		w.finishOrder(o, inspector)
+		w.locked(func() { w.checkOrder(o) })
+	}
 	for _, name := range keys {
 		key := w.keys[name]
 		if len(key.calls) == 0 {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -16,7 +16,7 @@ type fault int
 
 const (
 	noFault        fault = iota
-	cutOff               // by an outage of the plan
+	cutOff               // by an outage of the plan, or a pause
 	requestLost          // it fails, and is not applied
 	replyLost            // it fails, but is applied
 	slow                 // it succeeds, within StoreTimeout
@@ -51,9 +51,27 @@ type reply struct {
 
 // A fate is what will become of a store call.
 type fate struct {
-	name           string
+	name           callName
 	fault          fault
 	latency, delay time.Duration
+}
+
+// A callName tells a store call from the others of its history.
+type callName struct {
+	who string
+	op  operation
+	nth int
+}
+
+func (n callName) String() string { return n.who + ": " + n.op.String() + " #" + strconv.Itoa(n.nth) }
+
+// hashOf is FNV-1a, without the allocations of hash/fnv.
+func hashOf(s string) uint64 {
+	h := uint64(14695981039346656037)
+	for i := range len(s) {
+		h = (h ^ uint64(s[i])) * 1099511628211
+	}
+	return h
 }
 
 // fateOf draws a call's fate from the seed and the call's name, and not from a
@@ -62,28 +80,30 @@ func (s faultyStore) fateOf(ctx context.Context, c storeCall) fate {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	who := s.process.name
-	if a := actorOf(ctx); a != nil {
+	a := actorOf(ctx)
+	if a != nil {
 		who = a.name
 		if c.op == opClaim || c.op == opTakeOver {
 			s.owners[c.owner.String()] = a
 		}
-	} else if a := s.owners[c.owner.String()]; a != nil {
+	} else if a = s.owners[c.owner.String()]; a != nil {
 		who += " for " + a.name
 	}
-	name := who + ": " + c.op.String()
-	s.sent[name]++
-	name = fmt.Sprint(name, " #", s.sent[name])
+	name := callName{who: who, op: c.op}
+	nth := s.sent[name] + 1
+	s.sent[name], name.nth = nth, nth
 
-	hash := fnv.New64a()
-	hash.Write([]byte(name))
-	r := rand.New(rand.NewPCG(s.seed, hash.Sum64()))
+	r := rand.New(rand.NewPCG(s.seed, hashOf(who)+uint64(nth)<<8+uint64(c.op)))
 	f := fate{name: name, latency: upTo(r, time.Millisecond), delay: upTo(r, maxDelay)}
 	switch {
-	case time.Now().Before(s.process.cutOffUntil):
+	case time.Now().Before(s.process.cutOffUntil), a != nil && time.Now().Before(a.caller().pausedUntil):
 		f.fault = cutOff
-	case !s.healed && r.Uint64N(100) < s.faultPercent && (s.only == nil || s.only[name]):
+	case !s.healed && r.Uint64N(100) < s.faultPercent && (s.only == nil || s.only[name.String()]):
 		f.fault = pick(r, requestLost, replyLost, slow, late, resent, resentSilently)
 		s.faults = append(s.faults, name)
+		if a != nil && a.key != nil {
+			a.key.faulted = true
+		}
 	}
 	if c.op == opRenew && f.fault == late {
 		s.reached[renewalTimedOut]++
@@ -143,7 +163,7 @@ func (s faultyStore) send(ctx context.Context, c storeCall) (reply, error) {
 	return got, err
 }
 
-func (s faultyStore) deliver(c storeCall, name, remark string) (reply, error) {
+func (s faultyStore) deliver(c storeCall, name callName, remark string) (reply, error) {
 	s.delivery.Lock()
 	defer s.delivery.Unlock()
 	got, err := c.apply()
@@ -158,9 +178,9 @@ func (s faultyStore) deliver(c storeCall, name, remark string) (reply, error) {
 			result = fmt.Sprintf("%s's, done=%v, lease=%v", holder.name, got.record.Done, got.record.Lease.Round(time.Millisecond))
 		}
 		if remark != "" {
-			name += " (" + remark + ")"
+			remark = " (" + remark + ")"
 		}
-		s.tracef("  %s -> %s", name, result)
+		s.tracef("  %s%s -> %s", name, remark, result)
 	})
 	return got, err
 }

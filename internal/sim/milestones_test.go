@@ -19,6 +19,21 @@ const (
 	operatorFreed   milestone = "resolved: it did not happen"
 	operatorRefused milestone = "a resolution was refused"
 	operatorInDoubt milestone = "a resolution was not confirmed"
+
+	stepReplayed       milestone = "a step was replayed"
+	fellBack           milestone = "a fall-back took effect"
+	failedBetweenSteps milestone = "a handler failed between steps"
+	holderPaused       milestone = "a holder was paused past its lease"
+	providerKnewKey    milestone = "a provider knew the downstream key"
+	taskReconciled     milestone = "a task's hook found the effect"
+	taskSettled        milestone = "a task was resolved: it happened"
+	taskFreed          milestone = "a task was resolved: it did not happen"
+	callSettled        milestone = "a resumable call was resolved: it happened"
+	callReopened       milestone = "a resumable call got a new window"
+	windowClosed       milestone = "a window closed on an unfinished call"
+	toldFound          milestone = "a notice: it happened"
+	toldOwed           milestone = "a notice: it did not happen"
+	toldUnknown        milestone = "a notice: nothing can tell"
 )
 
 func refusedWith(code string) milestone { return milestone("refused with " + code) }
@@ -27,7 +42,9 @@ var milestones = []milestone{
 	ranInMiddleware, ranInDo, ranInNestedDo, replayed, reconciled, takenOver, renewalTimedOut, lateClaimLanded,
 	crashedAtWork, readAsNotRun, operatorSaved, operatorFreed, operatorRefused, operatorInDoubt,
 	refusedWith("in_progress"), refusedWith("outcome_unknown"), refusedWith("store_unavailable"),
-	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"),
+	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"), refusedWith("interrupted"),
+	stepReplayed, fellBack, failedBetweenSteps, holderPaused, providerKnewKey, taskReconciled,
+	taskSettled, taskFreed, callSettled, callReopened, windowClosed, toldFound, toldOwed, toldUnknown,
 }
 
 // countAnswer notes the milestones that a call has reached. The caller holds mu.

@@ -40,6 +40,7 @@ type setup struct {
 	guards                                            int
 	faultPercent                                      uint64
 	reconcile, readBeforeWrite, transactional, intent bool
+	watched                                           bool
 }
 
 // A move is what one actor does, and when.
@@ -54,9 +55,10 @@ type move struct {
 	before, after time.Duration
 
 	request
-	front  front     // of a call
-	does   behaviour // of a call's work
-	manner manner    // of an operator
+	front  front      // of a call
+	does   behaviour  // of a call's work
+	manner manner     // of an operator
+	order  *orderPlan // of a client, or its operator
 }
 
 // A request is what a caller asks for. Only an equal request is a retry.
@@ -75,9 +77,14 @@ const (
 	moveOperator
 	moveOutage // a guard is cut off from the store
 	moveCrash  // a guard's process dies, and a new one starts
+	moveClient // sends an order, and retries it
+	moveOrderOperator
+	moveWatcher
 )
 
-func (k moveKind) String() string { return [...]string{"call", "operator", "outage", "crash"}[k] }
+func (k moveKind) String() string {
+	return [...]string{"call", "operator", "outage", "crash", "client", "operator", "watcher"}[k]
+}
 
 // A front is a call's way to the guard.
 type front int
@@ -147,7 +154,11 @@ func oneIn(r *rand.Rand, n int) bool { return r.IntN(n) == 0 }
 
 func upTo(r *rand.Rand, d time.Duration) time.Duration { return time.Duration(r.Int64N(int64(d))) }
 
-func newPlan(seed uint64) plan {
+func pauseOf(r *rand.Rand) time.Duration {
+	return upTo(r, pick(r, time.Millisecond, 300*time.Millisecond, 2500*time.Millisecond))
+}
+
+func newPlan(seed uint64, crowd int) plan {
 	r := rand.New(rand.NewPCG(seed, 1))
 	p := plan{seed: seed, setup: setup{
 		guards: pick(r, 2, 3), faultPercent: pick[uint64](r, 3, 10, 25, 45),
@@ -161,9 +172,6 @@ func newPlan(seed uint64) plan {
 	if oneIn(r, 5) {
 		manners = append(manners, hasty, hasty)
 	}
-	pause := func() time.Duration {
-		return upTo(r, pick(r, time.Millisecond, 300*time.Millisecond, 2500*time.Millisecond))
-	}
 
 	var at time.Duration
 	for i := range 10 + r.IntN(20) {
@@ -171,7 +179,7 @@ func newPlan(seed uint64) plan {
 			at = upTo(r, span)
 		}
 		m := move{
-			guard: r.IntN(p.guards), at: at + upTo(r, 8*time.Millisecond), before: pause(), after: pause(),
+			guard: r.IntN(p.guards), at: at + upTo(r, 8*time.Millisecond), before: pauseOf(r), after: pauseOf(r),
 			request: newRequest(r),
 		}
 		switch n := r.IntN(100); {
@@ -187,6 +195,7 @@ func newPlan(seed uint64) plan {
 		m.name = fmt.Sprintf("%v%d", m.kind, i)
 		p.moves = append(p.moves, m)
 	}
+	p.addOrders(crowd)
 	return p
 }
 

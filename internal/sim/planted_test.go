@@ -38,7 +38,7 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "Do ignores the record of a nested call", want: twoEffects,
-		sound:   "if a.call.outermost {",
+		sound:   "if a.call.outermost || a.isResuming() {",
 		damaged: "if true {",
 	},
 	{
@@ -65,6 +65,61 @@ var plantedFaults = []plantedFault{
 		name: "a withdrawal is not looked for", want: blockedForNothing,
 		sound:   "case left == noteWithdrawn || rec.isFreedMark():",
 		damaged: "case rec.isFreedMark():",
+	},
+	{
+		name: "a resumed call gets new steps", want: twoEffects,
+		sound:   "a.window, a.resumes = w, from",
+		damaged: "a.window, a.resumes, w.use = w, from, a.owner",
+	},
+	{
+		name: "a call with steps behind it frees its key", want: twoEffects,
+		sound:   "res.Effect == EffectNone && !a.keepsKey() && h.stillHolds()) {",
+		damaged: "res.Effect == EffectNone) {\n\t\th.steps, a.resumes = nil, Owner{}",
+	},
+	{
+		name: "a window never closes", want: twoEffects,
+		sound:   "return max(w.elapsed+recordAge, time.Since(w.opened))",
+		damaged: "return 0",
+	},
+	{
+		name: "an operator frees a call that has steps", want: twoEffects,
+		sound:   "} else if r.window != nil && r.step == nil {",
+		damaged: "} else if false {",
+	},
+	{
+		name: "a handler goes on after an unknown step", want: bothBranches,
+		sound:   "s.stop = cmp.Or(s.stop, stop)\n\treturn s.stop",
+		damaged: "return stop",
+	},
+	{
+		name: "a failure without effect is not made final", want: bothBranches,
+		sound:   "if s.undecided = nil; w == nil {",
+		damaged: "if s.undecided = nil; true {",
+	},
+	{
+		name: "an operator frees a step's failure", want: bothBranches,
+		sound:   "if r.window != nil || r.step != nil {",
+		damaged: "if r.window != nil {",
+	},
+	{
+		name: "a lost call is never resumed", want: neverEnds,
+		sound:   "case next != nil:",
+		damaged: "case false:",
+	},
+	{
+		name: "a failed notice counts as told", want: noticeLost,
+		sound:   "will be tried again\", u, err)\n\t\t\treturn",
+		damaged: "will be tried again\", u, err)",
+	},
+	{
+		name: "a watcher does not wait for an attempt to settle", want: falseFinding,
+		sound:   "case f.settlesIn() > 0:",
+		damaged: "case false:",
+	},
+	{
+		name: "a watcher frees what did not happen", want: watcherFreed,
+		sound:   "} else if u.Finding == EffectNone {",
+		damaged: "} else if u.Finding == EffectNone {\n\t\t_ = w.g.free(ctx, &f, newOwner(time.Now()))",
 	},
 }
 

@@ -13,7 +13,7 @@ func shrink(t *testing.T, p plan, v violation) (plan, []string) {
 	trace := first.trace
 	p.only = map[string]bool{}
 	for _, name := range first.faults {
-		p.only[name] = true
+		p.only[name.String()] = true
 	}
 	adopt := func(smaller plan) bool {
 		h := run(t, smaller, true)

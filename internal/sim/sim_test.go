@@ -9,41 +9,48 @@ import (
 	"testing"
 )
 
-const defaultSeeds = 2000
+const (
+	defaultSeeds  = 2000
+	progressEvery = 20_000
+)
 
 var (
 	seedFlag  = flag.Uint64("seed", 0, "play this seed alone, or with -seeds start from it")
 	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to play (default 2000)")
+	crowdFlag = flag.Int("crowd", 2, "how many orders with one client each history has")
 )
 
 func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 	first, count := cmp.Or(*seedFlag, 1), cmp.Or(*seedsFlag, defaultSeeds)
 	if *seedFlag != 0 && *seedsFlag == 0 {
 		count = 1
-		p := newPlan(first)
+		p := newPlan(first, *crowdFlag)
 		t.Logf("seed %d, %+v:\n%s", first, p.setup, strings.Join(run(t, p, true).trace, "\n"))
 	}
 
-	seedsOf, reached, faults := map[violation][]uint64{}, map[milestone]int{}, 0
+	seedsOf, reached, sum := map[violation][]uint64{}, map[milestone]int{}, totals{}
 	for i := range count {
-		h := run(t, newPlan(first+i), false)
-		faults += len(h.faults)
+		h := run(t, newPlan(first+i, *crowdFlag), false)
+		sum.add(h.totals)
 		for v := range h.broken {
 			seedsOf[v] = append(seedsOf[v], first+i)
 		}
 		for m, n := range h.reached {
 			reached[m] += n
 		}
+		if (i+1)%progressEvery == 0 {
+			t.Logf("so far: %v; %d kinds of violation, with the admitted one", sum, len(seedsOf))
+		}
 	}
 
-	t.Logf("%d histories, with %d faults of the store", count, faults)
+	t.Logf("seeds %d to %d: %v", first, first+count-1, sum)
 	for _, v := range slices.Sorted(maps.Keys(seedsOf)) {
 		seeds := seedsOf[v]
 		if v == freedRecordCameBack {
 			t.Logf("admitted: %s: in %d histories", v, len(seeds))
 			continue
 		}
-		p, trace := shrink(t, newPlan(seeds[0]), v)
+		p, trace := shrink(t, newPlan(seeds[0], *crowdFlag), v)
 		t.Errorf("%s%s: in %d histories, such as %v\nseed %d, shrunk, %+v:\n%s", violationPrefix,
 			v, len(seeds), seeds[:min(len(seeds), 10)], p.seed, p.setup, strings.Join(trace, "\n"))
 	}

@@ -65,6 +65,9 @@ func (s faultyStore) Claim(ctx context.Context, w idempotency.Write) (idempotenc
 
 func (s faultyStore) TakeOver(ctx context.Context, from idempotency.Owner, w idempotency.Write) error {
 	w = detached(w)
+	if a := actorOf(ctx); a.kind == moveWatcher {
+		s.locked(func() { s.violate(watcherFreed, "%s", a.name) })
+	}
 	return s.write(ctx, opTakeOver, w.Owner, func() error {
 		err := s.memory.TakeOver(context.Background(), from, w)
 		if err == nil {
@@ -80,7 +83,7 @@ func (s faultyStore) noteTaken(w idempotency.Write, by operation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := s.owners[w.Owner.String()]
-	if a.kind != moveCall {
+	if a.kind != moveCall && a.kind != moveClient {
 		return
 	}
 	if !slices.Contains(a.key.records, w.ID) {
@@ -105,6 +108,9 @@ func (s faultyStore) Finish(ctx context.Context, w idempotency.Write) error {
 	w = detached(w)
 	op := opNote
 	s.locked(func() {
+		if a := actorOf(ctx); a != nil && a.kind == moveWatcher {
+			s.checkWatcherSave(a, w.ID)
+		}
 		if a := s.owners[w.Owner.String()]; a != nil && slices.Contains(a.key.records, w.ID) {
 			op = opFinish
 		}

@@ -79,6 +79,10 @@ func (w *world) takeEffect(ctx context.Context, a *actor) {
 func (w *world) land(a *actor) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if a.task != nil {
+		w.landTask(a)
+		return
+	}
 	w.tracef("%s: EFFECT on %s", a.name, a.Key)
 	w.checkEffect(a)
 	a.landed, a.mayLand = true, false

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -29,8 +31,10 @@ type world struct {
 	crashed   []*process
 	keys      map[string]*keyTruth
 	owners    map[string]*actor // by owner token, which is also RecordInfo.Attempt
-	sent      map[string]int    // how many store calls have had each name
+	sent      map[callName]int  // how many store calls have had each name
 	healed    bool              // the store fails no more
+	orders    []*order
+	watchTruth
 	history
 }
 
@@ -38,8 +42,9 @@ type world struct {
 type history struct {
 	broken  map[violation]string // the first example of each
 	reached map[milestone]int
-	faults  []string // the names of the store calls that failed
+	faults  []callName // the names of the store calls that failed
 	trace   []string
+	totals
 }
 
 // A keyTruth is what really happened under one key.
@@ -50,6 +55,7 @@ type keyTruth struct {
 	taker    *actor           // the last call to have got one of them
 	resolved *actor           // an operator whose "it happened" succeeded
 	misled   bool             // a hasty operator has spoken, and may be to blame for a second effect
+	faulted  bool             // a store call that was made for it met a fault
 }
 
 // An actor is a move being made, and what it really did.
@@ -57,8 +63,13 @@ type actor struct {
 	move
 	process *process
 	key     *keyTruth
-	outer   *actor // the request around a nested Do
+	outer   *actor // the request around a nested Do, or the call around a step
 	inner   *actor // the Do inside a request
+
+	truth       *order     // of a client, a step or an order's operator
+	task        *task      // that it runs
+	dice        *rand.Rand // for what its work does; without them, that succeeds
+	pausedUntil time.Time
 
 	ran, ended bool
 	mayLand    bool // its effect is still to come
@@ -126,11 +137,14 @@ func (w *world) newProcess(name string) *process {
 func run(t *testing.T, p plan, tracing bool) history {
 	w := &world{
 		plan: p, tracing: tracing,
-		keys: map[string]*keyTruth{}, owners: map[string]*actor{}, sent: map[string]int{},
+		keys: map[string]*keyTruth{}, owners: map[string]*actor{}, sent: map[callName]int{},
 		history: history{broken: map[violation]string{}, reached: map[milestone]int{}},
 	}
 	for _, key := range keys {
 		w.keys[key] = &keyTruth{}
+	}
+	if p.watched {
+		w.watchTruth = watchTruth{tried: map[notice]bool{}, told: map[notice]bool{}, found: map[idempotency.ID]string{}}
 	}
 	synctest.Test(t, func(*testing.T) {
 		w.start, w.memory = time.Now(), idempotency.NewMemoryStore(idempotency.MemoryConfig{})
@@ -138,7 +152,8 @@ func run(t *testing.T, p plan, tracing bool) history {
 			w.processes = append(w.processes, w.newProcess(fmt.Sprint("g", i)))
 		}
 		for _, m := range p.moves {
-			w.running.Go(func() { w.play(m) })
+			a := w.cast(m)
+			w.running.Go(func() { w.play(a) })
 		}
 		time.Sleep(span + 4*timeout)
 		w.locked(func() { w.healed = true })
@@ -150,18 +165,38 @@ func run(t *testing.T, p plan, tracing bool) history {
 		w.checkEnd()
 		time.Sleep(time.Minute) // synctest wants every goroutine to have ended
 	})
+	w.totals = w.count()
 	return w.history
 }
 
-func (w *world) play(m move) {
-	time.Sleep(m.at)
+// cast returns the actor of a move.
+func (w *world) cast(m move) *actor {
 	a := &actor{move: m, key: w.keys[m.Key]}
+	if m.order != nil {
+		i := slices.IndexFunc(w.orders, func(o *order) bool { return o.orderPlan == m.order })
+		if i < 0 {
+			i, w.orders = len(w.orders), append(w.orders, newOrder(m.order))
+		}
+		a.truth, a.key = w.orders[i], &w.orders[i].keyTruth
+	}
+	return a
+}
+
+func (w *world) play(a *actor) {
+	m := &a.move
+	time.Sleep(m.at)
 	w.locked(func() { a.process = w.processes[m.guard] })
 	switch m.kind {
 	case moveCall:
 		w.call(a)
 	case moveOperator:
 		w.operate(a)
+	case moveClient:
+		w.pursue(a)
+	case moveOrderOperator:
+		w.settleOrder(a)
+	case moveWatcher:
+		w.watch(a, span/2)
 	case moveOutage:
 		w.locked(func() {
 			a.process.cutOffUntil = time.Now().Add(m.before)

@@ -1,0 +1,42 @@
+package sim
+
+import "strconv"
+
+// checkTaskStart judges a task that is about to run. The caller holds mu.
+func (w *world) checkTaskStart(a *actor) {
+	if kind := a.task.kind; a.process.dead() || kind != plainTask && kind != reconciledTask {
+		return
+	}
+	for _, earlier := range a.task.runs {
+		if !earlier.harmless && !earlier.cleared {
+			w.violate(ranAgainUnasked, "%s after %s", a.name, earlier.name)
+		}
+	}
+}
+
+// finishOrder retries an order on the healed store, with an operator if it may need one, until it has ended.
+func (w *world) finishOrder(o *order, inspector *process) {
+	next := func(name string, kind moveKind) *actor {
+		return &actor{move: move{name: name + o.key, kind: kind}, key: &o.keyTruth, truth: o, process: inspector}
+	}
+	// Each round gets past one step at least, or reopens the call.
+	for round := 0; !w.place(next("last"+strconv.Itoa(round)+"-", moveClient)); round++ {
+		if round > branches*len(o.tasks) || o.needsNoOperator() {
+			w.locked(func() { w.violate(neverEnds, "%s: %s", o.key, o.calls[len(o.calls)-1].answer.code) })
+			return
+		}
+		w.settleOrder(next("operator-", moveOrderOperator))
+	}
+}
+
+// checkOrder judges the answers that an order got, now that no more effects can land. The caller holds mu.
+func (w *world) checkOrder(o *order) {
+	for _, a := range o.calls {
+		if stage, err := strconv.Atoi(a.answer.author); err == nil && o.doerOf(stage) != nil {
+			w.violate(effectHidden, "%s was declined at stage %d, which %s has done", a.name, stage, o.doerOf(stage).name)
+		}
+		if a.answer.nothingRan && a.answer.author == "" && a.landed {
+			w.violate(toldNothingRan, "%s got %d %s", a.name, a.answer.status, a.answer.code)
+		}
+	}
+}
