@@ -106,7 +106,9 @@ func (w *world) resolve(a *actor, id idempotency.ID) {
 	var owner, doer *actor
 	var didNotHappen bool
 	w.locked(func() {
-		owner = w.owners[info.Attempt]
+		if owner = w.owners[info.Attempt]; owner == nil {
+			return // a result that a watcher or an operator has saved in its own name
+		}
 		if didNotHappen = a.believesNothingHappened(info, owner); didNotHappen {
 			owner.cleared = true
 			// A nested Do that has run is guarded by its own record, whatever becomes of this one.

@@ -141,6 +141,7 @@ func (w *world) checkRecord(key *keyTruth, info idempotency.RecordInfo, err erro
 	case errors.Is(err, idempotency.ErrNotFound), info.State == idempotency.StateAbandoned:
 	case err != nil || info.State == idempotency.StateRunning:
 		w.violate(neverAtRest, "a record is %s: %v", info.State, err)
+	case owner == nil && info.State == idempotency.StateDone: // saved in its finder's name
 	case owner.freed && len(key.ledger) == 0:
 		w.violate(freedRecordCameBack, "%s's is %s", owner.name, info.State)
 	case info.State == idempotency.StateUnknown && !owner.process.dead() && (!owner.ran || owner.harmless):

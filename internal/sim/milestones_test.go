@@ -23,6 +23,7 @@ const (
 	stepReplayed       milestone = "a step was replayed"
 	fellBack           milestone = "a fall-back took effect"
 	failedBetweenSteps milestone = "a handler failed between steps"
+	codeChanged        milestone = "an attempt ran code with other steps"
 	holderPaused       milestone = "a holder was paused past its lease"
 	providerKnewKey    milestone = "a provider knew the downstream key"
 	taskReconciled     milestone = "a task's hook found the effect"
@@ -43,7 +44,7 @@ var milestones = []milestone{
 	crashedAtWork, readAsNotRun, operatorSaved, operatorFreed, operatorRefused, operatorInDoubt,
 	refusedWith("in_progress"), refusedWith("outcome_unknown"), refusedWith("store_unavailable"),
 	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"), refusedWith("interrupted"),
-	stepReplayed, fellBack, failedBetweenSteps, holderPaused, providerKnewKey, taskReconciled,
+	stepReplayed, fellBack, failedBetweenSteps, codeChanged, holderPaused, providerKnewKey, taskReconciled,
 	taskSettled, taskFreed, callSettled, callReopened, windowClosed, toldFound, toldOwed, toldUnknown,
 }
 

@@ -90,11 +90,11 @@ func (w *world) doOrder(a *actor) (got answer) {
 	}
 	task.Key, task.Scope = o.key, idempotency.SingleCaller(nil)
 
-	end, _, err := idempotency.Do(a.in(context.Background()), a.process.guard, task, fn)
+	end, out, err := idempotency.Do(a.in(context.Background()), a.process.guard, task, fn)
 	switch refusal, refused := errors.AsType[*idempotency.Error](err); {
 	case refused:
 		return answer{code: refusal.Code}
-	case errors.Is(err, errDeclined):
+	case errors.Is(err, errDeclined) && out.Verdict != idempotency.VerdictNoEffect:
 		return answer{author: "0"}
 	case err != nil:
 		return answer{}
@@ -125,6 +125,9 @@ func (w *world) settleOrder(a *actor) {
 	}
 	steps, _ := guard.Steps(ctx, call.ID)
 	for _, step := range steps {
+		if step.State == idempotency.StateUnreadable {
+			return // the operator's process has died
+		}
 		w.settleTask(a, &o.tasks[step.Operation[0]-'0'][step.Operation[1]-'A'], step)
 	}
 	// The steps stand, so "it did not happen" must be safe at any time, even of a saved failure.

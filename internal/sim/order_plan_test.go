@@ -9,11 +9,12 @@ import (
 // An orderPlan is one intent with a key of its own, whose clients retry by themselves.
 // It has an effect for each stage. Without resume it is a single Do of its first task.
 type orderPlan struct {
-	key       string
-	resume    time.Duration
-	front     front
-	reconcile bool // the call as a whole has a hook
-	stages    [][branches]taskKind
+	key        string
+	resume     time.Duration
+	front      front
+	reconcile  bool // the call as a whole has a hook
+	redeployed bool // some attempts run code whose steps differ
+	stages     [][branches]taskKind
 }
 
 // branches is how many tasks a stage has: if the first fails, the handler falls back on the second.
@@ -52,7 +53,7 @@ func (o *orderPlan) needsNoOperator() bool {
 			}
 		}
 	}
-	return o.resume != shortWindow || o.reconcile
+	return o.reconcile || o.resume != shortWindow && !o.redeployed
 }
 
 // taskBehaviours are what a task does when it goes wrong.
@@ -75,6 +76,7 @@ func (p *plan) addOrders(crowd int) {
 	kind := func() taskKind { return taskKind(r.IntN(int(brieflyKeyedTask) + 1)) }
 
 	contended := &orderPlan{key: "o", resume: pick(r, shortWindow, longWindow), front: pick(r, viaMiddleware, viaDo), reconcile: oneIn(r, 4)}
+	contended.redeployed = oneIn(r, 4)
 	for range 1 + r.IntN(3) {
 		contended.stages = append(contended.stages, [branches]taskKind{kind(), kind()})
 	}

@@ -75,11 +75,25 @@ func (w *world) checkout(ctx context.Context) (string, error) {
 		if err := w.betweenSteps(ctx, a); err != nil {
 			return "", err
 		}
+		if w.runsOtherCode(a, stage) {
+			return paid, nil
+		}
 		if w.step(ctx, &a.truth.tasks[stage][0]) != nil && w.step(ctx, &a.truth.tasks[stage][1]) != nil {
 			return strconv.Itoa(stage), nil
 		}
 	}
 	return paid, w.betweenSteps(ctx, a)
+}
+
+// runsOtherCode reports whether an attempt's code lacks a stage that is done, or has renamed it.
+func (w *world) runsOtherCode(a *actor, stage int) (other bool) {
+	w.locked(func() {
+		if other = a.truth.redeployed && a.dice != nil && a.truth.doerOf(stage) != nil && oneIn(a.dice, 4); other {
+			w.tracef("%s: runs other code at stage %d", a.name, stage)
+			w.reached[codeChanged]++
+		}
+	})
+	return other
 }
 
 func (w *world) betweenSteps(ctx context.Context, a *actor) error {
@@ -116,7 +130,11 @@ func (w *world) step(ctx context.Context, t *task) error {
 	call := actorOf(ctx)
 	a := &actor{move: call.move, process: call.process, key: call.key, outer: call, truth: t.order, task: t, dice: call.dice}
 	a.name += "/" + t.name()
-	name, err := idempotency.Step(a.in(ctx), w.taskOf(a), w.perform)
+	task := w.taskOf(a)
+	if w.runsOtherCode(call, t.stage) {
+		task.Name += ", renamed"
+	}
+	name, err := idempotency.Step(a.in(ctx), task, w.perform)
 	w.locked(func() {
 		w.tracef("%s: Step returns %q, %v", a.name, name, err)
 		if err != nil {

@@ -102,6 +102,11 @@ var plantedFaults = []plantedFault{
 		damaged: "if r.window != nil {",
 	},
 	{
+		name: "code may end while a recorded step lies ahead", want: successWithoutEffect,
+		sound:   "stop != nil || !s.h.resumed {",
+		damaged: "true {",
+	},
+	{
 		name: "a lost call is never resumed", want: neverEnds,
 		sound:   "case next != nil:",
 		damaged: "case false:",
@@ -130,7 +135,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 	for _, fault := range plantedFaults {
 		t.Run(fault.name, func(t *testing.T) {
 			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", fault.overlay(t),
-				"-run", "TestEveryHistoryKeepsTheGuarantee", ".").CombinedOutput()
+				"-run", "TestEveryHistoryKeepsTheGuarantee", "-cpu", "1", ".", "-shrink=false").CombinedOutput()
 			caught := regexp.MustCompile(regexp.QuoteMeta(violationPrefix+string(fault.want)) + `: in \d+ histories`).Find(out)
 			if caught == nil {
 				t.Fatalf("want the violation %q, got:\n%s", fault.want, out)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"flag"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -15,9 +16,10 @@ const (
 )
 
 var (
-	seedFlag  = flag.Uint64("seed", 0, "play this seed alone, or with -seeds start from it")
-	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to play (default 2000)")
-	crowdFlag = flag.Int("crowd", 2, "how many orders with one client each history has")
+	seedFlag   = flag.Uint64("seed", 0, "play this seed alone, or with -seeds start from it")
+	seedsFlag  = flag.Uint64("seeds", 0, "how many seeds to play (default 2000)")
+	shrinkFlag = flag.Bool("shrink", true, "shrink the first history of each violation, and print its trace")
+	crowdFlag  = flag.Int("crowd", 2, "how many orders with one client each history has")
 )
 
 func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
@@ -28,6 +30,7 @@ func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 		t.Logf("seed %d, %+v:\n%s", first, p.setup, strings.Join(run(t, p, true).trace, "\n"))
 	}
 
+	defer debug.SetGCPercent(debug.SetGCPercent(800)) // little outlives a history
 	seedsOf, reached, sum := map[violation][]uint64{}, map[milestone]int{}, totals{}
 	for i := range count {
 		h := run(t, newPlan(first+i, *crowdFlag), false)
@@ -50,9 +53,11 @@ func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 			t.Logf("admitted: %s: in %d histories", v, len(seeds))
 			continue
 		}
-		p, trace := shrink(t, newPlan(seeds[0], *crowdFlag), v)
-		t.Errorf("%s%s: in %d histories, such as %v\nseed %d, shrunk, %+v:\n%s", violationPrefix,
-			v, len(seeds), seeds[:min(len(seeds), 10)], p.seed, p.setup, strings.Join(trace, "\n"))
+		t.Errorf("%s%s: in %d histories, such as %v", violationPrefix, v, len(seeds), seeds[:min(len(seeds), 10)])
+		if *shrinkFlag {
+			p, trace := shrink(t, newPlan(seeds[0], *crowdFlag), v)
+			t.Logf("seed %d, shrunk, %+v:\n%s", p.seed, p.setup, strings.Join(trace, "\n"))
+		}
 	}
 	if count < defaultSeeds {
 		return
