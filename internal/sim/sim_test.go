@@ -12,7 +12,7 @@ import (
 
 const (
 	defaultSeeds  = 2000
-	progressEvery = 20_000
+	progressEvery = 10_000
 )
 
 var (
@@ -36,13 +36,15 @@ func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 		h := run(t, newPlan(first+i, *crowdFlag), false)
 		sum.add(h.totals)
 		for v := range h.broken {
-			seedsOf[v] = append(seedsOf[v], first+i)
+			if seedsOf[v] = append(seedsOf[v], first+i); len(seedsOf[v]) == 1 && v != freedRecordCameBack {
+				t.Logf("seed %d is the first to show: %s", first+i, v)
+			}
 		}
 		for m, n := range h.reached {
 			reached[m] += n
 		}
 		if (i+1)%progressEvery == 0 {
-			t.Logf("so far: %v; %d kinds of violation, with the admitted one", sum, len(seedsOf))
+			t.Logf("so far: %v", sum)
 		}
 	}
 
