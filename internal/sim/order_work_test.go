@@ -79,7 +79,7 @@ func (w *world) checkout(ctx context.Context) (string, error) {
 			return paid, nil
 		}
 		if w.step(ctx, &a.truth.tasks[stage][0]) != nil && w.step(ctx, &a.truth.tasks[stage][1]) != nil {
-			return strconv.Itoa(stage), nil
+			return strconv.Itoa(stage), nil //nolint:nilerr // a decline is an answer, to be saved
 		}
 	}
 	return paid, w.betweenSteps(ctx, a)
