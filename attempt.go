@@ -222,7 +222,7 @@ func overtaken(id ID) *Error {
 	return NewError(ErrInProgress, id, "This attempt lost its key to a later one. Send the same request again, with the same key, for the result.")
 }
 
-func stepNotSaved(id ID, err error) *Error {
+func notSaved(id ID, err error) *Error {
 	if errors.Is(err, ErrNotOwner) {
 		return overtaken(id)
 	}

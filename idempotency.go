@@ -535,6 +535,7 @@ func (a *attempt) conclude(ctx context.Context, res Result) answer {
 	switch res.Effect {
 	case EffectDone:
 		w, ans := a.resultWrite(a.owner, res, VerdictRan)
+		mayBeOvertaken := a.window != nil && time.Since(h.renewed) >= a.g.cfg.Lease
 		err := a.saveResult(ctx, w, &ans)
 		switch {
 		case errors.Is(err, ErrNotOwner) && a.window != nil:
@@ -544,8 +545,8 @@ func (a *attempt) conclude(ctx context.Context, res Result) answer {
 		case err == nil && a.call.step != nil && (res.failed() || time.Since(h.renewed) > a.g.cfg.Lease/2):
 			err = a.g.confirmSaved(ctx, w)
 		}
-		if err != nil && a.call.step != nil {
-			ans.refusal = stepNotSaved(a.id, err) // nothing may be built on a result that the next attempt would not get
+		if err != nil && (a.call.step != nil || mayBeOvertaken) {
+			ans.refusal = notSaved(a.id, err) // nothing may be built on a result that the next attempt would not get
 		}
 		return ans
 	case EffectNone:

@@ -520,3 +520,37 @@ func TestResumeAndStepRefuseWhatCannotWork(t *testing.T) {
 	assert.ErrorContains(t, err, "at most 1000 steps")
 	assert.Equal(t, 1000, ran)
 }
+
+// A claimsOnly store takes no renewal and no result until it is back.
+type claimsOnly struct {
+	idempotency.Store
+	back time.Time
+}
+
+func (claimsOnly) Renew(context.Context, idempotency.Write) error { return errors.New("cut off") }
+
+func (s claimsOnly) Finish(ctx context.Context, w idempotency.Write) error {
+	if time.Now().Before(s.back) {
+		return errors.New("cut off")
+	}
+	return s.Store.Finish(ctx, w)
+}
+
+func TestAnAttemptThatMayHaveBeenOvertakenWithholdsAnUnsavedResult(t *testing.T) {
+	inWorkshop(t, func(t *testing.T, w *workshop) {
+		store := claimsOnly{w.store, time.Now().Add(2 * lapse)}
+		cutOff, err := idempotency.New(store, idempotency.Config{Logger: w.log.logger()})
+		require.NoError(t, err)
+		task := stepTask{Name: "checkout", Key: "k", Resume: window}
+
+		got, _, err := idempotency.Do(t.Context(), cutOff, task, func(context.Context, int) (string, error) {
+			time.Sleep(lapse)
+			second, _, err := idempotency.Do(t.Context(), w.office, task, func(context.Context, int) (string, error) { return "second", nil })
+			assert.NoError(t, err)
+			assert.Equal(t, "second", second)
+			return "first", nil
+		})
+		assert.ErrorIs(t, err, idempotency.ErrInterrupted)
+		assert.Empty(t, got)
+	})
+}

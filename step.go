@@ -206,7 +206,7 @@ func (s *stepRun) decide(ctx context.Context) *Error {
 		err = s.h.g.confirmSaved(ctx, *w)
 	}
 	if err != nil {
-		return s.halt(stepNotSaved(w.ID, err))
+		return s.halt(notSaved(w.ID, err))
 	}
 	return nil
 }
