@@ -64,6 +64,9 @@ func (w *world) notify(ctx context.Context, u idempotency.Unsettled) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	n, owner := notice{u.ID, u.Attempt, u.Finding}, w.owners[u.Attempt]
+	if u.Finding == idempotency.EffectNone {
+		w.owed = append(w.owed, owner)
+	}
 	if !w.tried[n] {
 		w.tried[n] = true
 		return errInjected
@@ -72,7 +75,6 @@ func (w *world) notify(ctx context.Context, u idempotency.Unsettled) error {
 	w.tracef("%s: tells of %s's record: %v", actorOf(ctx).name, owner.name, u.Finding)
 	switch u.Finding {
 	case idempotency.EffectNone:
-		w.owed = append(w.owed, owner)
 		w.reached[toldOwed]++
 	case idempotency.EffectDone:
 		if w.found[u.ID] == "" {
