@@ -1,0 +1,142 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/intent"
+)
+
+// Config is what the Configs of idemgrpc and idemconnect convert to. They document it.
+type Config struct {
+	Methods                        []string
+	KeyField                       string
+	Required                       bool
+	Scope                          func(context.Context) string
+	BindCredentials                bool
+	Credentials, Vary              []string
+	Intent                         *idempotency.Intent
+	Labels                         []string
+	Reconcile                      func(ctx context.Context, request proto.Message) (proto.Message, error)
+	ReadBeforeWrite, Transactional bool
+	Resume, TTL, Wait, Timeout     time.Duration
+	MaxResponseBytes               int64
+}
+
+// New returns a Front, or every mistake in cfg. name is the package that errors speak for.
+func New(name string, guard *idempotency.Guard, cfg Config) (*Front, error) {
+	if guard == nil {
+		return nil, errors.New(name + ": the guard is nil")
+	}
+	if err := errors.Join(cfg.checkAsRoute(guard), cfg.checkSchema()); err != nil {
+		return nil, errors.New(strings.NewReplacer(
+			"idempotency: Route.", name+": Config.", "idempotency: ", name+": ", "use SingleCaller", "return a constant",
+		).Replace(err.Error()))
+	}
+	f := &Front{guard: guard, cfg: cfg}
+	f.cfg.Methods, f.cfg.Labels = slices.Clone(cfg.Methods), slices.Clone(cfg.Labels)
+	f.cfg.Credentials, f.cfg.Vary = fingerprint.HeaderNames(cfg.Credentials), fingerprint.HeaderNames(cfg.Vary)
+	f.cfg.MaxResponseBytes = cmp.Or(cfg.MaxResponseBytes, defaults.MaxResponseBytes)
+	if in := cfg.Intent; in != nil {
+		f.intent = &intent.Spec{
+			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore), Labels: f.cfg.Labels,
+		}
+	}
+	return f, nil
+}
+
+// checkSchema finds names that match nothing, since a misspelt one would leave writes unguarded.
+func (c *Config) checkSchema() error {
+	var errs []error
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("idempotency: Config."+format, args...))
+		}
+	}
+	for _, name := range c.Methods {
+		m := FindMethod(name)
+		check(m != nil, "Methods has %q: want a method whose generated code is in this program, as /package.Service/Method", name)
+		check(m == nil || !m.IsStreamingClient() && !m.IsStreamingServer() && !hasNoSideEffects(m),
+			"Methods has %q, which streams or is marked NO_SIDE_EFFECTS, and so cannot be guarded", name)
+	}
+	if c.KeyField != "" {
+		check(c.Intent == nil, "KeyField cannot go with Intent: put the field in Intent.Ignore")
+		check(c.someRequestHasKeyField(), "KeyField is %q, but no request has a string field of that name in its .proto file", c.KeyField)
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Config) someRequestHasKeyField() (found bool) {
+	if len(c.Methods) > 0 {
+		return slices.ContainsFunc(c.Methods, func(name string) bool {
+			m := FindMethod(name)
+			return m != nil && c.keyField(m.Input()) != nil
+		})
+	}
+	protoregistry.GlobalTypes.RangeMessages(func(t protoreflect.MessageType) bool {
+		found = c.keyField(t.Descriptor()) != nil
+		return !found
+	})
+	return found
+}
+
+func (c *Config) keyField(request protoreflect.MessageDescriptor) protoreflect.FieldDescriptor {
+	f := request.Fields().ByName(protoreflect.Name(c.KeyField))
+	if f == nil || f.Kind() != protoreflect.StringKind || f.IsList() {
+		return nil
+	}
+	return f
+}
+
+// FindMethod returns the method "/package.Service/Method", or nil if it is not registered.
+func FindMethod(name string) protoreflect.MethodDescriptor {
+	path, rooted := strings.CutPrefix(name, "/")
+	service, method, _ := strings.Cut(path, "/")
+	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service))
+	if s, ok := found.(protoreflect.ServiceDescriptor); ok && rooted {
+		return s.Methods().ByName(protoreflect.Name(method))
+	}
+	return nil
+}
+
+func hasNoSideEffects(m protoreflect.MethodDescriptor) bool {
+	options, _ := m.Options().(*descriptorpb.MethodOptions)
+	return options.GetIdempotencyLevel() == descriptorpb.MethodOptions_NO_SIDE_EFFECTS
+}
+
+// checkAsRoute holds the settings to the rules of a route. Only Middleware knows those
+// that depend on the guard's store and times, and it tells of a mistake by a panic.
+func (c *Config) checkAsRoute(guard *idempotency.Guard) (err error) {
+	route := idempotency.Route{
+		BindCredentials: c.BindCredentials, Credentials: c.Credentials, Vary: c.Vary, Intent: c.Intent, Labels: c.Labels,
+		ReadBeforeWrite: c.ReadBeforeWrite, Transactional: c.Transactional, Resume: c.Resume,
+		TTL: c.TTL, Wait: c.Wait, Timeout: c.Timeout, MaxResponseBytes: c.MaxResponseBytes,
+	}
+	if c.Scope != nil {
+		route.Scope = idempotency.SingleCaller
+	}
+	if c.Reconcile != nil {
+		route.Reconcile = func(*http.Request) (*idempotency.Response, error) { return nil, errors.ErrUnsupported }
+	}
+	defer func() {
+		if mistake := recover(); mistake != nil {
+			err = fmt.Errorf("%v", mistake)
+		}
+	}()
+	guard.Middleware(route)
+	return nil
+}

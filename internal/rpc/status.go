@@ -1,0 +1,119 @@
+package rpc
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/code"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/rules"
+)
+
+// domain marks the ErrorInfo of a guard.
+const domain = "idempotency"
+
+// nearest pairs the codes with HTTP statuses as google/rpc/code.proto does. Of those
+// that share a status, the first is given for an operator's result.
+var nearest = []struct {
+	code   code.Code
+	status int
+}{
+	{code.Code_FAILED_PRECONDITION, 400}, {code.Code_INVALID_ARGUMENT, 400}, {code.Code_OUT_OF_RANGE, 400},
+	{code.Code_UNAUTHENTICATED, 401}, {code.Code_PERMISSION_DENIED, 403}, {code.Code_NOT_FOUND, 404},
+	{code.Code_ALREADY_EXISTS, 409}, {code.Code_ABORTED, 409}, {code.Code_RESOURCE_EXHAUSTED, 429},
+	{code.Code_CANCELLED, 499}, //nolint:misspell // protobuf's name
+	{code.Code_UNIMPLEMENTED, 501}, {code.Code_UNAVAILABLE, 503}, {code.Code_DEADLINE_EXCEEDED, 504},
+}
+
+func httpStatusOf(s *status.Status) int {
+	for _, pair := range nearest {
+		if int32(pair.code) == s.GetCode() {
+			return pair.status
+		}
+	}
+	return http.StatusInternalServerError
+}
+
+func codeOf(httpStatus int) code.Code {
+	for _, pair := range nearest {
+		if pair.status == httpStatus {
+			return pair.code
+		}
+	}
+	if httpStatus < 500 {
+		return code.Code_FAILED_PRECONDITION
+	}
+	return code.Code_INTERNAL
+}
+
+func failure(c code.Code, message string) *Reply {
+	return &Reply{Status: &status.Status{Code: int32(c), Message: strings.ToValidUTF8(message, "\uFFFD")}, Trailer: http.Header{}}
+}
+
+// refusal is the guard's own answer. It has no header, since grpc-go retries only a
+// response that is all trailers.
+func refusal(why *idempotency.Error) *Reply {
+	nothingRan := rules.OfResponse(rules.Client, why.Status, why.Code) == rules.None
+	c := code.Code_UNKNOWN // any other would invite a new key
+	switch {
+	case why.RetryAfter > 0:
+		c = code.Code_UNAVAILABLE
+	case errors.Is(why, idempotency.ErrRequestMismatch), nothingRan && why.Status < 500:
+		c = code.Code_INVALID_ARGUMENT
+	case nothingRan:
+		c = code.Code_INTERNAL
+	}
+	reply := failure(c, why.Detail)
+	reply.Err = why
+
+	info := &errdetails.ErrorInfo{Domain: domain, Reason: strings.ToUpper(why.Code), Metadata: map[string]string{"effect": "unknown"}}
+	if nothingRan {
+		info.Metadata["effect"] = "none"
+	}
+	if !why.ID.IsZero() {
+		info.Metadata["id"] = why.ID.String()
+	}
+	details, pushback := []proto.Message{info}, int64(-1)
+	if why.RetryAfter > 0 {
+		details, pushback = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(why.RetryAfter)}), why.RetryAfter.Milliseconds()
+	}
+	for _, detail := range details {
+		packed, _ := anypb.New(detail) // it holds only ASCII
+		reply.Status.Details = append(reply.Status.Details, packed)
+	}
+	reply.Trailer.Set("Grpc-Retry-Pushback-Ms", strconv.FormatInt(pushback, 10))
+	return reply
+}
+
+// relayedCode returns the code of another guard's refusal that a handler has passed on, or "".
+func relayedCode(s *status.Status) string {
+	for _, detail := range s.GetDetails() {
+		if c := refusalCode(detail); c != "" {
+			return c
+		}
+	}
+	return ""
+}
+
+// withoutRefusal drops another guard's ErrorInfo, which a caller would take to be about its own key.
+func withoutRefusal(s *status.Status) *status.Status {
+	details := slices.DeleteFunc(slices.Clone(s.GetDetails()), func(d *anypb.Any) bool { return refusalCode(d) != "" })
+	return &status.Status{Code: s.GetCode(), Message: strings.ToValidUTF8(s.GetMessage(), "\uFFFD"), Details: details}
+}
+
+func refusalCode(detail *anypb.Any) string {
+	var info errdetails.ErrorInfo
+	if detail.UnmarshalTo(&info) != nil || info.GetDomain() != domain {
+		return ""
+	}
+	return strings.ToLower(info.GetReason())
+}
