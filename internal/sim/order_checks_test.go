@@ -1,6 +1,9 @@
 package sim
 
-import "strconv"
+import (
+	"slices"
+	"strconv"
+)
 
 // checkTaskStart judges a task that is about to run. The caller holds mu.
 func (w *world) checkTaskStart(a *actor) {
@@ -31,8 +34,10 @@ func (w *world) finishOrder(o *order, inspector *process) {
 
 // checkOrder judges the answers that an order got, now that no more effects can land. The caller holds mu.
 func (w *world) checkOrder(o *order) {
-	for _, a := range o.calls {
-		if stage, err := strconv.Atoi(a.answer.author); err == nil && o.doerOf(stage) != nil {
+	for i, a := range o.calls {
+		// Without steps a decline is given even if it is not saved yet. If it never is, a later call may run.
+		stage, err := strconv.Atoi(a.answer.author)
+		if err == nil && o.doerOf(stage) != nil && !slices.Contains(o.calls[i+1:], o.doerOf(stage)) {
 			w.violate(effectHidden, "%s was declined at stage %d, which %s has done", a.name, stage, o.doerOf(stage).name)
 		}
 		if a.answer.nothingRan && a.answer.author == "" && a.landed {
