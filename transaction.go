@@ -3,6 +3,9 @@ package idempotency
 import (
 	"context"
 	"errors"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/sqltx"
 )
 
 // A TxStore is a [Store] that can save a result in the same transaction as the
@@ -67,7 +70,7 @@ func isInTransaction(ctx context.Context) bool {
 
 // begin opens the holder's transaction, whose statements end with the attempt.
 func (h *holder) begin(ctx context.Context) error {
-	tx, err := h.g.store.begin(ctx)
+	tx, err := h.g.store.begin(sqltx.WithClaim(ctx, &sqltx.Claim{ID: h.id, Owner: h.owner, Prolong: h.prolong}))
 	if err != nil {
 		return err
 	}
@@ -78,6 +81,19 @@ func (h *holder) begin(ctx context.Context) error {
 		}
 	})
 	return nil
+}
+
+// prolong takes one lease for the whole of the attempt. The next renewal is then due
+// only after its Timeout, when the transaction has been interrupted.
+func (h *holder) prolong() error {
+	h.renewing.lock()
+	defer h.renewing.unlock()
+	left := max(h.timeout-time.Since(h.began), 0)
+	err := h.renew(left + h.g.cfg.Lease)
+	if err == nil {
+		h.renewed = h.renewed.Add(left)
+	}
+	return err
 }
 
 func (h *holder) commit(ctx context.Context, w Write) error {

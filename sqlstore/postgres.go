@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 	"weak"
@@ -22,6 +23,9 @@ type Postgres struct {
 	records
 	pool   *pool
 	logger *slog.Logger
+
+	isolation sql.IsolationLevel
+	conflicts sync.Map // from attemptKey to error: see noteConflict
 
 	table                 table
 	reserveSQL, appendSQL string
@@ -42,10 +46,14 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 	if err != nil {
 		return nil, err
 	}
+	isolation, err := parseIsolation(cfg.Isolation)
+	if err != nil {
+		return nil, err
+	}
 	if db == nil {
 		return nil, errNilDB
 	}
-	p := &Postgres{pool: newPool(db), logger: cfg.logger()}
+	p := &Postgres{pool: newPool(db), logger: cfg.logger(), isolation: isolation}
 	err = p.pool.with(ctx, func(conn *sql.Conn) (err error) {
 		if t.schema == "" {
 			if t.schema, err = findSchema(ctx, conn, t); err != nil {

@@ -250,7 +250,7 @@ func (p *pool) enter(ctx context.Context) error {
 		if !p.stopWaiting(turn) {
 			p.leave()
 		}
-		return fmt.Errorf("waiting for a transaction to end, with MaxOpenConns at %d: %w", size, ctx.Err())
+		return fmt.Errorf("waiting for a transaction to end, in a pool of %d connections: %w", size, ctx.Err())
 	}
 	if p.hasSpare() {
 		return nil

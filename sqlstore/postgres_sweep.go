@@ -30,6 +30,7 @@ const postgresSize = `SELECT pg_relation_size('"idempotency"')`
 type sizedSQL struct {
 	batch, claim, finish writeSQL
 	commit, sweep        string
+	place, commitInPlace string
 }
 
 // A writeSQL is a statement in two forms, so that a store without a journal never names its tables.
@@ -44,6 +45,7 @@ func (p *Postgres) resize(bytes uint64) {
 		batch: forms(postgresBatch, postgresBatchEntries),
 		claim: forms(postgresLoneClaim, postgresLoneEntry), finish: forms(postgresLoneFinish, postgresLoneEntry),
 		commit: p.table.sql(postgresCommit) + class, sweep: p.table.sql(postgresSweep) + class,
+		place: p.table.sql(postgresPlace) + class, commitInPlace: p.table.sql(postgresCommitInPlace),
 	})
 }
 

@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/sqltx"
 )
 
 // maxCommitIdle is the longest that the server waits for COMMIT while the
@@ -52,30 +54,6 @@ var (
 		idempotency.ErrOutcomeUnknown)
 )
 
-// A Querier runs statements in a transaction that it cannot end. It is the DBTX
-// of sqlc's code and the ConnPool of GORM.
-type Querier interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
-
-// TxFromContext returns the transaction of the transactional route or call that ctx belongs
-// to, and false if there is none. What is written through it commits together
-// with the saved result, or not at all. Effects outside it are not covered.
-//
-// The transaction is READ COMMITTED, and ends when the handler returns. Close
-// all rows before then, or it may fail to commit. Statements end at the attempt's
-// Timeout whatever their context, except those run through a [sql.Stmt].
-func TxFromContext(ctx context.Context) (Querier, bool) {
-	tx, _ := idempotency.TxFromContext(ctx)
-	if t, ok := tx.(*transaction); ok {
-		return querier{t}, true
-	}
-	return nil, false
-}
-
 // Begin implements [idempotency.TxStore]. It is for the guard: handlers use [TxFromContext].
 //
 // On a handle with a limit of n connections, n-2 transactions are open at a time
@@ -84,7 +62,13 @@ func (p *Postgres) Begin(ctx context.Context) (idempotency.Tx, error) {
 	if err := p.pool.enter(ctx); err != nil {
 		return nil, explainPostgres(err)
 	}
-	t := &transaction{store: p}
+	t := &transaction{store: p, claim: sqltx.ClaimFrom(ctx)}
+	if t.claim != nil && p.hasSnapshot() {
+		if err := t.claim.Prolong(); err != nil {
+			p.pool.leave()
+			return nil, err
+		}
+	}
 	t.life, t.abort = context.WithCancel(context.WithoutCancel(ctx))
 	t.statements, t.interrupt = context.WithCancel(t.life)
 
@@ -110,7 +94,8 @@ func (t *transaction) begin() error {
 	if err != nil {
 		return err
 	}
-	if t.tx, err = conn.BeginTx(t.life, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err == nil {
+	_ = conn.Raw(func(c any) error { t.driverConn = c; return nil }) // if it fails, so does BeginTx
+	if t.tx, err = conn.BeginTx(t.life, &sql.TxOptions{Isolation: t.store.isolation}); err == nil {
 		var readOnly bool
 		err = t.tx.QueryRowContext(t.life, postgresBegin).Scan(&t.xid, &t.serverStarted, &t.role, &readOnly)
 		if err == nil && !readOnly {
@@ -141,6 +126,12 @@ type transaction struct {
 	conn  *sql.Conn
 	tx    *sql.Tx
 	ended atomic.Bool
+
+	claim    *sqltx.Claim // nil unless a guard has opened it
+	failures failures
+
+	driverConn any
+	lent       sync.Mutex // held while the handler works on driverConn
 
 	life       context.Context // database/sql rolls back when it ends
 	abort      context.CancelFunc
@@ -222,9 +213,12 @@ func (t *transaction) save(ctx context.Context, w idempotency.Write) error {
 	if deadline, ok := ctx.Deadline(); ok {
 		idle = min(idle, time.Until(deadline))
 	}
+	args := []any{w.ID[:], w.Owner[:], w.Data, millis(w.TTL), strconv.FormatInt(max(millis(idle), 1), 10)}
+	if t.store.isolation == sql.LevelSerializable {
+		return t.saveInPlace(ctx, w, args)
+	}
 	var saved bool
-	err := t.tx.QueryRowContext(ctx, t.store.sized.Load().commit,
-		w.ID[:], w.Owner[:], w.Data, millis(w.TTL), strconv.FormatInt(max(millis(idle), 1), 10)).Scan(&saved)
+	err := t.tx.QueryRowContext(ctx, t.store.sized.Load().commit, args...).Scan(&saved)
 	if err == nil && !saved {
 		return idempotency.ErrNotOwner
 	}
@@ -233,13 +227,15 @@ func (t *transaction) save(ctx context.Context, w idempotency.Write) error {
 
 // Rollback implements [idempotency.Tx].
 func (t *transaction) Rollback(ctx context.Context) error {
+	t.interrupt()
+	t.noteConflict(false) // now, as the server may not answer in time
 	return t.end(ctx, func() error {
-		t.interrupt()
 		_, err := t.inspect(ctx)
 		if err == nil {
 			return t.rollback()
 		}
 		if err = t.abandon(ctx, err); errors.Is(err, errStatementFailed) {
+			t.noteConflict(true)
 			return nil // an everyday reason to roll back
 		}
 		return err
@@ -261,67 +257,23 @@ func (t *transaction) end(ctx context.Context, f func() error) (err error) {
 	if t.ended.Swap(true) {
 		return explainPostgres(sql.ErrTxDone)
 	}
-	defer t.abort()
 	done := make(chan error, 1)
 	go func() {
+		t.takeBack()
 		err := f()
 		t.store.pool.leave()
 		done <- err
 	}()
 	select {
 	case err = <-done:
+		t.abort()
 	case <-ctx.Done():
 		err = ctx.Err()
+		t.interrupt()
+		go func() { t.takeBack(); t.abort() }()
 	}
 	if err == nil || errors.Is(err, idempotency.ErrNotOwner) {
 		return err
 	}
 	return explainPostgres(err)
-}
-
-// A querier has no other methods than those of [Querier], and no way to them.
-type querier struct{ t *transaction }
-
-// bind returns a context for a statement that also ends with the transaction.
-func (q querier) bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	if q.t.statements.Err() != nil {
-		cancel() // AfterFunc would let the statement start
-	}
-	stop := context.AfterFunc(q.t.statements, cancel)
-	return ctx, func() { stop(); cancel() }
-}
-
-func (q querier) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	if q.t.ended.Load() {
-		return nil, sql.ErrTxDone
-	}
-	ctx, cancel := q.bind(ctx)
-	defer cancel()
-	return q.t.tx.ExecContext(ctx, query, args...)
-}
-
-func (q querier) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	if q.t.ended.Load() {
-		return nil, sql.ErrTxDone
-	}
-	ctx, cancel := q.bind(ctx)
-	defer cancel()
-	return q.t.tx.PrepareContext(ctx, query) //nolint:sqlclosecheck // the caller closes it
-}
-
-func (q querier) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	if q.t.ended.Load() {
-		return nil, sql.ErrTxDone
-	}
-	ctx, _ = q.bind(ctx) // the rows need it until they are closed
-	return q.t.tx.QueryContext(ctx, query, args...)
-}
-
-func (q querier) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	ctx, cancel := q.bind(ctx)
-	if q.t.ended.Load() {
-		cancel() // the only way to a Row that holds an error
-	}
-	return q.t.tx.QueryRowContext(ctx, query, args...)
 }

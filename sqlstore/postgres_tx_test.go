@@ -167,6 +167,34 @@ func TestPostgresTransactions(t *testing.T) {
 		})
 	}
 
+	for _, level := range []sql.IsolationLevel{sql.LevelRepeatableRead, sql.LevelSerializable} {
+		t.Run(fmt.Sprint("only its owner commits at ", level), func(t *testing.T) {
+			db := d.connect(t, d.newDSN(t))
+			s, err := sqlstore.NewPostgres(t.Context(), db, sqlstore.Config{Isolation: level})
+			require.NoError(t, err)
+			exec(t, db, `CREATE TABLE effects (n integer);
+				CREATE FUNCTION as_set() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN ASSERT current_setting(''enable_seqscan'')::boolean; RETURN NULL; END';
+				CREATE CONSTRAINT TRIGGER t AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION as_set()`)
+			for i, meanwhile := range []func(idempotency.Write) error{
+				func(idempotency.Write) error { return nil },
+				func(w idempotency.Write) error { return takeOver(t, s, w) },
+				func(w idempotency.Write) error { return s.Release(t.Context(), w.ID, w.Owner) },
+			} {
+				w, tx := claim(t, s, write(i)), begin(t, s)
+				exec(t, sqlstore.Handle(tx), `INSERT INTO effects VALUES ($1)`, i)
+				require.NoError(t, meanwhile(w))
+				err := tx.Commit(t.Context(), w)
+				assert.Equal(t, i == 0, err == nil, err)
+			}
+			assert.Equal(t, "{0}", scalar[string](t, db, `SELECT array_agg(n)::text FROM effects`))
+		})
+	}
+
+	t.Run("a level that PostgreSQL lacks is an error", func(t *testing.T) {
+		_, err := sqlstore.NewPostgres(t.Context(), d.connect(t, d.newDSN(t)), sqlstore.Config{Isolation: sql.LevelLinearizable})
+		assert.ErrorContains(t, err, "Isolation")
+	})
+
 	t.Run("a commit races a take-over", func(t *testing.T) {
 		s := newPostgres(t, d.connect(t, d.newDSN(t)))
 		for i := range 30 {

@@ -8,6 +8,7 @@
 package sqlstore
 
 import (
+	"database/sql"
 	"errors"
 	"log/slog"
 )
@@ -23,6 +24,12 @@ type Config struct {
 	// NoMigrate stops the store from creating its tables, for teams that apply
 	// [PostgresSchema] or [SQLiteSchema] with a tool of their own.
 	NoMigrate bool
+
+	// Isolation is the level of the handlers' transactions on PostgreSQL: READ COMMITTED
+	// if zero. At [sql.LevelRepeatableRead] and [sql.LevelSerializable] a serialization
+	// failure or a deadlock frees the key, and the key of a process that has died
+	// stays held until the attempt's Timeout and one Lease have passed.
+	Isolation sql.IsolationLevel
 
 	// Logger is told of a PostgreSQL server that runs without fsync, of an SQLite
 	// that can lose a commit, and of failures to delete expired rows: [slog.Default] if nil.

@@ -22,9 +22,10 @@ func keepTidy[S any](store weak.Pointer[S], every time.Duration, tidy func(*S) e
 	})
 }
 
-// isClosed goes by the text, as database/sql does not export the error for a closed handle.
+// isClosed goes by the text, as database/sql does not export the error for a closed handle,
+// and this package does not import pgxpool.
 func isClosed(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "database is closed")
+	return err != nil && (strings.Contains(err.Error(), "database is closed") || strings.Contains(err.Error(), "closed pool"))
 }
 
 func warnOfSweep(logger *slog.Logger, err error) {
