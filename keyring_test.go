@@ -156,3 +156,41 @@ func TestAKeyringIsCheckedAndDoesNotPrintItsKeys(t *testing.T) {
 	k := keyring(t, "a")
 	assert.NotRegexp(t, "aaaa|97 97|0x61, 0x61", fmt.Sprintf("%v %+v %#v", k, *k, *k))
 }
+
+func TestNoPartOfAPlainRecordShowsInASealedOne(t *testing.T) {
+	stored := func(ring *idempotency.Keyring) []byte {
+		store := memory()
+		serve(newGuard(t, store, idempotency.Config{Keyring: ring}).Middleware(idempotency.Route{})(http.HandlerFunc(telling)), pay())
+		rec, err := store.Get(t.Context(), payID)
+		require.NoError(t, err)
+		return rec.Data
+	}
+	plain, sealed := stored(nil), stored(keyring(t, "a"))
+	require.Contains(t, string(plain), secret)
+	for i := range len(plain) - 7 { // the fingerprint too
+		assert.NotContains(t, string(sealed), string(plain[i:i+8]))
+	}
+}
+
+// BenchmarkKeyring runs Do with a result of 1 KiB on the memory store.
+func BenchmarkKeyring(b *testing.B) {
+	result := string(bytes.Repeat([]byte("x"), 1<<10))
+	for _, kind := range []string{"first", "replay"} {
+		for _, ring := range []*idempotency.Keyring{nil, keyring(b, "a")} {
+			b.Run(fmt.Sprintf("%s/sealed=%t", kind, ring != nil), func(b *testing.B) {
+				g, err := idempotency.New(memory(), idempotency.Config{Keyring: ring, TTL: time.Second})
+				require.NoError(b, err)
+				task := idempotency.Task[int, string]{Name: "pay", Key: "same"}
+				run := func(context.Context, int) (string, error) { return result, nil }
+				for i := 0; b.Loop(); i++ {
+					if kind == "first" {
+						task.Key = fmt.Sprint(i)
+					}
+					if _, _, err := idempotency.Do(b.Context(), g, task, run); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
+}

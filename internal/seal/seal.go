@@ -14,6 +14,7 @@ import (
 const KeyBytes = 32
 
 const (
+	markBytes = 2
 	nameBytes = 4
 	saltBytes = 24
 )
@@ -54,6 +55,12 @@ func (k Key) Seal(mark string, id, data []byte) []byte {
 	head := make([]byte, 0, len(mark)+nameBytes+saltBytes+len(data)+gcm.Overhead())
 	head = append(append(append(head, mark...), k.name[:]...), salt...)
 	return gcm.Seal(head, nonce, data, slices.Concat(head, id))
+}
+
+// Sealed reports whether data is a record that k has sealed for this id.
+func (k Key) Sealed(id, data []byte) bool {
+	_, ok := Open([]Key{k}, string(data[:min(len(data), markBytes)]), id, data)
+	return ok
 }
 
 // Open undoes Seal, for sealed that begins with mark. It does not change sealed.

@@ -39,6 +39,8 @@ type Options struct {
 	Store, Journal string
 	JournalKeep    time.Duration // how long entries are kept; zero means for good
 	AllowEviction  bool
+	SealKeysFile   string // else the keys are in [KeysVariable], if anywhere
+	Seal           *bool  // nil means to seal if there are keys
 	Access         Access
 	Logger         *slog.Logger
 }
@@ -46,15 +48,17 @@ type Options struct {
 // A Backend is an open store and its journal.
 type Backend struct {
 	Store   idempotency.Store
-	Journal idempotency.Journal // nil if it is off
+	Journal idempotency.Journal  // nil if it is off
+	Keyring *idempotency.Keyring // nil without keys
 
 	// StoreName and JournalName say where they are, without any password.
 	StoreName, JournalName string
 
-	opts    Options
-	closers []func() error
-	dirs    []string                          // those that hold our files
-	refused atomic.Pointer[idempotency.Entry] // of the last write that the journal turned away
+	opts       Options
+	sealingKey []byte // nil unless it seals
+	closers    []func() error
+	dirs       []string                          // those that hold our files
+	refused    atomic.Pointer[idempotency.Entry] // of the last write that the journal turned away
 }
 
 // Open opens what opts name, and checks that it answers.
@@ -69,12 +73,20 @@ func Open(ctx context.Context, opts Options) (*Backend, error) {
 		opts.Store = "sqlite:" + filepath.Join(dir, "mcp.db")
 	}
 	b := &Backend{opts: opts, StoreName: Redact(opts.Store), JournalName: "off"}
+	if opts.Access != ReadJournal {
+		if err := b.loadKeyring(); err != nil {
+			return nil, err
+		}
+	}
 	err := b.open(ctx)
 	if err == nil && opts.JournalKeep > 0 {
 		err = b.keepJournal(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
+	}
+	if opts.Access != ReadJournal && opts.Access != Resolve {
+		b.noteSealing(ctx)
 	}
 	return b, nil
 }

@@ -86,3 +86,10 @@ func (w watcher) Attempt(ctx context.Context, e idempotency.Entry) {
 	}
 	w.Observer.Attempt(ctx, e)
 }
+
+// Unsettled keeps the wrapper from hiding that the next observer has gauges.
+func (w watcher) Unsettled(count int, oldest time.Duration) {
+	if next, ok := w.Observer.(idempotency.WatchObserver); ok {
+		next.Unsettled(count, oldest)
+	}
+}

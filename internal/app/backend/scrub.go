@@ -18,6 +18,7 @@ var (
 		regexp.MustCompile(`(?s)(\w*:/+[^:/]*:)(.+)@`),
 		regexp.MustCompile(`(` + secretName + `)([^&]+)`),
 	}
+	keyInInput         = regexp.MustCompile(`[[:xdigit:]]{64}|[\w+/-]{43}=`) // a sealing key, given in the wrong place
 	userInMessage      = regexp.MustCompile(`(:/*)\S+@`)
 	parameterInMessage = regexp.MustCompile(`(` + secretName + `)[^&\s"` + "`]+")
 )
@@ -26,6 +27,9 @@ var (
 // even if quoted or cut short, and whatever else looks like one in a URL.
 func Scrub(message string, inputs []string) string {
 	for _, input := range inputs {
+		for _, key := range keyInInput.FindAllString(input, -1) {
+			message = strings.ReplaceAll(message, key, hidden)
+		}
 		for _, pattern := range secretsInInput {
 			for _, m := range pattern.FindAllStringSubmatch(input, -1) {
 				lead, secret := m[1], m[2]

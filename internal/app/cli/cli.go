@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/backend"
 	"github.com/idempotency/idempotency/internal/app/printable"
 )
@@ -52,6 +53,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case errors.Is(err, errFinding):
 		return 1
 	default:
+		if errors.Is(err, idempotency.ErrRecordUnreadable) {
+			err = fmt.Errorf("%w\nif it is sealed, %s", err, backend.GiveKeys)
+		}
 		for line := range strings.Lines(backend.Scrub(err.Error(), inputs(args))) {
 			line = strings.TrimPrefix(strings.TrimSpace(line), "idempotency: ")
 			if line != "" {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,6 +25,21 @@ func (f *storeFlags) register(cmd *cobra.Command) {
 		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory[?max_bytes=1GiB], or mcp for that of stdio servers")
 	flags.StringVar(&f.Journal, "journal", "",
 		"the `PLACE` of the journal: file:PATH, sqlite:PATH, postgres://… or off (default: in a SQL store, else file:"+backend.DefaultJournalFile+")")
+	flags.Func("seal-keys-file", "the `FILE` of the keys that seal records, if they are not in $"+backend.KeysVariable+"; the first seals, and all open",
+		func(path string) error {
+			if f.SealKeysFile = path; path == "" {
+				return errors.New("name a file")
+			}
+			return nil
+		})
+	// Not from the environment, where a stray variable would turn sealing off.
+	flags.BoolFunc("seal", "with =false, open sealed records but seal none (default: seal if there are keys)", func(text string) error {
+		seal, err := strconv.ParseBool(text)
+		if f.Seal = &seal; err != nil {
+			return errors.New("want true or false")
+		}
+		return nil
+	})
 	fromEnvironment(flags, "store", "journal")
 }
 
@@ -39,7 +55,7 @@ func (f *storeFlags) openWith(cmd *cobra.Command, access backend.Access, cfg ide
 	if err != nil {
 		return nil, nil, err
 	}
-	cfg.Journal, cfg.Logger = b.Journal, opts.Logger
+	cfg.Journal, cfg.Keyring, cfg.Logger = b.Journal, b.Keyring, opts.Logger
 	if cfg.Observer != nil {
 		cfg.Observer = b.Watch(cfg.Observer)
 	}

@@ -162,7 +162,7 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 		return err
 	}
 	tools.Logger.LogAttrs(cmd.Context(), slog.LevelInfo, "guarding",
-		slog.String("name", tools.Name), slog.String("store", b.StoreName), slog.String("journal", b.JournalName))
+		slog.String("name", tools.Name), slog.String("store", b.StoreName), slog.String("journal", b.JournalName), slog.String("sealing", b.Sealing()))
 	stopWatching := f.watch.start(cmd.Context(), func(ctx context.Context) {
 		f.watch.inTurn(ctx, b.Store, func(ctx context.Context) { watchAndLog(ctx, guard, watch, tools.Logger) })
 	})
@@ -185,7 +185,8 @@ func serverCommand(cmd *cobra.Command, args []string) *exec.Cmd {
 	server.Stderr = cmd.ErrOrStderr()
 	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		name, _, _ := strings.Cut(v, "=")
-		return name == "IDEM_STORE" || name == "IDEM_JOURNAL" || name == "IDEM_NOTIFY" // they may hold secrets
+		// These may hold secrets. Windows ignores a name's case.
+		return slices.Contains([]string{"IDEM_STORE", "IDEM_JOURNAL", "IDEM_NOTIFY", backend.KeysVariable}, strings.ToUpper(name))
 	})
 	return server
 }

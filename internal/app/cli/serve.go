@@ -133,7 +133,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 		log.LogAttrs(ctx, slog.LevelInfo, "the journal is a file, and lacks the attempts of other proxies on this store: "+
 			"if there are several, give them all one --journal postgres://…")
 	}
-	about = append(append(about, svc.about...), slog.String("store", b.StoreName), slog.String("journal", b.JournalName))
+	about = append(append(about, svc.about...), slog.String("store", b.StoreName), slog.String("journal", b.JournalName), slog.String("sealing", b.Sealing()))
 	log.LogAttrs(ctx, slog.LevelInfo, "listening", about...)
 	stopWatching := f.watch.start(ctx, func(ctx context.Context) { watchAndLog(ctx, guard, watch, log) })
 
