@@ -161,6 +161,7 @@ const (
 	VerdictInterrupted Verdict = "interrupted" // resumable work stopped before its end, and a retry goes on
 	VerdictReplayed    Verdict = "replayed"    // an earlier result was given
 	VerdictReconciled  Verdict = "reconciled"  // the reconcile hook found the result
+	VerdictShadowed    Verdict = "shadowed"    // the work ran unguarded, in shadow mode
 )
 
 // Verdicts that appear only in the journal.

@@ -65,6 +65,50 @@ type Entry struct {
 	// Transactional says that the attempt's effect is committed with its result:
 	// one that started and never ended had its effect once, or left nothing.
 	Transactional bool `json:"transactional,omitzero"`
+
+	// Shadow is set on an entry with [VerdictShadowed], and on no other.
+	Shadow *Shadow `json:"shadow,omitzero"`
+}
+
+// A Shadow is what shadow mode saw of a write that it let pass. The entry's ID is the
+// one that the record would have had. The write ended at Time, and began Duration earlier.
+//
+// Hashes are hexadecimal, and the same on every instance that has the same HashKey.
+type Shadow struct {
+	// KeyFrom is "caller" for a key that was sent, "intent" for one derived under an
+	// intent, and "content" for an MCP call that has neither. It is empty if there was
+	// no usable key, and then the entry has no ID.
+	KeyFrom string `json:"key_from,omitempty"`
+
+	// Route is the pattern that the request matched, if any: "POST /accounts/{id}/close".
+	Route string `json:"route,omitempty"`
+
+	// Fingerprint is a hash of all that a retry must match: the endpoint, and the parameters
+	// that no intent ignores. It is empty if they could not be read.
+	Fingerprint string `json:"fingerprint,omitempty"`
+
+	// Caller is a hash of the credentials that the record would have been bound to, if any.
+	Caller string `json:"caller,omitempty"`
+
+	// Refusal is the [Error.Code] with which a guard would have turned the write away
+	// whatever its store held, such as "key_missing".
+	Refusal string `json:"refusal,omitempty"`
+
+	// Effect is what a guard would have made of the answer: "done", "none" or "unknown".
+	Effect string `json:"effect,omitempty"`
+
+	// Delivered says that the whole answer was sent while the caller was still there.
+	Delivered bool `json:"delivered,omitzero"`
+
+	// Fields has a short hash of each of up to 64 fields, by its name in an [Intent].
+	Fields map[string]string `json:"fields,omitempty"`
+
+	// Partial says that Fields does not cover the request, so that two requests may differ
+	// although their Fields are equal.
+	Partial bool `json:"partial,omitzero"`
+
+	// HashKey tells which key of [Config.Keyring] the hashes were made with, if any.
+	HashKey string `json:"hash_key,omitempty"`
 }
 
 // A Query selects journal entries. Every field that is set must match.

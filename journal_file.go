@@ -104,6 +104,14 @@ const (
 	journalLineStart = `{"v":1,"time":"`
 )
 
+// lineStart returns what comes before the time in a line of ours that has text's version.
+func lineStart(text []byte) string {
+	if bytes.HasPrefix(text, []byte(journalLineMark+"2")) {
+		return `{"v":2,"time":"`
+	}
+	return journalLineStart
+}
+
 // A journalLine is the stored form of an entry.
 type journalLine struct {
 	Version int `json:"v"`
@@ -128,7 +136,7 @@ func encodeJournalLine(e Entry) ([]byte, error) {
 }
 
 func decodeJournalLine(text []byte) (Entry, error) {
-	if e, ok := entryjson.Decode[ID, Verdict](text, journalLineStart); ok {
+	if e, ok := entryjson.Decode[ID, Verdict, Shadow](text, lineStart(text)); ok {
 		return Entry(e), nil
 	}
 	var line journalLine
@@ -188,7 +196,7 @@ func newLineFilter(q Query) *lineFilter {
 // rulesOut reports whether text surely does not match. It leaves alone what is
 // not laid out as a whole entry of ours, so that damage is still reported.
 func (f *lineFilter) rulesOut(text []byte) bool {
-	rest, ok := bytes.CutPrefix(text, []byte(journalLineStart))
+	rest, ok := bytes.CutPrefix(text, []byte(lineStart(text)))
 	return ok && (f.lacksValue(rest) || f.outOfTime(rest)) &&
 		bytes.HasSuffix(rest, []byte("}")) && bytes.Contains(rest, []byte(`verdict":"`))
 }

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/idempotency/idempotency"
@@ -12,7 +13,7 @@ import (
 // A row has no version that would stop an older reader, and that reader would take
 // the verdict commit_unknown for "no effect". So the verdict is stored as
 // store_unavailable, which in a transactional entry it reads as a commit in doubt.
-// Likewise interrupted is stored as unknown.
+// Likewise interrupted is stored as unknown, and shadowed as ran, beside its Shadow.
 type entryRow struct {
 	idempotency.Entry
 	CommitUnknown bool `json:"commit_unknown,omitzero"`
@@ -27,13 +28,23 @@ func encodeEntry(e idempotency.Entry) ([]byte, error) {
 		row.Verdict, row.CommitUnknown = "store_unavailable", true
 	case idempotency.VerdictInterrupted:
 		row.Verdict, row.Interrupted = idempotency.VerdictUnknown, true
+	case idempotency.VerdictShadowed:
+		row.Verdict, row.Shadow = idempotency.VerdictRan, cmp.Or(e.Shadow, new(idempotency.Shadow))
 	default: // stored as it is
 	}
 	return json.Marshal(row)
 }
 
 func decodeEntry(text []byte) (idempotency.Entry, error) {
-	if e, ok := entryjson.Decode[idempotency.ID, idempotency.Verdict](text, `{"time":"`); ok {
+	e, err := decodeRow(text)
+	if e.Shadow != nil {
+		e.Verdict = idempotency.VerdictShadowed
+	}
+	return e, err
+}
+
+func decodeRow(text []byte) (idempotency.Entry, error) {
+	if e, ok := entryjson.Decode[idempotency.ID, idempotency.Verdict, idempotency.Shadow](text, `{"time":"`); ok {
 		return idempotency.Entry(e), nil
 	}
 	var row entryRow

@@ -12,7 +12,7 @@ import (
 
 // An Entry converts to the root package's, which cannot be imported here. So a
 // field that is added there does not compile until it is added here too.
-type Entry[ID ~[16]byte, Verdict ~string] struct {
+type Entry[ID ~[16]byte, Verdict ~string, Shadow AnyShadow] struct {
 	Time          time.Time
 	ID            ID
 	Attempt       string
@@ -30,11 +30,28 @@ type Entry[ID ~[16]byte, Verdict ~string] struct {
 	StepOf        ID
 	Step          int
 	Transactional bool
+	Shadow        *Shadow
+}
+
+// AnyShadow admits the root package's Shadow for as long as that has these very fields.
+type AnyShadow interface {
+	~struct {
+		KeyFrom     string            `json:"key_from,omitempty"`
+		Route       string            `json:"route,omitempty"`
+		Fingerprint string            `json:"fingerprint,omitempty"`
+		Caller      string            `json:"caller,omitempty"`
+		Refusal     string            `json:"refusal,omitempty"`
+		Effect      string            `json:"effect,omitempty"`
+		Delivered   bool              `json:"delivered,omitzero"`
+		Fields      map[string]string `json:"fields,omitempty"`
+		Partial     bool              `json:"partial,omitzero"`
+		HashKey     string            `json:"hash_key,omitempty"`
+	}
 }
 
 // Decode reads an entry that is laid out as we write it and has no escape. start
 // is all that comes before the time's text. It reports false for any other entry.
-func Decode[ID ~[16]byte, Verdict ~string](text []byte, start string) (e Entry[ID, Verdict], ok bool) {
+func Decode[ID ~[16]byte, Verdict ~string, Shadow AnyShadow](text []byte, start string) (e Entry[ID, Verdict, Shadow], ok bool) {
 	for _, c := range text {
 		if c < ' ' || c == '\\' {
 			return e, false
@@ -47,26 +64,34 @@ func Decode[ID ~[16]byte, Verdict ~string](text []byte, start string) (e Entry[I
 	e.ID = p.id(`,"id":"`)
 	e.Attempt, e.Scope = p.member(`,"attempt":"`), p.member(`,"scope":"`)
 	e.Front, e.Operation = p.member(`,"front":"`), p.member(`,"operation":"`)
-	if p.skip(`,"fields":{"`) {
-		e.Fields = map[string]string{}
-		for more := true; more; more = p.skip(`,"`) {
-			name := p.text()
-			if !p.skip(`:"`) {
-				return e, false
-			}
-			e.Fields[name] = p.text()
-		}
-		if !p.skip("}") {
-			return e, false
-		}
-	}
+	e.Fields = p.fields()
 	e.Verdict = Verdict(p.member(`,"verdict":"`))
 	e.Status, e.Duration = int(p.number(`,"status":`, strconv.IntSize)), time.Duration(p.number(`,"duration_ns":`, 64))
 	e.Instance, e.Reason = p.member(`,"instance":"`), p.member(`,"reason":"`)
 	e.Replaces, e.Resumes = p.member(`,"replaces":"`), p.member(`,"resumes":"`)
 	e.StepOf, e.Step = p.id(`,"step_of":"`), int(p.number(`,"step":`, strconv.IntSize))
 	e.Transactional = p.skip(`,"transactional":true`)
+	if p.skip(`,"shadow":{`) {
+		e.Shadow = decodeShadow[Shadow](&p)
+	}
 	return e, p.rest == "}"
+}
+
+// decodeShadow reads what follows the opening brace.
+func decodeShadow[Shadow AnyShadow](p *plainLine) *Shadow {
+	if strings.HasPrefix(p.rest, `"`) {
+		p.rest = "," + p.rest // any member may be the first
+	} else {
+		p.rest = ""
+	}
+	s := &Shadow{
+		KeyFrom: p.member(`,"key_from":"`), Route: p.member(`,"route":"`),
+		Fingerprint: p.member(`,"fingerprint":"`), Caller: p.member(`,"caller":"`),
+		Refusal: p.member(`,"refusal":"`), Effect: p.member(`,"effect":"`), Delivered: p.skip(`,"delivered":true`),
+		Fields: p.fields(), Partial: p.skip(`,"partial":true`), HashKey: p.member(`,"hash_key":"`),
+	}
+	p.expect("}")
+	return s
 }
 
 // A plainLine is what is left of a line. A fault leaves nothing, so the line fails at its end.
@@ -75,6 +100,26 @@ type plainLine struct{ rest string }
 func (p *plainLine) skip(prefix string) (ok bool) {
 	p.rest, ok = strings.CutPrefix(p.rest, prefix)
 	return ok
+}
+
+func (p *plainLine) expect(prefix string) {
+	if !p.skip(prefix) {
+		p.rest = ""
+	}
+}
+
+func (p *plainLine) fields() map[string]string {
+	if !p.skip(`,"fields":{"`) {
+		return nil
+	}
+	fields := map[string]string{}
+	for more := true; more; more = p.skip(`,"`) {
+		name := p.text()
+		p.expect(`:"`)
+		fields[name] = p.text()
+	}
+	p.expect("}")
+	return fields
 }
 
 // text reads up to a closing quote.

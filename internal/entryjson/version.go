@@ -9,11 +9,14 @@ const CommitUnknown = "commit_unknown"
 // Interrupted is the verdict of a resumable attempt that stopped before its end.
 const Interrupted = "interrupted"
 
+// Shadowed is the verdict of a write that ran unguarded.
+const Shadowed = "shadowed"
+
 // Version returns the lowest version whose readers judge an entry with this
 // verdict rightly. Those of version 1 take a verdict that they do not know to mean
 // "no effect". Other entries stay at 1, so that older programs can still read them.
 func Version[Verdict ~string](v Verdict) int {
-	if v == CommitUnknown || v == Interrupted {
+	if v == CommitUnknown || v == Interrupted || v == Shadowed {
 		return 2
 	}
 	return 1

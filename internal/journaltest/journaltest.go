@@ -89,7 +89,13 @@ func roundTrip(t *testing.T, j idempotency.Journal) {
 	inDoubt.Verdict, inDoubt.Transactional = "commit_unknown", true
 	step := Entry(4)
 	step.Verdict, step.Resumes, step.StepOf, step.Step = idempotency.VerdictInterrupted, Entry(0).Attempt, full.ID, 2
-	assert.Equal(t, Append(t, j, full, bare, inDoubt, step), Search(t, j, idempotency.Query{}))
+	shadowed, keyless := Entry(5), Entry(6)
+	shadowed.Verdict, shadowed.Shadow = idempotency.VerdictShadowed, &idempotency.Shadow{
+		KeyFrom: "caller", Route: "POST /payments", Fingerprint: "0a", Caller: "0b", Refusal: "scope_missing", Effect: "done",
+		Delivered: true, Fields: map[string]string{"invoice": "0c", "v": "0d"}, Partial: true, HashKey: "0e",
+	}
+	keyless.Verdict, keyless.Shadow = idempotency.VerdictShadowed, &idempotency.Shadow{Effect: "unknown"}
+	assert.Equal(t, Append(t, j, full, bare, inDoubt, step, shadowed, keyless), Search(t, j, idempotency.Query{}))
 }
 
 func queries(t *testing.T, j idempotency.Journal) {
