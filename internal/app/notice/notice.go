@@ -84,6 +84,8 @@ type record struct {
 func describe(u idempotency.Unsettled) message {
 	finding, news := "unknown", "A write's outcome is unknown, and its key is blocked until someone settles it"
 	switch {
+	case u.Finding == idempotency.EffectDone && u.Step > 0:
+		finding, news = "happened", "A step whose answer was lost did happen, but its call is finished only by a retry"
 	case u.Finding == idempotency.EffectDone:
 		finding, news = "happened", "A write whose answer was lost did happen, and there is nothing to do"
 	case u.Finding == idempotency.EffectNone:
@@ -98,6 +100,9 @@ func describe(u idempotency.Unsettled) message {
 		fields = append(fields, name+"="+u.Fields[name])
 	}
 	text := fmt.Sprintf("idem: %s.%s%s See `idem show %s`", news, quote(u.Operation), quote(strings.Join(fields, ", ")), u.ID)
+	if u.Step > 0 {
+		text += fmt.Sprintf(", which is step %d of `%s`", u.Step, u.StepOf)
+	}
 	return message{text, finding, record{u.ID, u.State, u.Attempt, u.Time, u.Operation, u.Fields}}
 }
 

@@ -40,3 +40,13 @@ func TestAFailedNoticeIsAnErrorWithoutTheURL(t *testing.T) {
 	require.Error(t, err)
 	assert.NotRegexp(t, `hunter2|127\.0`, err.Error())
 }
+
+func TestAStepsNoticeNamesItsCallAndLeavesThatOpen(t *testing.T) {
+	call := idempotency.RecordID("", "order")
+	for _, finding := range []idempotency.Effect{idempotency.EffectDone, idempotency.EffectNone, idempotency.EffectUnknown} {
+		text := describe(idempotency.Unsettled{RecordInfo: idempotency.RecordInfo{StepOf: call, Step: 2}, Finding: finding}).Text
+		assert.Contains(t, text, "step 2 of `"+call.String()+"`")
+		assert.NotContains(t, text, "nothing to do")
+	}
+	assert.NotContains(t, describe(idempotency.Unsettled{Finding: idempotency.EffectDone}).Text, "step")
+}
