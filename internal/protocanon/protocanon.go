@@ -1,6 +1,6 @@
 // Package protocanon gives a protobuf message one encoding, so that messages can be
 // compared by meaning. Its hash is kept in records, so the encoding is a stored
-// format, which docs/rpc.md specifies.
+// format, which docs/formats.md specifies.
 //
 // Protobuf's own deterministic marshalling may change from one build to the next. This
 // is the wire format too, with every choice fixed, so that a field usually encodes
@@ -21,15 +21,15 @@ import (
 )
 
 const (
-	// MaxDepth is how deep messages may nest, as in protobuf for C++ and Java.
-	MaxDepth = 100
+	// maxDepth is how deep messages may nest, as in protobuf for C++ and Java.
+	maxDepth = 100
 
-	// maxAnyDepth is how many Anys inside each other are unpacked. Each costs a copy.
-	maxAnyDepth = 4
+	// maxAnyDepth is how deep Anys may nest. Each one that is unpacked costs a copy.
+	maxAnyDepth = 8
 )
 
 // Encode returns the canonical form of m, and whether m has fields that this build
-// does not know. It fails past [MaxDepth], and for unknown fields that are not protobuf.
+// does not know. It fails past the limits on depth, and for unknown fields that are not protobuf.
 func Encode(m proto.Message) (form []byte, hasUnknown bool, err error) {
 	var e encoder
 	e.message(m.ProtoReflect())
@@ -52,8 +52,8 @@ type field struct {
 }
 
 func (e *encoder) message(m protoreflect.Message) {
-	if e.depth == MaxDepth {
-		e.err = fmt.Errorf("it nests more than %d messages", MaxDepth)
+	if e.depth == maxDepth {
+		e.err = fmt.Errorf("it nests more than %d messages", maxDepth)
 		return
 	}
 	e.depth++
@@ -104,7 +104,11 @@ const anyTypeURL, anyValue = 1, 2
 
 // unpack returns the message in m, if m is an Any whose contents this build can read.
 func (e *encoder) unpack(m protoreflect.Message) protoreflect.Message {
-	if m.Descriptor().FullName() != "google.protobuf.Any" || e.anyDepth == maxAnyDepth {
+	if m.Descriptor().FullName() != "google.protobuf.Any" {
+		return nil
+	}
+	if e.anyDepth == maxAnyDepth {
+		e.err = fmt.Errorf("it nests more than %d Anys", maxAnyDepth)
 		return nil
 	}
 	fields := m.Descriptor().Fields()

@@ -38,7 +38,7 @@ type (
 	handler  = func(context.Context, *request) (*response, error)
 )
 
-const charge, refund, get = "/pay.Payments/Charge", "/pay.Payments/Refund", "/pay.Payments/Get"
+const charge, refund, get, watch = "/pay.Payments/Charge", "/pay.Payments/Refund", "/pay.Payments/Get", "/pay.Payments/Watch"
 
 func init() {
 	const types = `input_type: ".google.rpc.ErrorInfo" output_type: ".google.protobuf.StringValue"`
@@ -85,6 +85,7 @@ type service struct {
 	runs     atomic.Int32
 	addr     string
 	send     func(method string, req *request, md metadata.MD) answer
+	watch    func(key string) string // the first message of a stream
 }
 
 func (s *service) charge(key string, req *request, pairs ...string) answer {
@@ -141,6 +142,10 @@ func (s *service) startGRPC(t *testing.T, h handler, configs []rpc.Config) {
 					func(ctx context.Context, _ any) (any, error) { return h(ctx, req) })
 			}})
 	}
+	desc.Streams = []grpc.StreamDesc{{StreamName: "Watch", ServerStreams: true, Handler: func(_ any, stream grpc.ServerStream) error {
+		res, err := h(stream.Context(), new(request))
+		return errors.Join(err, stream.RecvMsg(new(request)), stream.SendMsg(res))
+	}}}
 	server := grpc.NewServer(grpc.ChainUnaryInterceptor(chain...))
 	server.RegisterService(&desc, nil)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -162,6 +167,13 @@ func (s *service) dial(t *testing.T, options ...grpc.DialOption) {
 		var header, trailer metadata.MD
 		err := conn.Invoke(metadata.NewOutgoingContext(t.Context(), md), method, req, &res, grpc.Header(&header), grpc.Trailer(&trailer))
 		return answer{res.GetValue(), status.Convert(err), metadata.Join(header, trailer)}
+	}
+	s.watch = func(key string) string {
+		stream, err := conn.NewStream(metadata.AppendToOutgoingContext(t.Context(), "idempotency-key", key), &grpc.StreamDesc{ServerStreams: true}, watch)
+		require.NoError(t, err)
+		var res response
+		require.NoError(t, errors.Join(stream.SendMsg(new(request)), stream.RecvMsg(&res)))
+		return res.GetValue()
 	}
 }
 
@@ -194,6 +206,10 @@ func (s *service) startConnect(t *testing.T, h handler, configs []rpc.Config) {
 			return nil, own
 		}, connect.WithInterceptors(chain...)))
 	}
+	mux.Handle(watch, connect.NewServerStreamHandler(watch, func(ctx context.Context, req *connect.Request[request], stream *connect.ServerStream[response]) error {
+		res, err := h(ctx, req.Msg)
+		return errors.Join(err, stream.Send(res))
+	}, connect.WithInterceptors(chain...)))
 	protocols := new(http.Protocols)
 	protocols.SetUnencryptedHTTP2(true)
 	server := httptest.NewUnstartedServer(mux)
@@ -206,6 +222,15 @@ func (s *service) startConnect(t *testing.T, h handler, configs []rpc.Config) {
 	options := map[string][]connect.ClientOption{
 		"connect-json": {connect.WithProtoJSON()}, "grpc": {connect.WithGRPC()}, "grpc-web": {connect.WithGRPCWeb()},
 	}[s.protocol]
+	s.watch = func(key string) string {
+		req := connect.NewRequest(new(request))
+		req.Header().Set("Idempotency-Key", key)
+		stream, err := connect.NewClient[request, response](&http.Client{Transport: transport}, server.URL+watch, options...).CallServerStream(t.Context(), req)
+		require.NoError(t, err)
+		defer stream.Close()
+		require.True(t, stream.Receive(), stream.Err())
+		return stream.Msg().GetValue()
+	}
 	s.send = func(method string, msg *request, md metadata.MD) answer {
 		req := connect.NewRequest(msg)
 		for name, values := range md {
