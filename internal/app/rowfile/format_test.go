@@ -133,3 +133,11 @@ func TestABrokenOrHugeWorkbookIsRefused(t *testing.T) {
 	require.NoError(t, w.Close())
 	assert.Contains(t, outcome(other.String(), "id", rowfile.Format{}), "a zip archive")
 }
+
+func TestARowNumberPastTheLastIsRefused(t *testing.T) {
+	file := workbook(t, func(book *excelize.File) {
+		book.Sheet.Delete("xl/worksheets/sheet1.xml")
+		book.Pkg.Store("xl/worksheets/sheet1.xml", []byte(`<worksheet><sheetData><row r="1"><c><v>1</v></c></row><row r="2000000000"/></sheetData></worksheet>`))
+	})
+	assert.Contains(t, outcome(file, "id", rowfile.Format{}), "row number exceeds")
+}

@@ -172,6 +172,9 @@ func loadSheet(book *excelize.File, name string, room int) (sheet, error) {
 		return s, err
 	}
 	for row := 1; storedRows.Next() && shownRows.Next(); row++ {
+		if row > excelize.TotalRows { // excelize would count up to any row number that the file gives
+			return s, damagedWorkbook(excelize.ErrMaxRows)
+		}
 		stored, storedErr := storedRows.Columns(excelize.Options{RawCellValue: true})
 		shown, shownErr := shownRows.Columns()
 		if err := errors.Join(storedErr, shownErr); err != nil {
