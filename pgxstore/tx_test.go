@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,6 +19,15 @@ import (
 	"github.com/idempotency/idempotency/pgxstore"
 	"github.com/idempotency/idempotency/sqlstore"
 )
+
+// dbtx is what sqlc's output for pgx asks for, with copies and batches.
+type dbtx interface {
+	Exec(context.Context, string, ...any) (pgconn.CommandTag, error)
+	Query(context.Context, string, ...any) (pgx.Rows, error)
+	QueryRow(context.Context, string, ...any) pgx.Row
+	CopyFrom(context.Context, pgx.Identifier, []string, pgx.CopyFromSource) (int64, error)
+	SendBatch(context.Context, *pgx.Batch) pgx.BatchResults
+}
 
 // ways are the ways in which a handler can run a statement.
 var ways = map[string]func(context.Context, pgx.Tx, string) error{
@@ -80,6 +90,29 @@ func TestTransactions(t *testing.T) {
 			return errors.Join(err, ways["Exec"](ctx, tx, "three"))
 		}))
 		assert.Equal(t, []int{1, 2, 3}, s.effects(t))
+	})
+
+	t.Run("it is sqlc's DBTX, and reads its own writes", func(t *testing.T) {
+		s := open(t)
+		generated := func(ctx context.Context, db dbtx) (sum int, err error) {
+			var b pgx.Batch
+			b.Queue(`INSERT INTO effects VALUES ($1)`, 1)
+			b.Queue(`INSERT INTO effects VALUES ($1)`, 2)
+			b.Queue(`SELECT sum(n) FROM effects`)
+			results := db.SendBatch(ctx, &b)
+			_, first := results.Exec()
+			_, second := results.Exec()
+			err = errors.Join(first, second, results.QueryRow().Scan(&sum), results.Close())
+			assert.ErrorIs(t, db.QueryRow(ctx, `SELECT n FROM effects WHERE n = $1`, 3).Scan(new(int)), pgx.ErrNoRows)
+			return sum, err
+		}
+		assertStatus(t, 201, s.post("k", func(ctx context.Context, tx pgx.Tx) error {
+			sum, err := generated(ctx, tx)
+			assert.Equal(t, 3, sum)
+			assert.Empty(t, s.effects(t))
+			return err
+		}))
+		assert.Equal(t, []int{1, 2}, s.effects(t))
 	})
 
 	t.Run("rows left open commit nothing, and stay off the connection", func(t *testing.T) {

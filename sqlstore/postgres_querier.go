@@ -52,7 +52,7 @@ func (q querier) PrepareContext(ctx context.Context, query string) (*sql.Stmt, e
 	}
 	ctx, cancel := q.t.Bind(ctx)
 	defer cancel()
-	stmt, err := q.t.tx.PrepareContext(ctx, query)
+	stmt, err := q.t.tx.PrepareContext(ctx, query) //nolint:sqlclosecheck // the caller closes it
 	q.t.failures.note(err)
 	return stmt, err
 }

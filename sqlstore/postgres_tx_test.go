@@ -190,6 +190,31 @@ func TestPostgresTransactions(t *testing.T) {
 		})
 	}
 
+	t.Run("a serialization failure frees the key", func(t *testing.T) {
+		db := d.connect(t, d.newDSN(t))
+		s, err := sqlstore.NewPostgres(t.Context(), db, sqlstore.Config{Isolation: sql.LevelRepeatableRead})
+		require.NoError(t, err)
+		g, err := idempotency.New(s, idempotency.Config{StoreTimeout: patience})
+		require.NoError(t, err)
+		exec(t, db, `CREATE TABLE balance AS SELECT 0 AS n`)
+		add := func(meanwhile string) (int, error) {
+			n, _, err := idempotency.Do(t.Context(), g, idempotency.Task[int, int]{Name: "add", Key: "k", Transactional: true},
+				func(ctx context.Context, _ int) (n int, err error) {
+					tx, _ := sqlstore.TxFromContext(ctx)
+					exec(t, tx, `SELECT n FROM balance`)
+					exec(t, db, meanwhile)
+					err = tx.QueryRowContext(ctx, `UPDATE balance SET n = n + 1 RETURNING n`).Scan(&n)
+					return n, err
+				})
+			return n, err
+		}
+		_, err = add(`UPDATE balance SET n = 10`)
+		require.Error(t, err)
+		n, err := add(`SELECT 1`)
+		require.NoError(t, err)
+		assert.Equal(t, 11, n)
+	})
+
 	t.Run("a level that PostgreSQL lacks is an error", func(t *testing.T) {
 		_, err := sqlstore.NewPostgres(t.Context(), d.connect(t, d.newDSN(t)), sqlstore.Config{Isolation: sql.LevelLinearizable})
 		assert.ErrorContains(t, err, "Isolation")
