@@ -177,8 +177,11 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 		return v, err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
+	if err := b.CheckSealing(cmd.Context(), id); err != nil {
+		return v, err
+	}
 	// This command says in its own words all that the guard would log.
-	g, err := idempotency.New(b.Store, idempotency.Config{Journal: b.Journal, Logger: slog.New(slog.DiscardHandler)})
+	g, err := idempotency.New(b.Store, idempotency.Config{Journal: b.Journal, Keyring: b.Keyring, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return v, err
 	}
