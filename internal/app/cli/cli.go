@@ -38,7 +38,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(), toolsCommand(),
-		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), auditCommand())
+		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), reportCommand(), auditCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

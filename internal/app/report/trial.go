@@ -1,0 +1,161 @@
+package report
+
+import (
+	"math/bits"
+	"slices"
+	"time"
+)
+
+const (
+	// soon is how long after a write its retries come. It is also the ttl that a rule gets.
+	soon = 10 * time.Minute
+
+	// muchLater is when an equal write is safely beyond that ttl, however long the first one ran.
+	muchLater = time.Hour
+
+	// maxIgnored is the most fields that a trial sets aside.
+	maxIgnored = 16
+)
+
+// A fieldSet has a bit for each of a trial's ignored fields.
+type fieldSet uint16
+
+// A trial is what would become of an operation's writes under an intent that ignores some
+// fields. Writes that agree in all the others are either retries or, if not, twins: real
+// writes that the intent could not tell apart.
+type trial struct {
+	ignored []nameID
+	names   *names
+
+	retries int              // soon after a lost answer
+	changes map[fieldSet]int // those of them that a guard takes for new writes
+
+	// A write is recovered if retries follow its lost answer, and the last of them is answered.
+	// That counts once, so one outage is not many pieces of evidence.
+	recovered     int
+	recoveredWith [maxIgnored]int // by a retry that changed this field
+
+	twins      [maxIgnored]int // that differ in this field
+	twinsSoon  int             // however they differ
+	equalTwins int             // that differ in no field, and come before muchLater
+	recurring  int             // the same, but after it
+
+	afterFailure              int // came soon after a 5xx, which speaks for neither
+	keyless, keylessAfterLost int // equal a recent write, and have no key
+}
+
+// try takes one pass over the writes, and compares each with at most one other.
+func try(writes []*write, ignored []nameID, names *names) trial {
+	type chain struct {
+		first, last *write
+		changed     fieldSet
+	}
+	t := trial{ignored: ignored, names: names, changes: map[fieldSet]int{}}
+	chains := make(map[uint64]chain, len(writes))
+	var scratch []nameID
+	for _, w := range writes {
+		if !w.comparable() {
+			continue
+		}
+		key := join(w.without(ignored), w.caller)
+		c, met := chains[key]
+		if !met {
+			chains[key] = chain{first: w, last: w}
+			continue
+		}
+		var changed fieldSet
+		scratch = differing(scratch[:0], c.last, w)
+		for _, name := range scratch {
+			if i := slices.Index(ignored, name); i >= 0 {
+				changed |= 1 << i
+			}
+		}
+		equal, isSoon := changed == 0 && w.fingerprint == c.last.fingerprint, w.since(c.first) <= soon
+		keyless := equal && isSoon && w.id == 0
+		if keyless {
+			t.keyless++
+		}
+		next := chain{first: w, last: w}
+		switch {
+		case isSoon && c.last.has(lost) && (equal || changed != 0):
+			next.first, next.changed = c.first, c.changed|changed
+			t.retries++
+			if keyless {
+				t.keylessAfterLost++
+			} else if !w.has(repeatsKey) {
+				t.changes[changed]++
+			}
+			if !w.has(lost) {
+				t.recovered++
+				tally(&t.recoveredWith, next.changed)
+			}
+		case w.has(repeatsKey) && !w.has(contentKey): // its key says that it is no new write
+			next.first = c.first
+		case isSoon && c.last.has(failed):
+			t.afterFailure++
+		case changed == 0 && w.since(c.last) > muchLater:
+			t.recurring++
+		default:
+			tally(&t.twins, changed)
+			if changed == 0 {
+				t.equalTwins++
+			}
+			if w.since(c.last) <= soon {
+				t.twinsSoon++
+			}
+		}
+		chains[key] = next
+	}
+	return t
+}
+
+func tally(counts *[maxIgnored]int, set fieldSet) {
+	for ; set != 0; set &= set - 1 {
+		counts[bits.TrailingZeros16(uint16(set))]++
+	}
+}
+
+// named returns the names of some ignored fields, in order.
+func (t *trial) named(set fieldSet) []string {
+	named := []string{}
+	for i, id := range t.ignored {
+		if set&(1<<i) != 0 {
+			named = append(named, t.names.text[id])
+		}
+	}
+	slices.Sort(named)
+	return named
+}
+
+// comparable reports whether w was read, and would hold its key under an intent.
+func (w *write) comparable() bool { return w.fingerprint != 0 && !w.has(turnedDown) }
+
+// without returns a hash of all of w but the ignored fields and its caller.
+func (w *write) without(ignored []nameID) uint64 {
+	if w.has(partial) {
+		return join(w.place, w.fingerprint)
+	}
+	var sum uint64
+	for _, f := range w.fields {
+		if !slices.Contains(ignored, f.name()) {
+			sum += join(0, f.value())
+		}
+	}
+	return join(w.place, sum)
+}
+
+// sharedByCallers counts the writes that an intent would take for another caller's.
+func sharedByCallers(writes []*write, ignored []nameID) (n int) {
+	last := map[uint64]*write{}
+	for _, w := range writes {
+		if !w.comparable() {
+			continue
+		}
+		key := w.without(ignored)
+		if before := last[key]; before != nil && before.caller != w.caller && w.since(before) <= muchLater {
+			n++
+		}
+		last[key] = w
+	}
+	return n
+}
