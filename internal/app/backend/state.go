@@ -8,7 +8,7 @@ import (
 )
 
 // MCPStore names the SQLite file in the user's state directory. It is the store of
-// stdio servers, which hosts start from any directory.
+// stdio servers and of guarded commands, which are started from any directory.
 const MCPStore = "mcp"
 
 // StateDir returns idem's directory for the user's state, and creates it if asked.

@@ -1,4 +1,5 @@
-// Package child runs a program that is spoken to on its standard input and output.
+// Package child runs other programs: servers that are spoken to on their standard
+// input and output, and jobs.
 package child
 
 import (

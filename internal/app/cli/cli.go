@@ -24,7 +24,7 @@ import (
 var errFinding = errors.New("there are findings")
 
 // Run carries out a command and returns its exit status: 0, 1 for a finding, or 2
-// for an error. A server drains when ctx ends.
+// for an error, except that "idem run" has its own. A server drains when ctx ends.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:   "idem",
@@ -37,7 +37,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
-	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(), toolsCommand(),
+	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(), toolsCommand(), runCommand(),
 		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), reportCommand(), auditCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
@@ -47,23 +47,33 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 
-	switch err := root.ExecuteContext(ctx); {
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
 	case err == nil:
 		return 0
 	case errors.Is(err, errFinding):
 		return 1
-	default:
-		if errors.Is(err, idempotency.ErrRecordUnreadable) {
-			err = fmt.Errorf("%w\nif it is sealed, %s", err, backend.GiveKeys)
-		}
-		for line := range strings.Lines(backend.Scrub(err.Error(), inputs(args))) {
-			line = strings.TrimPrefix(strings.TrimSpace(line), "idempotency: ")
-			if line != "" {
-				fmt.Fprintln(stderr, "idem:", printable.String(line))
-			}
-		}
-		return 2
+	case errors.Is(err, idempotency.ErrRecordUnreadable):
+		err = fmt.Errorf("%w\nif it is sealed, %s", err, backend.GiveKeys)
 	}
+	for line := range strings.Lines(backend.Scrub(err.Error(), inputs(args))) {
+		line = strings.TrimPrefix(strings.TrimSpace(line), "idempotency: ")
+		if line != "" {
+			fmt.Fprintln(stderr, "idem:", printable.String(line))
+		}
+	}
+	if cmd.Name() == "run" {
+		return runStatus(err)
+	}
+	return 2
+}
+
+// environWithoutSecrets returns the environment for another program.
+func environWithoutSecrets() []string {
+	return slices.DeleteFunc(os.Environ(), func(v string) bool {
+		name, _, _ := strings.Cut(strings.ToUpper(v), "=") // Windows ignores a name's case
+		return slices.Contains([]string{"IDEM_STORE", "IDEM_JOURNAL", "IDEM_NOTIFY", "IDEM_UPSTREAM", backend.KeysVariable}, name)
+	})
 }
 
 // inputs returns all that a password can come in by.

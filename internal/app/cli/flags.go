@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -22,7 +23,7 @@ type storeFlags struct{ backend.Options }
 func (f *storeFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.Store, "store", defaultStore,
-		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory[?max_bytes=1GiB], or mcp for that of stdio servers")
+		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory[?max_bytes=1GiB], or mcp for that of stdio servers and idem run")
 	flags.StringVar(&f.Journal, "journal", "",
 		"the `PLACE` of the journal: file:PATH, sqlite:PATH, postgres://… or off (default: in a SQL store, else file:"+backend.DefaultJournalFile+")")
 	flags.Func("seal-keys-file", "the `FILE` of the keys that seal records, if they are not in $"+backend.KeysVariable+"; the first seals, and all open",
@@ -41,6 +42,19 @@ func (f *storeFlags) register(cmd *cobra.Command) {
 		return nil
 	})
 	fromEnvironment(flags, "store", "journal")
+}
+
+// useStateDir keeps the defaults out of the directory that the caller happens to be in.
+func (f *storeFlags) useStateDir(cmd *cobra.Command) error {
+	if !cmd.Flags().Changed("store") {
+		f.Store = backend.MCPStore
+	}
+	if f.Journal != "" || backend.HoldsJournal(f.Store) {
+		return nil
+	}
+	dir, err := backend.StateDir(true)
+	f.Journal = "file:" + filepath.Join(dir, backend.DefaultJournalFile)
+	return err
 }
 
 // open opens the backend for an operator's command, and a guard on it.
@@ -85,26 +99,32 @@ func (f *guardFlags) register(cmd *cobra.Command) {
 	fromEnvironment(flags, "journal-keep", "lease", "wait", "timeout", "settle", "allow-eviction")
 }
 
-// open opens the backend for serving, and a guard on it. observer may be nil.
-func (f *guardFlags) open(cmd *cobra.Command, observer idempotency.Observer) (*backend.Backend, *idempotency.Guard, error) {
+// config checks the flags, and opens nothing: a mistaken one must not leave a new database behind.
+func (f *guardFlags) config() (idempotency.Config, error) {
 	cfg := f.cfg
-	cfg.Observer = observer
 	if cfg.Wait == 0 {
 		cfg.Wait = -1
 	}
 	if f.keep != "" {
 		var ok bool
 		if f.JournalKeep, ok = parseAge(f.keep); !ok || f.JournalKeep < time.Second {
-			return nil, nil, fmt.Errorf("--journal-keep %q: want an age such as 400d or 12h", f.keep)
+			return cfg, fmt.Errorf("--journal-keep %q: want an age such as 400d or 12h", f.keep)
 		}
 		if f.Journal == "off" {
-			return nil, nil, errors.New("--journal-keep is set, but --journal is off")
+			return cfg, errors.New("--journal-keep is set, but --journal is off")
 		}
 	}
-	// A mistaken flag must not leave a new database behind.
-	if _, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), cfg); err != nil {
+	_, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), cfg)
+	return cfg, err
+}
+
+// open opens the backend for serving, and a guard on it. observer may be nil.
+func (f *guardFlags) open(cmd *cobra.Command, observer idempotency.Observer) (*backend.Backend, *idempotency.Guard, error) {
+	cfg, err := f.config()
+	if err != nil {
 		return nil, nil, err
 	}
+	cfg.Observer = observer
 	return f.openWith(cmd, backend.Serve, cfg)
 }
 

@@ -8,9 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +18,6 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/idemmcp"
-	"github.com/idempotency/idempotency/internal/app/backend"
 	"github.com/idempotency/idempotency/internal/app/child"
 	"github.com/idempotency/idempotency/internal/app/config"
 	"github.com/idempotency/idempotency/internal/app/proxy"
@@ -183,25 +180,8 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 func serverCommand(cmd *cobra.Command, args []string) *exec.Cmd {
 	server := exec.Command(args[0], args[1:]...)
 	server.Stderr = cmd.ErrOrStderr()
-	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		name, _, _ := strings.Cut(v, "=")
-		// These may hold secrets. Windows ignores a name's case.
-		return slices.Contains([]string{"IDEM_STORE", "IDEM_JOURNAL", "IDEM_NOTIFY", backend.KeysVariable}, strings.ToUpper(name))
-	})
+	server.Env = environWithoutSecrets()
 	return server
-}
-
-// useStateDir keeps the defaults out of the directory that the host happens to be in.
-func (f *mcpFlags) useStateDir(cmd *cobra.Command) error {
-	if !cmd.Flags().Changed("store") {
-		f.Store = backend.MCPStore
-	}
-	if f.Journal != "" || backend.HoldsJournal(f.Store) {
-		return nil
-	}
-	dir, err := backend.StateDir(true)
-	f.Journal = "file:" + filepath.Join(dir, backend.DefaultJournalFile)
-	return err
 }
 
 func longestTimeout(cfg idemmcp.Config) (longest time.Duration) {
