@@ -110,6 +110,7 @@ func TestACommandDiesWithItsIdem(t *testing.T) {
 	u := newUser(t)
 	c := u.pay("("+hold+effect+"); :", "--lease", "1s", "--timeout", "8s", "--settle", "1ms").start()
 	u.awaitHold()
+	u.pay(effect, "--wait", "0").status() // by now the first has told its keeper whom to kill
 	require.NoError(t, c.Process.Kill())
 	c.exits(-1)
 	u.until("the outcome is unknown", func() bool { return u.pay(effect, "--wait", "0").status() == 70 })
