@@ -59,6 +59,7 @@ type Guard struct {
 	rider    rider // the journal, if it is one
 	pending  pendingWrites
 	waiters  waiters
+	shadows  shadowQueue
 	renewals lazytimer.Group // most attempts end before their first renewal
 
 	calls  atomic.Int64 // in Run
@@ -83,15 +84,16 @@ func New(store Store, cfg Config) (*Guard, error) {
 }
 
 // Shutdown refuses new calls with [ErrShuttingDown], and waits until running
-// handlers have ended and every pending write has reached the store. If ctx ends
+// handlers have ended and every pending write has reached the store or the journal. If ctx ends
 // first it says what is left; that work goes on, and Shutdown may be called
 // again. Call it after [net/http.Server.Shutdown] and before closing the store's
 // client.
 func (g *Guard) Shutdown(ctx context.Context) error {
 	g.closed.Store(true)
+	defer g.logDrops(ctx)
 	for pause := (backoff.Pause{First: time.Millisecond, Max: 50 * time.Millisecond}); ; {
 		calls := g.calls.Load() // first, since a call that ends may leave a write
-		writes := g.pending.count()
+		writes := int64(g.pending.count()) + g.shadows.waiting.Load()
 		if calls == 0 && writes == 0 {
 			return nil
 		}

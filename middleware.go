@@ -40,6 +40,9 @@ func (g *Guard) Middleware(route Route) func(http.Handler) http.Handler {
 	}
 	route = route.withDefaults()
 	return func(next http.Handler) http.Handler {
+		if route.Shadow {
+			return &shadowed{guarded{g: g, route: route, next: next}}
+		}
 		return &guarded{g: g, route: route, next: next}
 	}
 }
@@ -207,9 +210,14 @@ func (h *guarded) identifyBody(call *Call, r *http.Request, spooled *spool.Body)
 	if err != nil {
 		return h.badBody(err)
 	}
+	return h.identifyParams(call, r, body)
+}
+
+func (h *guarded) identifyParams(call *Call, r *http.Request, body []byte) *Error {
 	if h.route.Intent != nil {
 		return h.deriveKey(call, r, body)
 	}
+	var err error
 	if call.Params, err = h.fingerprint(r, body); err != nil {
 		return h.badBody(err)
 	}

@@ -94,6 +94,12 @@ type Route struct {
 	// for a request without a key.
 	Resume time.Duration
 
+	// Shadow guards nothing. Every request with one of Methods runs as it would without the
+	// middleware, also one without a key, and gets an entry in the journal with [VerdictShadowed].
+	// The store is not used, so it rules out Transactional and Resume. Effect and Fingerprint
+	// are called after the response, on another goroutine.
+	Shadow bool
+
 	// These override [Config] unless they are zero.
 	TTL, Wait, Timeout time.Duration
 
@@ -142,6 +148,7 @@ func (r Route) Validate() error {
 	check(r.Header == "" || isToken(r.Header), "Header is %q: want the name of a header", r.Header)
 	check(r.Intent == nil || r.Scope != nil, "Intent needs Scope, since a derived key can be guessed: if there is one caller, use SingleCaller")
 	check(r.Intent == nil || r.Fingerprint == nil, "Fingerprint cannot go with Intent: say in Intent.Ignore what may differ")
+	check(!r.Shadow || !r.Transactional && r.Resume == 0, "Shadow cannot go with Transactional or Resume, which need the store")
 	check(!r.ReadBeforeWrite || r.Reconcile != nil, "ReadBeforeWrite needs Reconcile")
 	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= defaults.RequestBytesLimit, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
 	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= defaults.ResponseBytesLimit, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)

@@ -105,6 +105,7 @@ type toolCall struct {
 	listed   *definition
 	explicit bool // the client gave the key, and repeats by giving another
 	lookedUp bool // a retry of it would ask the look-up
+	shadowed bool // the call is only watched, so the store must not be asked
 	onlyWait bool // the call is under a key at which it must not run
 
 	repeats        Repeats // empty under an intent or a key, where an equal call is a retry
@@ -181,7 +182,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	key = c.g.storedKey(key)
 
 	turn := 0
-	if c.repeatable() || c.repeats.needsReceipt() {
+	if !c.shadowed && (c.repeatable() || c.repeats.needsReceipt()) {
 		var refusal *idempotency.Error
 		if turn, refusal = c.pickTurn(ctx, key); refusal != nil {
 			return call, refusal

@@ -56,6 +56,10 @@ type session struct {
 }
 
 func (f *httpFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if f.g.cfg.Shadow {
+		f.passInShadow(w, r, f.next)
+		return
+	}
 	switch r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions:
 		f.forward(w, withBody(r.Context(), r, nil))
@@ -84,7 +88,17 @@ func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
 		writeJSON(w, http.StatusBadRequest, refusal)
 		return
 	}
+	if f.g.anyShadow && f.g.isShadowed(&m) {
+		f.passInShadow(w, withBody(r.Context(), r, body), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body) // for the onlooker, as forward needs a body that it can send again
+			f.forward(w, withBody(r.Context(), r, body))
+		}))
+		return
+	}
 	if m.method == methodCancelled {
+		if f.g.anyShadow {
+			(&onlooker{g: f.g, who: caller{session: r.Header.Get(sessionHeader)}}).note(&m, false)
+		}
 		f.g.noteCancellation(new(f.caller(r)), &m)
 	}
 	if !f.g.wants(&m) || !f.answer(w, r, &m) {

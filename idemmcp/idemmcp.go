@@ -46,6 +46,10 @@ type Config struct {
 	// text. One entry governs a tool: its own, or else the one that spells out most of it.
 	Tools map[string]Tool
 
+	// Shadow guards nothing. Every message passes as it is, the store is not used, and each
+	// call that would have been guarded gets an entry in the journal.
+	Shadow bool
+
 	// DistrustHints guards tools that the server marks readOnlyHint too.
 	DistrustHints bool
 
@@ -118,6 +122,9 @@ type Tool struct {
 	// unknown. By default the tool finishes, and its result is saved.
 	PassCancel bool
 
+	// Shadow is [Config.Shadow] for this tool's calls alone.
+	Shadow bool
+
 	// These override the guard's settings, and TTL the window, unless they are zero.
 	TTL, Wait, Timeout time.Duration
 }
@@ -129,6 +136,8 @@ type Guard struct {
 
 	names     toolNames
 	handovers handovers
+	shadows   shadows
+	anyShadow bool // some tool is in shadow mode
 }
 
 const (
@@ -158,6 +167,9 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 		t.warnOfLookup(cfg.Logger, name)
 	}
 	g := &Guard{guard: guard, cfg: cfg}
+	for _, t := range cfg.Tools {
+		g.anyShadow = g.anyShadow || t.Shadow
+	}
 	g.names.init(cfg.Tools)
 	g.handovers.book = receipt.Of(guard)
 	return g, nil

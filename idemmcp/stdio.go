@@ -32,11 +32,18 @@ var errServerEnded = errors.New("idemmcp: the server ended its output")
 // running calls are answered as unknown and Relay returns an error. A read from
 // client may still be pending then; what it reads is dropped.
 func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadWriteCloser) error {
+	if g.cfg.Shadow {
+		return g.relayInShadow(ctx, client, server)
+	}
 	r := &relay{
 		g: g, ctx: context.WithoutCancel(ctx), client: client, session: rand.Text(),
 		outbox: make(chan letter), serverEnded: make(chan struct{}),
 		pending: map[string]chan<- delivery{}, open: map[string]*openCall{}, asked: map[string][]byte{},
 		passed: map[string]bool{},
+	}
+	if g.anyShadow {
+		r.onlooker = &onlooker{g: g, ctx: r.ctx, who: r.caller()}
+		defer r.onlooker.end(nil)
 	}
 	var clientErr, serverErr error
 	clientEnded := make(chan struct{})
@@ -81,6 +88,7 @@ type relay struct {
 	calls, lists sync.WaitGroup // only calls are worth holding the server for
 	memory       toolMemory
 	session      string
+	onlooker     *onlooker // nil unless a tool is in shadow mode
 
 	clientMu sync.Mutex
 	client   io.Writer
@@ -177,10 +185,13 @@ func (r *relay) fromClient(line *bounded) {
 		return
 	}
 	m, refusal := screen(line.data)
+	if refusal == nil && r.onlooker != nil {
+		r.onlooker.note(&m, false)
+	}
 	switch {
 	case refusal != nil:
 		r.toClient(refusal)
-	case r.g.wants(&m):
+	case r.g.wants(&m) && (r.onlooker == nil || !r.g.isShadowed(&m)):
 		r.start(&m)
 	default:
 		r.change(func() {
@@ -339,8 +350,8 @@ func (r *relay) fromServer(line *bounded) {
 		}
 		if reply := clientGoneReply(v); reply != nil && !r.noteRequest(v.Get("id").Raw(), reply) {
 			back(reply)
-		} else {
-			r.toClient([]byte(v.Raw()))
+		} else if reached := r.reach([]byte(v.Raw())); r.onlooker != nil {
+			r.onlooker.fromServer(out, reached)
 		}
 	}
 }

@@ -162,12 +162,15 @@ func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *messa
 		return errorReply(m.id.Raw(), codeInternalError, "The server did not answer.")
 	}
 	g.checkNames(ctx, m, response.Get("result"))
+	if g.anyShadow {
+		g.shadows.noteTools(response)
+	}
 	return edit(response, func(e *jsontree.Edits) {
 		e.Set(response, "id", []byte(m.id.Raw()))
 		for tool := range response.Get("result").Get("tools").Items() {
 			d, name, schema := define(tool), tool.Get("name").Text(), tool.Get("inputSchema")
 			who.memory.note(name, d)
-			if !g.guards(name, func() bool { return d.readOnly }) || !g.offersRepeat(g.tool(name)) || d.ownRepeat {
+			if !g.guards(name, func() bool { return d.readOnly }) || !g.offersRepeat(g.tool(name)) || d.ownRepeat || g.tool(name).Shadow {
 				continue
 			}
 			if properties := schema.Get("properties"); properties.Kind() == jsontree.Object {

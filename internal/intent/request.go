@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"net/url"
 	"slices"
@@ -140,10 +141,20 @@ func (q *request) find(path string, allowGaps bool) (found value, problem string
 // addPathValues keeps /accounts/1/close apart from /accounts/2/close when the
 // intent is the whole request and its name does not have the path.
 func (d *derivation) addPathValues(r *http.Request, ignore []string) {
-	for segment := range strings.SplitSeq(r.Pattern, "/") {
-		name, ok := strings.CutPrefix(segment, "{")
-		if end := strings.IndexAny(name, "}.:$"); ok && end > 0 && !slices.Contains(ignore, name[:end]) {
-			d.input.text("P", r.PathValue(name[:end]))
+	for name := range wildcards(r.Pattern) {
+		if !slices.Contains(ignore, name) {
+			d.input.text("P", r.PathValue(name))
+		}
+	}
+}
+
+func wildcards(pattern string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for segment := range strings.SplitSeq(pattern, "/") {
+			name, ok := strings.CutPrefix(segment, "{")
+			if end := strings.IndexAny(name, "}.:$"); ok && end > 0 && !yield(name[:end]) {
+				return
+			}
 		}
 	}
 }

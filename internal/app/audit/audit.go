@@ -124,7 +124,7 @@ func (a *audit) readJournal(ctx context.Context, journal idempotency.Journal) (e
 			a.scratch[i] = e.Fields[history.Clip(m.Field)]
 		}
 		key, ok := a.key(a.scratch)
-		if !ok && e.Verdict == idempotency.VerdictStarted && e.Resumes == "" && (e.Step == 0 || len(a.Operations) > 0) {
+		if !ok && (e.Verdict == idempotency.VerdictStarted || e.Verdict == idempotency.VerdictShadowed) && e.Resumes == "" && (e.Step == 0 || len(a.Operations) > 0) {
 			without++
 			for name := range e.Fields {
 				if len(fieldNames) < maxFieldNames {

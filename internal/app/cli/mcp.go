@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"os/exec"
 	"slices"
@@ -79,6 +80,11 @@ then "mcp" by default: a SQLite file in the user's state directory. With
 			cfg.MCP.Name, cfg.MCP.Logger = f.name, newLogger(cmd)
 			f.repeats.override(&cfg.MCP)
 			logWarnings(cmd, cfg)
+			cfg.MCP.Shadow = f.shadow
+			shadowed := slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.MCP.Tools)), func(name string) bool { return !cfg.MCP.Tools[name].Shadow })
+			if err := f.announceShadow(cmd, shadowed); err != nil {
+				return err
+			}
 			if f.upstream != "" {
 				return f.serveHTTP(cmd, cfg)
 			}
@@ -158,9 +164,13 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	if err != nil {
 		return err
 	}
-	tools.Logger.LogAttrs(cmd.Context(), slog.LevelInfo, "guarding",
+	doing := "guarding"
+	if tools.Shadow {
+		doing = "shadowing"
+	}
+	tools.Logger.LogAttrs(cmd.Context(), slog.LevelInfo, doing,
 		slog.String("name", tools.Name), slog.String("store", b.StoreName), slog.String("journal", b.JournalName), slog.String("sealing", b.Sealing()))
-	stopWatching := f.watch.start(cmd.Context(), func(ctx context.Context) {
+	stopWatching := f.startWatching(cmd.Context(), func(ctx context.Context) {
 		f.watch.inTurn(ctx, b.Store, func(ctx context.Context) { watchAndLog(ctx, guard, watch, tools.Logger) })
 	})
 	host := struct {

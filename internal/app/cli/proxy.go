@@ -85,6 +85,18 @@ else passes through.`,
 				return err
 			}
 			cfg.ProxyName, up.NewConnections = name, newConnections
+			if server.shadow {
+				cfg.ShadowAll()
+			}
+			var shadowed []string
+			for _, r := range cfg.Routes {
+				if r.Shadow {
+					shadowed = append(shadowed, r.Match)
+				}
+			}
+			if err := server.announceShadow(cmd, shadowed); err != nil {
+				return err
+			}
 			opts := proxy.Options{Upstream: up, Config: cfg, Logger: newLogger(cmd), Getenv: os.Getenv}
 			if err := server.checkRoutes(file.path, cfg.Routes); err != nil {
 				return err

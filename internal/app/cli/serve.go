@@ -40,6 +40,7 @@ type serverFlags struct {
 	watch         watchFlags
 	listen, admin string
 	grace         time.Duration
+	shadow        bool
 }
 
 func (f *serverFlags) register(cmd *cobra.Command, defaultListen string) {
@@ -50,6 +51,31 @@ func (f *serverFlags) register(cmd *cobra.Command, defaultListen string) {
 	flags.StringVar(&f.admin, "admin", "", "the `ADDRESS` of /healthz, /readyz and /metrics (default: none)")
 	flags.DurationVar(&f.grace, "grace", 10*time.Second, "how long uploads, unguarded requests and streams may go on after SIGTERM")
 	fromEnvironment(flags, "listen", "admin", "grace")
+	// Not from the environment, where a stray variable would turn the guard off.
+	flags.BoolVar(&f.shadow, "shadow", false, "guard nothing: let every write pass, and note it in the journal for idem report")
+}
+
+// startWatching starts no watcher under --shadow, which leaves the store alone.
+func (f *serverFlags) startWatching(ctx context.Context, watch func(context.Context)) (stop func()) {
+	if f.shadow {
+		return func() {}
+	}
+	return f.watch.start(ctx, watch)
+}
+
+// announceShadow warns of what is not guarded: everything, or these routes or tools.
+func (f *serverFlags) announceShadow(cmd *cobra.Command, shadowed []string) error {
+	switch log := newLogger(cmd); {
+	case !f.shadow && len(shadowed) == 0:
+	case f.Journal == "off":
+		return errors.New("shadow mode only writes the journal, but --journal is off")
+	case f.shadow:
+		log.LogAttrs(cmd.Context(), slog.LevelWarn, "SHADOW MODE: NOTHING IS GUARDED. Every write passes, retries too, and is only noted in the journal")
+	default:
+		log.LogAttrs(cmd.Context(), slog.LevelWarn, "SHADOW MODE: THESE ARE NOT GUARDED. Their writes pass, retries too, and are only noted in the journal",
+			slog.Any("shadowed", shadowed))
+	}
+	return nil
 }
 
 // A service is what a command serves.
@@ -110,7 +136,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 
 	ctx, log := cmd.Context(), newLogger(cmd)
-	if svc.prepare != nil {
+	if svc.prepare != nil && !f.shadow {
 		watch.Reconcile = svc.prepare(ctx, b.Store)
 	}
 	defer surviveBrokenPipes()()
@@ -135,7 +161,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 	about = append(append(about, svc.about...), slog.String("store", b.StoreName), slog.String("journal", b.JournalName), slog.String("sealing", b.Sealing()))
 	log.LogAttrs(ctx, slog.LevelInfo, "listening", about...)
-	stopWatching := f.watch.start(ctx, func(ctx context.Context) { watchAndLog(ctx, guard, watch, log) })
+	stopWatching := f.startWatching(ctx, func(ctx context.Context) { watchAndLog(ctx, guard, watch, log) })
 
 	select {
 	case <-ctx.Done():

@@ -34,6 +34,8 @@ type Config struct {
 
 	// Warnings are about settings that work, but may not do what was meant.
 	Warnings []Mistake
+
+	shadow bool // of the default route
 }
 
 // Load reads a file. If it can be read but is wrong, the error is a [MistakesError].

@@ -33,6 +33,7 @@ type Route struct {
 	Labels         []string
 	Vary           []string // its own, or else the file's
 	RawFingerprint bool
+	Shadow         bool
 
 	Effects         Effects
 	Reconcile       *Reconcile
@@ -44,7 +45,15 @@ type Route struct {
 
 // DefaultRoute returns the route of the requests that match no other.
 func (c *Config) DefaultRoute() Route {
-	return Route{Methods: []string{http.MethodPost, http.MethodPatch}, Scope: c.Scope, Credentials: c.Credentials, Vary: c.Vary}
+	return Route{Methods: []string{http.MethodPost, http.MethodPatch}, Scope: c.Scope, Credentials: c.Credentials, Vary: c.Vary, Shadow: c.shadow}
+}
+
+// ShadowAll puts every route in shadow mode, in which nothing resumes.
+func (c *Config) ShadowAll() {
+	c.shadow = true
+	for i := range c.Routes {
+		c.Routes[i].Shadow, c.Routes[i].Resume = true, 0
+	}
 }
 
 func (d *decoder) routes(n node, c *Config) (routes []Route) {
@@ -98,6 +107,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		"effect":             into(&r.Effects, d.effects),
 		"reconcile":          later,
 		"read_before_write":  into(&r.ReadBeforeWrite, d.boolean),
+		"shadow":             into(&r.Shadow, d.boolean),
 		"ttl":                into(&r.TTL, d.duration),
 		"wait":               into(&r.Wait, d.wait),
 		"timeout":            into(&r.Timeout, d.duration),
@@ -131,6 +141,9 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		d.warnOfFields(n, nil, r.OmittedFields(), nil) // to ask by an ignored field is a mistake
 	} else if r.ReadBeforeWrite {
 		d.failf(given["read_before_write"], "needs reconcile")
+	}
+	if r.Shadow && r.Resume > 0 {
+		d.failf(given["shadow"], "cannot go with resume, which needs the store")
 	}
 	if err := r.CheckResume(0, 0); err != nil {
 		d.failf(given["resume"], "%v", err)

@@ -42,6 +42,7 @@ func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 		"repeats":           into(&t.Repeats, d.repeats),
 		"cancel":            func(n node) { t.PassCancel = d.oneOf(n, "hold", "pass") == 1 },
 		"read_before_write": into(&t.ReadBeforeWrite, d.boolean),
+		"shadow":            into(&t.Shadow, d.boolean),
 		"ttl":               into(&t.TTL, d.duration),
 		"wait":              into(&t.Wait, d.wait),
 		"timeout":           into(&t.Timeout, d.duration),

@@ -37,7 +37,7 @@ func (a Attempt) Kind() Kind { return kindOf(a.Verdict) }
 func kindOf(v idempotency.Verdict) Kind {
 	switch v {
 	case idempotency.VerdictStarted, idempotency.VerdictRan, idempotency.VerdictNoEffect, idempotency.VerdictUnknown,
-		idempotency.VerdictInterrupted, verdictCommitUnknown:
+		idempotency.VerdictInterrupted, idempotency.VerdictShadowed, verdictCommitUnknown:
 		return Ran
 	case idempotency.VerdictReplayed:
 		return Replayed

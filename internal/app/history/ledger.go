@@ -98,6 +98,8 @@ func (l *Ledger) take(e idempotency.Entry) (bool, error) {
 	case ok && e.Verdict != idempotency.VerdictStarted:
 		delete(l.started, e.Attempt)
 		l.end(r, e)
+	case e.Verdict == idempotency.VerdictShadowed:
+		l.shadowed(e)
 	case ok || e.ID.IsZero():
 	case e.Resumes != "":
 		l.resume(e)
@@ -116,6 +118,27 @@ func (l *Ledger) take(e idempotency.Entry) (bool, error) {
 		l.observe(e)
 	}
 	return true, nil
+}
+
+// shadowed takes a run that had no record, and so says nothing of any other under its key.
+func (l *Ledger) shadowed(e idempotency.Entry) {
+	subject, ok := l.subject(e)
+	if !ok {
+		return
+	}
+	r := &Run{
+		ID: e.ID, Attempt: strings.Clone(e.Attempt), Began: arrival(e), Subject: strings.Clone(subject),
+		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), Status: e.Status, Gone: true, ended: true,
+	}
+	switch cmp.Or(e.Shadow, new(idempotency.Shadow)).Effect {
+	case idempotency.EffectDone.String():
+		r.Effect = effectOf(e.Status)
+	case idempotency.EffectNone.String():
+		r.Effect = None
+	default:
+		r.gaveUp = true
+	}
+	l.runs = append(l.runs, r)
 }
 
 // resume takes the first entry of an attempt that went on with another's work. If

@@ -57,6 +57,16 @@ func (p *Proxy) forwarder(rt *route) http.Handler {
 	return rp
 }
 
+// passer returns the handler of a route in shadow mode, which forwards as for an unguarded write.
+func (p *Proxy) passer(rt *route) http.Handler {
+	rp := p.reverseProxy(p.transport, p.writeFailed)
+	rp.ModifyResponse = func(resp *http.Response) error {
+		idempotency.Declare(resp.Request.Context(), rt.effect(resp))
+		return p.Upstream.relocate(resp)
+	}
+	return rp
+}
+
 // maxInlineBytes is the size of the Transport's write buffer.
 const maxInlineBytes = 4 << 10
 

@@ -56,6 +56,10 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 	p.writes = p.reverseProxy(p.transport, p.writeFailed)
 	for _, rt := range p.router.all() {
 		guarded := rt.guardRoute()
+		if rt.Shadow {
+			rt.handler = g.Middleware(guarded)(p.passer(rt))
+			continue
+		}
 		if rt.Reconcile != nil {
 			guarded.Reconcile = func(r *http.Request) (*idempotency.Response, error) { return p.lookUp(rt, r) }
 			guarded.ReadBeforeWrite = rt.ReadBeforeWrite
@@ -81,6 +85,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	switch rt, routed := p.router.find(r); {
+	case rt.Shadow && slices.Contains(rt.Methods, routed.Method):
+		rt.handler.ServeHTTP(w, routed)
 	case rt.guards(routed):
 		client := &boundedClient{ResponseWriter: w, timeout: p.ClientTimeout}
 		client.expectBody(r.ContentLength, rt.MaxRequestBytes)
@@ -132,10 +138,10 @@ func (rt *route) guards(r *http.Request) bool {
 // guardRoute returns the route as the guard takes it, but for the look-up.
 func (rt *route) guardRoute() idempotency.Route {
 	r := idempotency.Route{
-		Methods: rt.Methods, Header: rt.Header, Required: true, Intent: rt.Intent, Labels: rt.Labels, Vary: rt.Vary,
+		Methods: rt.Methods, Header: rt.Header, Required: rt.Required || !rt.Shadow, Intent: rt.Intent, Labels: rt.Labels, Vary: rt.Vary,
 		TTL: rt.TTL, Wait: rt.Wait, Timeout: rt.Timeout, Resume: rt.Resume,
 		MaxRequestBytes: rt.MaxRequestBytes, MaxResponseBytes: rt.MaxResponseBytes,
-		WriteError: rt.writeError,
+		WriteError: rt.writeError, Shadow: rt.Shadow,
 	}
 	if !rt.Scope.IsZero() {
 		r.Scope, r.BindCredentials = rt.Scope.Of, rt.Scope.BindsCredentials()

@@ -1,0 +1,303 @@
+package idemmcp
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"iter"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/shadow"
+)
+
+// maxShadowedCalls bounds the calls in shadow mode whose answers are awaited.
+const maxShadowedCalls = 4096
+
+// shadows has the calls that were let pass, until their answers do.
+type shadows struct {
+	tools toolMemory // from the lists that clients have asked for: the guard asks for none
+
+	mu   sync.Mutex
+	open map[shadowKey]*shadowedCall
+}
+
+type shadowKey struct{ session, id string }
+
+type shadowedCall struct {
+	ctx   context.Context
+	by    *onlooker
+	tool  string
+	write shadow.Write
+}
+
+// An onlooker reads copies of what passes on one connection, or in one HTTP exchange.
+type onlooker struct {
+	g   *Guard
+	ctx context.Context
+	who caller
+}
+
+func (g *Guard) isShadowed(m *message) bool {
+	return m.method == methodCall && (g.cfg.Shadow || g.tool(m.params.Get("name").Text()).Shadow)
+}
+
+// fromClient must have a message before the server has its end.
+func (o *onlooker) fromClient(data []byte) {
+	root, err := jsontree.Parse(data)
+	if err != nil {
+		return
+	}
+	for item := range messagesOf(root) {
+		if m, err := readMessage(item); err == nil {
+			o.note(&m, root.Kind() == jsontree.Array)
+		}
+	}
+}
+
+func messagesOf(root jsontree.Value) iter.Seq[jsontree.Value] {
+	if root.Kind() == jsontree.Array {
+		return root.Items()
+	}
+	return slices.Values([]jsontree.Value{root})
+}
+
+func (o *onlooker) note(m *message, inBatch bool) {
+	g, s := o.g, &o.g.shadows
+	if m.method == methodCancelled {
+		g.recordShadowed(s.take(o.key(m.params.Get("requestId").Raw())))
+	}
+	if !g.isShadowed(m) {
+		return
+	}
+	name := strings.Clone(m.params.Get("name").Text())
+	listed := s.tools.recall(name)
+	if listed.unanswered = false; !g.guards(name, func() bool { return listed.readOnly }) {
+		return
+	}
+	began := time.Now()
+	c := &toolCall{g: g, who: o.who, m: m, name: name, tool: g.tool(name), args: m.params.Get("arguments"), listed: &listed, shadowed: true}
+	call, refusal := c.identify(o.ctx)
+	seen := &shadowedCall{ctx: o.ctx, by: o, tool: name, write: shadow.Write{
+		Front: front, Operation: name, Scope: call.Scope, Key: call.Key, KeyFrom: "content",
+		Caller: call.Caller, Endpoint: call.Endpoint, Params: call.Params, Labels: call.Fields,
+		Digests: intent.JSONDigests(c.args), Began: began, Status: http.StatusBadGateway, Effect: rules.Unknown,
+	}}
+	switch {
+	case refusal != nil:
+		seen.write.Refusal = refusal.Code
+	case c.tool.Intent != nil:
+		seen.write.KeyFrom = "intent"
+	case c.explicit:
+		seen.write.KeyFrom = "caller"
+	}
+	if inBatch {
+		seen.write.Refusal = idempotency.NewError(idempotency.ErrBodyUnreadable, idempotency.ID{}, "").Code
+	}
+	g.recordShadowed(s.put(o.key(strings.Clone(m.id.Raw())), seen))
+}
+
+func (o *onlooker) key(id string) shadowKey { return shadowKey{o.who.session, plainID(id)} }
+
+// put returns the call, if any, whose answer can no longer be awaited.
+func (s *shadows) put(key shadowKey, c *shadowedCall) *shadowedCall {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	earlier := s.open[key]
+	if earlier == nil && len(s.open) >= maxShadowedCalls {
+		return c
+	}
+	if s.open == nil {
+		s.open = map[shadowKey]*shadowedCall{}
+	}
+	s.open[key] = c
+	return earlier
+}
+
+func (s *shadows) take(key shadowKey) *shadowedCall {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.open[key]
+	delete(s.open, key)
+	return c
+}
+
+// recordShadowed takes nil for no call.
+func (g *Guard) recordShadowed(c *shadowedCall) {
+	if c != nil {
+		shadow.Record(c.ctx, g.guard, &c.write)
+	}
+}
+
+// fromServer takes output that has been passed on, or was meant to be.
+func (o *onlooker) fromServer(out output, delivered bool) {
+	if errors.Is(out.err, errTooLarge) {
+		if c := o.g.shadows.take(o.key(out.id)); c != nil {
+			c.write.Status, c.write.Effect, c.write.Delivered = http.StatusOK, rules.Done, delivered
+			o.g.recordShadowed(c)
+		}
+	}
+	for v := range messagesOf(out.message) {
+		if v.Get("method").Text() == "notifications/tools/list_changed" {
+			o.g.shadows.tools.forget()
+		}
+		if !hasOutcome(v) {
+			continue
+		}
+		c := o.g.shadows.take(o.key(v.Get("id").Raw()))
+		if c == nil {
+			o.g.shadows.noteTools(v)
+			continue
+		}
+		res := (&toolCall{g: o.g, name: c.tool, tool: o.g.tool(c.tool)}).judge(v)
+		c.write.Status, c.write.Effect, c.write.Delivered = res.Status, max(rules.Effect(res.Effect), rules.Done), delivered
+		o.g.recordShadowed(c)
+	}
+}
+
+func (s *shadows) noteTools(response jsontree.Value) {
+	for tool := range response.Get("result").Get("tools").Items() {
+		d := define(tool)
+		s.tools.note(tool.Get("name").Text(), definition{readOnly: d.readOnly, ownRepeat: d.ownRepeat})
+	}
+}
+
+// end records the calls that got no answer, after settle, unless it is nil, has had its say.
+func (o *onlooker) end(settle func(*shadow.Write)) {
+	s := &o.g.shadows
+	var left []*shadowedCall
+	s.mu.Lock()
+	for key, c := range s.open {
+		if c.by == o {
+			left = append(left, c)
+			delete(s.open, key)
+		}
+	}
+	s.mu.Unlock()
+	for _, c := range left {
+		if settle != nil {
+			settle(&c.write)
+		}
+		o.g.recordShadowed(c)
+	}
+}
+
+// passInShadow serves a request as next alone would.
+func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if r.Method != http.MethodPost {
+		next.ServeHTTP(w, r)
+		return
+	}
+	ctx, limit := r.Context(), f.g.cfg.MaxMessageBytes
+	o := &onlooker{g: f.g, ctx: ctx, who: f.callerInShadow(r)}
+	r = r.WithContext(ctx)
+	body := shadow.Tee(r, limit)
+	defer body.Free()
+	read := sync.OnceFunc(func() {
+		data, _, _ := body.Bytes()
+		o.fromClient(data)
+	})
+	body.AtEnd = read
+
+	tap, whole, events := &shadow.Tap{ResponseWriter: w}, &bounded{limit: limit}, newSSEParser(limit)
+	answer := func(b *bounded) { o.fromServer(readOutput(b), !tap.Failed && ctx.Err() == nil) }
+	events.onMessage, events.onComment = answer, func() {}
+	tap.Copy = writerFunc(func(p []byte) (int, error) {
+		if read(); strings.HasPrefix(strings.ToLower(w.Header().Get("Content-Type")), "text/event-stream") {
+			return events.Write(p)
+		}
+		return whole.Write(p)
+	})
+	defer func() {
+		if read(); len(whole.data) > 0 {
+			answer(whole)
+		}
+		o.end(func(seen *shadow.Write) {
+			if rules.OfResponse(rules.MCP, tap.Status, w.Header().Get("Idempotency-Error")) == rules.None {
+				seen.Status, seen.Effect, seen.Delivered = tap.Status, rules.None, !tap.Failed && ctx.Err() == nil
+			}
+		})
+	}()
+	next.ServeHTTP(tap, r)
+}
+
+// callerInShadow survives a Scope that panics. A request without a session is given one of its own.
+func (f *httpFront) callerInShadow(r *http.Request) (who caller) {
+	defer func() {
+		if p := recover(); p != nil {
+			f.g.cfg.Logger.LogAttrs(r.Context(), slog.LevelError, "idemmcp: Scope panicked in shadow mode", slog.Any("panic", p))
+			who.scopeMissing = true
+		}
+		if who.session == "" {
+			who.session = rand.Text()
+		}
+	}()
+	r = r.Clone(r.Context())
+	r.Body = http.NoBody
+	return f.caller(r)
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// lines returns a writer that calls handle with each line that is written to it.
+func lines(limit int64, handle func(*bounded)) io.Writer {
+	line := &bounded{limit: limit}
+	return writerFunc(func(p []byte) (int, error) {
+		for part := range bytes.Lines(p) {
+			part, ended := bytes.CutSuffix(part, []byte("\n"))
+			if _, _ = line.Write(part); ended {
+				handle(line)
+				line.reset()
+			}
+		}
+		return len(p), nil
+	})
+}
+
+// relayInShadow copies bytes both ways.
+func (g *Guard) relayInShadow(ctx context.Context, client io.ReadWriter, server io.ReadWriteCloser) error {
+	o := &onlooker{g: g, ctx: context.WithoutCancel(ctx), who: caller{scope: idempotency.SingleCaller(nil), session: rand.Text()}}
+	defer o.end(nil)
+	clientEnded, serverEnded := make(chan error, 1), make(chan error, 1)
+	go func() {
+		seen := lines(g.cfg.MaxMessageBytes, func(line *bounded) {
+			if !line.over {
+				o.fromClient(line.data)
+			}
+		})
+		_, err := io.Copy(io.MultiWriter(seen, server), client)
+		clientEnded <- err
+	}()
+	go func() {
+		var failed error
+		seen := lines(g.cfg.MaxMessageBytes, func(line *bounded) { o.fromServer(readOutput(line), failed == nil) })
+		_, err := io.Copy(writerFunc(func(p []byte) (int, error) {
+			_, failed = client.Write(p)
+			return seen.Write(p)
+		}), server)
+		serverEnded <- err
+	}()
+
+	var err error
+	select {
+	case <-ctx.Done():
+	case err = <-clientEnded:
+	case err = <-serverEnded:
+		_ = server.Close() // as in Relay
+		return errors.Join(errServerEnded, err)
+	}
+	_ = server.Close()
+	return errors.Join(err, <-serverEnded)
+}

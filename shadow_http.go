@@ -1,0 +1,194 @@
+package idempotency
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/shadow"
+	"github.com/idempotency/idempotency/internal/spool"
+)
+
+// shadowed is the middleware of a route in shadow mode.
+type shadowed struct{ guarded }
+
+// A passage is one write on its way through. Little is done before it has ended.
+type passage struct {
+	h     *shadowed
+	write shadow.Write
+	asked *http.Request // as it came, without its body
+	body  *shadow.Body
+	tap   shadow.Tap
+
+	// These are kept only for Route.Effect.
+	header http.Header
+	answer shadow.Copy
+}
+
+func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
+	r := apartFromOuterGuard(w, original)
+	if !slices.Contains(h.route.Methods, r.Method) {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	ctx := r.Context()
+	p := &passage{h: h, write: shadow.Write{Front: frontHTTP, Began: time.Now()}, asked: r.Clone(context.WithoutCancel(ctx))}
+	if p.asked.Body = http.NoBody; h.route.Scope != nil {
+		h.g.shielded(ctx, func() { p.write.Scope = h.route.Scope(p.asked.WithContext(ctx)) })
+	}
+	declared, ok := ctx.Value(declareKey{}).(*holder) // an outer guard must still hear Declare
+	if !ok {
+		declared = new(holder)
+		ctx = context.WithValue(ctx, declareKey{}, declared)
+	}
+	r = r.WithContext(ctx)
+	p.body, p.tap.ResponseWriter = shadow.Tee(r, h.route.MaxRequestBytes), w
+	if h.route.Effect != nil {
+		p.answer.Limit, p.tap.Copy = h.route.MaxResponseBytes, &p.answer
+	}
+
+	returned := false
+	defer func() { // nothing is recovered, so a panic keeps its value and its stack
+		if original.Pattern != r.Pattern {
+			original.Pattern = r.Pattern
+		}
+		if original.MultipartForm == nil {
+			removeUploads(r)
+		}
+		p.end(r, returned, declared.effect())
+		h.g.recordShadow(ctx, &p.write, p)
+	}()
+	h.next.ServeHTTP(&p.tap, r)
+	returned = true
+}
+
+// end notes what cannot be seen once the server has the response back.
+func (p *passage) end(r *http.Request, returned bool, declared Effect) {
+	w, tap, gone := &p.write, &p.tap, r.Context().Err() != nil
+	w.Route, w.Status, w.Delivered = r.Pattern, tap.Status, returned && !gone && !tap.Failed
+	switch {
+	case !returned:
+		w.Effect = rules.Unknown
+		return
+	case declared != 0:
+		w.Effect = rules.Effect(declared)
+	case tap.Hijacked, gone && (tap.Status == 0 || tap.Flushed && tap.Status < 400):
+		w.Effect = rules.Unknown
+	}
+	if tap.Hijacked {
+		return
+	}
+	if w.Status == 0 && !gone {
+		w.Status = http.StatusOK
+	}
+	if tap.Header().Get("Connection") != "close" {
+		p.body.ReadRest()
+	}
+	if p.h.route.Effect != nil {
+		p.header = tap.Header().Clone()
+	} else if refusal := tap.Header()[headerError]; refusal != nil {
+		p.header = http.Header{headerError: slices.Clone(refusal)}
+	}
+}
+
+func (p *passage) free() {
+	p.body.Free()
+	p.answer.Free()
+}
+
+func (p *passage) complete(ctx context.Context) {
+	p.judge(ctx)
+	route, r, w := &p.h.route, p.asked, &p.write
+	w.Operation, w.Endpoint, w.Digests.Partial = r.Method+" "+fingerprint.Path(r), fingerprint.Endpoint(r), true
+	if route.Scope == nil || route.BindCredentials {
+		w.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, route.Credentials)
+	}
+
+	var call Call
+	var badKey, noScope *Error
+	if route.Intent == nil {
+		call.Key, badKey = p.h.headerKey(r)
+		w.KeyFrom = "caller"
+	} else {
+		w.KeyFrom, w.Operation = "intent", cmp.Or(route.Intent.Name, w.Operation)
+	}
+	if route.Scope != nil && w.Scope == "" {
+		noScope = refusef(ErrScopeMissing, ID{}, "")
+	}
+	var badBody *Error
+	p.h.g.shielded(ctx, func() { badBody = p.readBody(ctx, &call) })
+	if w.Labels = call.Fields; call.Params != (Digest{}) {
+		w.Params = fingerprint.Vary(call.Params, r, route.Vary)
+	}
+	if noScope == nil {
+		w.Key = call.Key
+	}
+	if refusal := cmp.Or(badKey, noScope, badBody); refusal != nil && (route.Required || len(r.Header[route.Header]) > 0) {
+		w.Refusal = refusal.Code
+	}
+}
+
+// readBody identifies the call, if its whole body was seen.
+func (p *passage) readBody(ctx context.Context, call *Call) *Error {
+	h, r := &p.h.guarded, p.asked
+	limit, whole := h.route.MaxRequestBytes, p.body.Whole()
+	body, size, kept := p.body.Bytes()
+	switch {
+	case max(size, r.ContentLength) > limit:
+		return h.badBody(&http.MaxBytesError{Limit: limit})
+	case r.MultipartForm != nil && len(r.MultipartForm.File) > 0: // the server may have removed them
+		return nil
+	case !kept, !whole && r.MultipartForm == nil && len(r.PostForm) == 0:
+		return nil
+	}
+	if len(r.Header["Content-Encoding"]) > 0 {
+		size = max(size, fingerprint.InflatedSize(r.Header, bytes.NewReader(body), limit))
+	}
+	leave, err := spool.Parsing.Enter(ctx, size)
+	if err != nil {
+		return nil //nolint:nilerr // the entry says that it is partial
+	}
+	defer leave()
+	p.write.Digests = intent.RequestDigests(r, body, limit)
+	if slices.ContainsFunc(h.route.Vary, func(name string) bool { return len(r.Header[name]) > 0 }) {
+		p.write.Digests.Partial = true
+	}
+	return h.identifyParams(call, r, body)
+}
+
+// judge works out the effect that a guard would have seen in the response.
+func (p *passage) judge(ctx context.Context) {
+	route, w := &p.h.route, &p.write
+	if w.Effect == 0 && route.Effect != nil {
+		body, _, _ := p.answer.Bytes()
+		w.Effect = rules.Unknown // should it panic
+		p.h.g.shielded(ctx, func() { w.Effect = rules.Effect(route.Effect(p.response(body))) })
+	}
+	in := rules.Middleware
+	if route.Intent != nil {
+		in |= rules.Intent
+	}
+	w.Effect = cmp.Or(w.Effect, rules.OfResponse(in, w.Status, p.header.Get(headerError)), rules.Done)
+}
+
+func (p *passage) response(body []byte) *Response {
+	resp := &Response{Status: p.write.Status, Header: p.header, Trailer: http.Header{}, Body: body}
+	for name, values := range p.header {
+		if name, ok := strings.CutPrefix(name, http.TrailerPrefix); ok {
+			resp.Trailer[http.CanonicalHeaderKey(name)] = values
+		}
+	}
+	for name := range strings.SplitSeq(strings.Join(p.header["Trailer"], ","), ",") {
+		if name = http.CanonicalHeaderKey(strings.TrimSpace(name)); p.header[name] != nil {
+			resp.Trailer[name] = p.header[name]
+		}
+	}
+	return resp
+}
