@@ -64,6 +64,8 @@ func TestProxyCommandsSayWhatTheyFound(t *testing.T) {
 		{"proxy --upstream me:hunter2@127.0.0.1", 2, "--upstream: want a URL"},
 		{"proxy --upstream http://127.0.0.1:9 --config bad.yaml", 2, "idem: bad.yaml:3: .*\nidem: bad.yaml:4: "},
 		{"proxy --upstream http://127.0.0.1:9 --listen 127.0.0.1", 2, "--listen: "},
+		{"proxy --upstream http://127.0.0.1:9 --listen 127.0.0.1 --shadow", 2, "WARN.*NOTHING IS GUARDED"},
+		{"proxy --upstream http://127.0.0.1:9 --shadow --journal off", 2, "--journal is off"},
 		{"proxy --help", 0, "Examples:"},
 		{"check --help", 0, "Examples:"},
 		{"explain --help", 0, "Examples:"},

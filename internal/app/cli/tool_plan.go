@@ -38,6 +38,10 @@ func planTool(cfg *idemmcp.Config, t idemmcp.Tool, listed toollist.Tool) toolPla
 		p.Does = []string{"passes every call through"}
 		return p
 	}
+	if t.Shadow {
+		p.Does = []string{"passes every call through, and notes it in the journal (shadow mode)"}
+		return p
+	}
 	p.Guarded = true
 	if t.Intent != nil {
 		say(true, "runs once for each "+cmp.Or(strings.Join(slices.Concat(t.Intent.Fields, t.Intent.Headers), " + "), "set of arguments"))
