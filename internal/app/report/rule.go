@@ -91,7 +91,7 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 			r.Advice = Leave
 		}
 		return r
-	case r.say(c.keyless == 0 && len(t.changes) == 0, "Each write has a key, so a guard stops its unchanged repeats with no rule."):
+	case r.say(c.keyless == 0 && len(t.changes) == 0, "A guard knows its unchanged repeats with no rule."):
 		return r
 	}
 
@@ -110,7 +110,7 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 	hold(c.lateByKey > 0, "%s repeated a key later than this ttl, and would run again, since an intent replaces the key.", writes(c.lateByKey))
 	hold(c.unread > 0, "%s could not be read, and might be refused.", writes(c.unread))
 	hold(c.manyHashKeys, "the hashes were made with different keys, and cannot all be compared. Use --since.")
-	hold(c.manyScopes || c.scoped && g.kind == Route, "these writes have a scope, which the journal does not name. Copy the rule into your config, and keep that scope.")
+	hold(c.manyScopes || c.scoped && g.kind == Route, "these writes have a scope or a --name, which the journal does not spell out. Copy the rule into your config, and keep that scope.")
 	hold(truncated, "not all writes were read. Use --since.")
 	if c.manyCallers {
 		n := sharedByCallers(g.writes, t.ignored)
