@@ -239,3 +239,17 @@ func TestAnEmptyJournalSaysHowToStart(t *testing.T) {
 	r, _ := new(tape).read(t)
 	assert.Contains(t, r.Config(), "idem proxy --shadow")
 }
+
+func TestAReportThatCannotHoldEveryWriteSuggestsNothing(t *testing.T) {
+	var j tape
+	j.agent(pay, reworded)
+	wide := fields{}
+	for i := range 64 {
+		wide[fmt.Sprint(i)] = ""
+	}
+	j.write("POST /wide", wide, status(400))
+	j.entries = append(j.entries, slices.Repeat(j.entries[len(j.entries)-1:], 250_000)...)
+	r, c := j.read(t)
+	assert.True(t, r.Truncated)
+	assert.Empty(t, c.Routes)
+}
