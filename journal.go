@@ -49,6 +49,7 @@ type Entry struct {
 	Duration time.Duration `json:"duration_ns,omitzero"`
 	Instance string        `json:"instance,omitempty"`
 	Reason   string        `json:"reason,omitempty"` // an operator's, for a resolution
+	By       string        `json:"by,omitempty"`     // who made a resolution, as told to [WithOperator]
 
 	// Replaces is the lost attempt from which this one took the key over, because a
 	// look-up or its transaction showed that it had no effect. For a resolution it

@@ -67,8 +67,9 @@ type RecordInfo struct {
 var ErrNotResolvable = errors.New("idempotency: the record cannot be resolved")
 
 const (
-	listPageSize   = 256
-	maxReasonBytes = 4096
+	listPageSize     = 256
+	maxReasonBytes   = 4096
+	maxOperatorBytes = 256
 )
 
 // Lookup describes the record with this id, or returns [ErrNotFound].
@@ -165,6 +166,15 @@ func (g *Guard) describe(f *foundRecord) RecordInfo {
 	return info
 }
 
+// WithOperator returns a context that names who resolves a record, in at most 256 bytes.
+// [Guard.ResolveHappened] and [Guard.ResolveDidNotHappen] keep the name as [Entry.By].
+// They take it on trust.
+func WithOperator(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, operatorKey{}, name)
+}
+
+type operatorKey struct{}
+
 // ResolveHappened settles an unknown outcome or a saved failure as having happened,
 // with no moment at which the key is free, unless someone began to free it in the
 // last hour. Retries then get resp, which is final whatever its status. For a record made by [Do], resp.Body
@@ -172,7 +182,7 @@ func (g *Guard) describe(f *foundRecord) RecordInfo {
 //
 // The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
 // that has passed to another is left alone. The reason, which is required, is in
-// the journal before anything changes.
+// the journal before anything changes, with the name from [WithOperator].
 func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp *Response, reason string) error {
 	r, err := g.openResolution(ctx, id, attempt, reason)
 	if err != nil {
@@ -263,6 +273,7 @@ type resolution struct {
 	g        *Guard
 	operator Owner // stands where an attempt's token does
 	reason   string
+	by       string
 	foundRecord
 }
 
@@ -273,7 +284,11 @@ func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason strin
 	if strings.TrimSpace(reason) == "" || len(reason) > maxReasonBytes {
 		return nil, fmt.Errorf("idempotency: a resolution needs a reason of 1 to %d bytes", maxReasonBytes)
 	}
-	r := &resolution{g: g, operator: newOwner(time.Now()), reason: reason}
+	by, _ := ctx.Value(operatorKey{}).(string)
+	if len(by) > maxOperatorBytes {
+		return nil, fmt.Errorf("idempotency: the name of who resolves is longer than %d bytes", maxOperatorBytes)
+	}
+	r := &resolution{g: g, operator: newOwner(time.Now()), reason: reason, by: by}
 	var err error
 	if r.foundRecord, err = g.find(ctx, id); err != nil {
 		return nil, err
@@ -292,7 +307,7 @@ func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason strin
 func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, change func() error) error {
 	e := Entry{
 		Time: time.Now().UTC(), ID: r.ID, Attempt: r.operator.String(), Front: r.front, Operation: r.operation,
-		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, Replaces: r.Owner.String(),
+		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, By: r.by, Replaces: r.Owner.String(),
 	}
 	if s := r.step; s != nil {
 		e.StepOf, e.Step, e.Operation = s.parent, s.position, s.name
@@ -303,7 +318,7 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 	err := change()
 	if err == nil {
 		r.g.cfg.logger().LogAttrs(ctx, slog.LevelInfo, "idempotency: a record was resolved",
-			slog.String("id", e.ID.String()), slog.String("verdict", string(verdict)), slog.String("reason", r.reason))
+			slog.String("id", e.ID.String()), slog.String("verdict", string(verdict)), slog.String("reason", r.reason), slog.String("by", r.by))
 		return nil
 	}
 	if errors.Is(err, ErrNotOwner) {

@@ -25,6 +25,7 @@ type Entry[ID ~[16]byte, Verdict ~string, Shadow AnyShadow] struct {
 	Duration      time.Duration
 	Instance      string
 	Reason        string
+	By            string
 	Replaces      string
 	Resumes       string
 	StepOf        ID
@@ -67,7 +68,7 @@ func Decode[ID ~[16]byte, Verdict ~string, Shadow AnyShadow](text []byte, start 
 	e.Fields = p.fields()
 	e.Verdict = Verdict(p.member(`,"verdict":"`))
 	e.Status, e.Duration = int(p.number(`,"status":`, strconv.IntSize)), time.Duration(p.number(`,"duration_ns":`, 64))
-	e.Instance, e.Reason = p.member(`,"instance":"`), p.member(`,"reason":"`)
+	e.Instance, e.Reason, e.By = p.member(`,"instance":"`), p.member(`,"reason":"`), p.member(`,"by":"`)
 	e.Replaces, e.Resumes = p.member(`,"replaces":"`), p.member(`,"resumes":"`)
 	e.StepOf, e.Step = p.id(`,"step_of":"`), int(p.number(`,"step":`, strconv.IntSize))
 	e.Transactional = p.skip(`,"transactional":true`)

@@ -83,6 +83,7 @@ func pruning(t *testing.T, j idempotency.Journal) {
 func roundTrip(t *testing.T, j idempotency.Journal) {
 	assert.Empty(t, Search(t, j, idempotency.Query{}))
 	full := Entry(1)
+	full.By = "ana@example.com"
 	full.Reason, full.Replaces, full.Transactional = "the bank confirmed it", Entry(0).Attempt, true
 	bare := idempotency.Entry{Time: Entry(2).Time, Attempt: Entry(2).Attempt, Verdict: "key_missing"}
 	inDoubt := Entry(3)
@@ -131,7 +132,7 @@ func queries(t *testing.T, j idempotency.Journal) {
 func oddText(t *testing.T, j idempotency.Journal) {
 	for i, text := range []string{"a\nb\r\n", "nul\x00", `"\`, "'; --", "<A&B>", "Zoë 請求 🧾\u2028", "a.b[0]", "v", `{"v":1,"time":"`} {
 		e := Entry(i)
-		e.Operation, e.Reason, e.Fields = text, text, map[string]string{text: text}
+		e.Operation, e.Reason, e.By, e.Fields = text, text, text, map[string]string{text: text}
 		assert.Equal(t, Append(t, j, e), Search(t, j, idempotency.Query{Fields: e.Fields}), "%q", text)
 	}
 }

@@ -9,7 +9,9 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"os/user"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,7 +29,7 @@ var headerFlag = regexp.MustCompile("^([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\\x00-\\x
 type resolveFlags struct {
 	reportFlags
 	happened, didNotHappen bool
-	attempt, reason        string
+	attempt, reason, by    string
 	body, bodyFile         string
 	status                 int
 	headers                []string
@@ -109,6 +111,7 @@ learned of one attempt cannot settle a later one.`,
 	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the attempt had no effect")
 	flags.StringVar(&f.attempt, "attempt", "", "refuse unless the record is still that of this `ATTEMPT`")
 	flags.StringVar(&f.reason, "reason", "", "how you know, for the journal (required)")
+	flags.StringVar(&f.by, "by", "", "the `NAME` of who decided, for the journal (default: the system's user)")
 	flags.IntVar(&f.status, "status", http.StatusOK, "the response's status")
 	flags.StringVar(&f.body, "body", "", "the response's body")
 	flags.StringVar(&f.bodyFile, "body-file", "", "read the response's body from this `FILE`, or - for standard input")
@@ -150,6 +153,8 @@ func (f *resolveFlags) check(cmd *cobra.Command) error {
 		return errors.New("give either --happened or --did-not-happen")
 	case strings.TrimSpace(f.reason) == "":
 		return errors.New("give a --reason, to say how you know")
+	case given("by") && strings.TrimSpace(f.by) == "":
+		return errors.New("--by is empty; give a name, or leave it out for the system's user")
 	case given("attempt") && strings.TrimSpace(f.attempt) == "":
 		return errors.New(`--attempt is empty; "idem show" prints a record's attempt`)
 	case f.didNotHappen && (given("status") || given("body") || given("body-file") || given("header")):
@@ -197,9 +202,10 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 			v.Next, v.lostStep = history.AfterResolution(cmd.Context(), g, info, f.happened)
 		}
 	}()
+	ctx := idempotency.WithOperator(cmd.Context(), cmp.Or(strings.TrimSpace(f.by), systemUser()))
 	if f.didNotHappen {
 		v.Verdict = idempotency.VerdictResolvedDidNotHappen
-		v.Early, err = g.ResolveDidNotHappen(cmd.Context(), id, v.Attempt, f.reason)
+		v.Early, err = g.ResolveDidNotHappen(ctx, id, v.Attempt, f.reason)
 		return v, err
 	}
 	// Do and Step decode the body into a type of their caller's, which only an empty one is sure to fit.
@@ -212,7 +218,15 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 		}
 	}
 	v.Verdict, v.Status = idempotency.VerdictResolvedHappened, resp.Status
-	return v, g.ResolveHappened(cmd.Context(), id, v.Attempt, resp, f.reason)
+	return v, g.ResolveHappened(ctx, id, v.Attempt, resp, f.reason)
+}
+
+// systemUser falls back on the user's number, since a container's user often has no name.
+func systemUser() string {
+	if u, err := user.Current(); err == nil {
+		return u.Username
+	}
+	return "uid " + strconv.Itoa(os.Getuid())
 }
 
 func allowsBody(status int) bool {

@@ -2,7 +2,9 @@ package cli_test
 
 import (
 	"os"
+	"os/user"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,4 +27,27 @@ func TestASavedFailureThatHappenedCountsAsOneEffect(t *testing.T) {
 	export := filepath.Join(t.TempDir(), "effects.csv")
 	require.NoError(t, os.WriteFile(export, []byte("invoice,amount\nA-1,5\n"), 0o600))
 	assert.Regexp(t, `"failed_with_effect": ?\[\]`, d.text("audit", "--effects", export, "--match", "invoice", "--json"))
+}
+
+func TestAResolutionNamesWhoMadeIt(t *testing.T) {
+	d := sqliteDesk(t)
+	d.pay("k", "A-1", 504)
+	for by, want := range map[string]string{" ": "--by is empty", strings.Repeat("a", 257): "longer than 256 bytes"} {
+		_, stderr := d.idem(2, "resolve", deskID("k"), "--happened", "--reason", "r", "--by", by)
+		assert.Contains(t, stderr, want)
+	}
+	d.text("resolve", deskID("k"), "--happened", "--reason", "at the bank", "--by", "Zoë\x1b[2J")
+	for _, args := range [][]string{{"show", deskID("k")}, {"find", "invoice=A-1"}} {
+		assert.Regexp(t, `by Zoë[^\x1b]*, reason: at the bank`, d.text(args...))
+		assert.Regexp(t, `"by": ?"Zoë`, d.text(append(args, "--json")...))
+	}
+
+	me, err := user.Current()
+	if err != nil {
+		t.Skip("the system's user has no name")
+	}
+	t.Setenv("IDEM_BY", "stray")
+	d.pay("l", "A-2", 504)
+	d.text("resolve", deskID("l"), "--did-not-happen", "--reason", "not there")
+	assert.Contains(t, d.text("show", deskID("l")), "by "+me.Username+", reason: not there")
 }

@@ -163,6 +163,9 @@ func (p *page) attempts(attempts []history.Attempt, heading string, cell func(hi
 	p.row("TIME", "VERDICT", "STATUS", heading, "DETAILS")
 	for _, a := range attempts {
 		details := "reason: " + a.Reason
+		if a.By != "" {
+			details = "by " + a.By + ", " + details
+		}
 		if a.Kind() != history.Resolved {
 			details = operationText(a.Operation, a.Step, a.StepOf)
 			if len(a.Fields) > 0 {
