@@ -111,8 +111,8 @@ func (f *auditFlags) run(cmd *cobra.Command) error {
 		effects = file
 	}
 	src := f.sources(cmd)
-	defer src.close()
-	journal, err := src.journal()
+	defer src.Close()
+	journal, err := src.Journal(cmd.Context())
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (f *auditFlags) run(cmd *cobra.Command) error {
 	if file, ok := progress.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		f.opts.Progress = progress.show
 	}
-	f.opts.Made, f.opts.Lookup = writtenAt(effects), src.lookup
+	f.opts.Made, f.opts.Lookup = writtenAt(effects), src.Lookup
 	report, err := audit.Run(cmd.Context(), journal, effects, f.opts)
 	if progress.clear(); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/app/audit"
 	"github.com/idempotency/idempotency/internal/app/backend"
+	"github.com/idempotency/idempotency/internal/app/operator"
 	"github.com/idempotency/idempotency/internal/app/printable"
 )
 
@@ -36,12 +37,12 @@ type auditView struct {
 type findingView struct {
 	Fields map[string]string `json:"fields"`
 	Lines  []int             `json:"lines"`
-	Runs   []runView         `json:"runs"`
+	Runs   []operator.Run    `json:"runs"`
 }
 
 type settlementView struct {
 	Fields     map[string]string `json:"fields"`
-	Run        runView           `json:"run"`
+	Run        operator.Run      `json:"run"`
 	Conclusion audit.Conclusion  `json:"conclusion"`
 	Why        string            `json:"why"`
 	Command    string            `json:"command,omitempty"`
@@ -68,16 +69,16 @@ func (a auditPrinter) fields(values []string) map[string]string {
 
 func (a auditPrinter) view(r *audit.Report) auditView {
 	finding := func(item audit.Item) findingView {
-		return findingView{a.fields(item.Values), append([]int{}, item.Lines...), viewAll(item.Runs, viewRun)}
+		return findingView{a.fields(item.Values), append([]int{}, item.Lines...), operator.ViewAll(item.Runs, operator.ViewRun)}
 	}
 	return auditView{
 		Findings: r.Findings(), Runs: r.Runs, Effects: r.Effects, Filtered: r.Filtered,
-		Twice: viewAll(r.Twice, finding), Missing: viewAll(r.Missing, finding),
-		Unexplained: viewAll(r.Unexplained, finding), Failed: viewAll(r.Failed, finding),
-		Unknown: viewAll(r.Unknown, func(s audit.Settlement) settlementView {
-			return settlementView{a.fields(s.Values), viewRun(s.Run), s.Conclusion, s.Why, a.command(s)}
+		Twice: operator.ViewAll(r.Twice, finding), Missing: operator.ViewAll(r.Missing, finding),
+		Unexplained: operator.ViewAll(r.Unexplained, finding), Failed: operator.ViewAll(r.Failed, finding),
+		Unknown: operator.ViewAll(r.Unknown, func(s audit.Settlement) settlementView {
+			return settlementView{a.fields(s.Values), operator.ViewRun(s.Run), s.Conclusion, s.Why, a.command(s)}
 		}),
-		NearMatches: viewAll(r.NearMatches, func(n audit.NearMatch) nearMatchView {
+		NearMatches: operator.ViewAll(r.NearMatches, func(n audit.NearMatch) nearMatchView {
 			return nearMatchView{a.fields(n.Values), n.Lines, a.fields(n.Resembles)}
 		}),
 		NoValue: append([]int{}, r.NoValue...), Notes: append([]string{}, r.Notes...),
@@ -95,7 +96,7 @@ func (a auditPrinter) print(p *page, r *audit.Report) error {
 	}
 
 	finding := func(item audit.Item) {
-		p.linef("  %s: %s%s", fieldsText(a.fields(item.Values)), counted(len(item.Lines), "effect"), linesText(item.Lines))
+		p.linef("  %s: %s%s", operator.FieldsText(a.fields(item.Values)), counted(len(item.Lines), "effect"), linesText(item.Lines))
 		for _, run := range item.Runs[:min(len(item.Runs), maxDetails)] {
 			p.run("    ", run)
 		}
@@ -108,7 +109,7 @@ func (a auditPrinter) print(p *page, r *audit.Report) error {
 	section(p, a.limit, "Effects that no attempt explains", r.Unexplained, finding)
 	section(p, a.limit, "Failures that had an effect", r.Failed, finding)
 	section(p, a.limit, "Unknown outcomes", r.Unknown, func(s audit.Settlement) {
-		p.linef("  %s: %s of %s", fieldsText(a.fields(s.Values)), s.Run.ID, timeText(s.Run.Began))
+		p.linef("  %s: %s of %s", operator.FieldsText(a.fields(s.Values)), s.Run.ID, timeText(s.Run.Began))
 		if s.Run.Step > 0 {
 			p.linef("    %s", operationText(s.Run.Operation, s.Run.Step, s.Run.StepOf))
 		}
@@ -118,7 +119,7 @@ func (a auditPrinter) print(p *page, r *audit.Report) error {
 		}
 	})
 	section(p, a.limit, "Values that nearly match", r.NearMatches, func(n audit.NearMatch) {
-		p.linef("  %s%s is like the journal's %s", fieldsText(a.fields(n.Values)), linesText(n.Lines), fieldsText(a.fields(n.Resembles)))
+		p.linef("  %s%s is like the journal's %s", operator.FieldsText(a.fields(n.Values)), linesText(n.Lines), operator.FieldsText(a.fields(n.Resembles)))
 	})
 	if len(r.NearMatches) > 0 && !a.opts.Loose {
 		p.linef("  If letter case and leading zeros mean nothing here, add --loose.")
@@ -148,7 +149,7 @@ func section[T any](p *page, limit int, title string, items []T, show func(T)) {
 }
 
 func linesText(lines []int) string {
-	text := strings.Join(viewAll(lines[:min(len(lines), maxDetails)], strconv.Itoa), ", ")
+	text := strings.Join(operator.ViewAll(lines[:min(len(lines), maxDetails)], strconv.Itoa), ", ")
 	switch {
 	case len(lines) == 0:
 		return ""

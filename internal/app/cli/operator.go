@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -11,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/app/backend"
 	"github.com/idempotency/idempotency/internal/app/history"
+	"github.com/idempotency/idempotency/internal/app/operator"
 )
 
 // reportFlags are those of every operator's command.
@@ -26,61 +25,10 @@ func (f *reportFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.json, "json", false, "print JSON")
 }
 
-// sources opens the store and the journal apart, each when it is first needed,
-// so that a command can go on with the one that is there.
-type sources struct {
-	cmd   *cobra.Command
-	flags *storeFlags
-
-	backends []*backend.Backend
-	guard    *idempotency.Guard
-	storeErr error
-
-	journalName string // once it is open
-}
-
-func (f *reportFlags) sources(cmd *cobra.Command) *sources {
-	return &sources{cmd: cmd, flags: &f.storeFlags}
-}
-
-func (s *sources) close() {
-	for _, b := range s.backends {
-		_ = b.Close() // nothing was written
-	}
-}
-
-func (s *sources) journal() (idempotency.Journal, error) {
-	opts := s.flags.Options
-	opts.Access, opts.Logger = backend.ReadJournal, newLogger(s.cmd)
-	b, err := backend.Open(s.cmd.Context(), opts)
-	if err != nil {
-		return nil, err
-	}
-	s.backends, s.journalName = append(s.backends, b), b.JournalName
-	return b.Journal, nil
-}
-
-func (s *sources) store() (*idempotency.Guard, error) {
-	if s.guard == nil && s.storeErr == nil {
-		var b *backend.Backend
-		if b, s.guard, s.storeErr = s.flags.open(s.cmd, backend.ReadStore); s.storeErr == nil {
-			s.backends = append(s.backends, b)
-		}
-	}
-	return s.guard, s.storeErr
-}
-
-// lookup is a [history.Lookup] that warns once if there is no store.
-func (s *sources) lookup(ctx context.Context, id idempotency.ID) (idempotency.RecordInfo, error) {
-	warned := s.storeErr != nil
-	g, err := s.store()
-	if err == nil {
-		return g.Lookup(ctx, id)
-	}
-	if !warned {
-		warnf(s.cmd, "going by the journal alone: %v", err)
-	}
-	return idempotency.RecordInfo{}, history.ErrNoStore
+func (f *reportFlags) sources(cmd *cobra.Command) *operator.Sources {
+	opts := f.Options
+	opts.Logger = newLogger(cmd)
+	return &operator.Sources{Options: opts, Warn: func(text string) { warnf(cmd, "%s", text) }}
 }
 
 // oneID accepts a record's id as a command's only argument.

@@ -2,16 +2,10 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
-	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
-	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
@@ -57,28 +51,7 @@ func warnf(cmd *cobra.Command, format string, args ...any) {
 	fmt.Fprintln(cmd.ErrOrStderr(), "idem: warning:", printable.String(fmt.Sprintf(format, args...)))
 }
 
-// printJSON also escapes what encoding/json leaves for a terminal to act on,
-// such as C1 controls and changes of direction.
-func printJSON[T any](cmd *cobra.Command, v T) error {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	enc.SetIndent("", "  ")
-	if err := enc.Encode(v); err != nil {
-		return err
-	}
-	out := bufio.NewWriter(cmd.OutOrStdout())
-	for _, c := range buf.String() {
-		if c == '\n' || strconv.IsPrint(c) {
-			_, _ = out.WriteRune(c) // out keeps the error for Flush
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, c) {
-			fmt.Fprintf(out, `\u%04x`, unit)
-		}
-	}
-	return out.Flush()
-}
+func printJSON[T any](cmd *cobra.Command, v T) error { return printable.JSON(cmd.OutOrStdout(), v) }
 
 // counted returns "1 run" or "2 runs".
 func counted(n int, noun string) string {
@@ -104,18 +77,3 @@ func statusText(status int) string {
 
 // waitText rounds up, so that no wait reads as 0s.
 func waitText(d time.Duration) string { return (d + time.Second - 1).Truncate(time.Second).String() }
-
-// fieldsText quotes where it must, so that one value cannot pass for two fields.
-func fieldsText(fields map[string]string) string {
-	quote := func(s string) string {
-		if s == "" || strings.ContainsAny(s, ` ="\`) {
-			return strconv.Quote(s)
-		}
-		return s
-	}
-	var pairs []string
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		pairs = append(pairs, quote(name)+"="+quote(fields[name]))
-	}
-	return strings.Join(pairs, " ")
-}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/report"
 )
 
@@ -38,12 +36,8 @@ func reportCommand() *cobra.Command {
 				return err
 			}
 			src := flags.sources(cmd)
-			defer src.close()
-			journal, err := src.journal()
-			if err != nil {
-				return fmt.Errorf("%w\nThe report is of shadowed writes. %s", err, report.HowToStart)
-			}
-			r, err := report.Build(cmd.Context(), journal, idempotency.Query{Since: p.Since, Until: p.Until})
+			defer src.Close()
+			r, err := src.Report(cmd.Context(), p)
 			if err != nil {
 				return err
 			}

@@ -2,24 +2,21 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"os"
 	"os/user"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/app/backend"
 	"github.com/idempotency/idempotency/internal/app/history"
+	"github.com/idempotency/idempotency/internal/app/operator"
 )
 
 const maxResolvedBodyBytes = 16 << 20
@@ -33,20 +30,6 @@ type resolveFlags struct {
 	body, bodyFile         string
 	status                 int
 	headers                []string
-}
-
-type resolveView struct {
-	ID      idempotency.ID      `json:"id"`
-	Attempt string              `json:"attempt"`
-	Verdict idempotency.Verdict `json:"verdict"`
-	Status  int                 `json:"status,omitzero"`
-	Early   time.Duration       `json:"early_ns,omitzero"`
-	StepOf  idempotency.ID      `json:"step_of,omitzero"`
-	Step    int                 `json:"step,omitzero"`
-	Next    history.Next        `json:"next"`
-
-	operation string
-	lostStep  idempotency.RecordInfo
 }
 
 func resolveCommand() *cobra.Command {
@@ -99,9 +82,9 @@ learned of one attempt cannot settle a later one.`,
 				as = "happened"
 			}
 			if v.Step > 0 {
-				p.linef("This is %s.", operationText(v.operation, v.Step, v.StepOf))
+				p.linef("This is %s.", operationText(v.Operation, v.Step, v.StepOf))
 			}
-			p.linef("Attempt %s of %s is settled as %s. %s", v.Attempt, id, as, v.nextText())
+			p.linef("Attempt %s of %s is settled as %s. %s", v.Attempt, id, as, nextText(v))
 			return p.close()
 		},
 	}
@@ -119,7 +102,7 @@ learned of one attempt cannot settle a later one.`,
 	return cmd
 }
 
-func (v *resolveView) nextText() string {
+func nextText(v operator.Resolution) string {
 	switch v.Next {
 	case history.NextReplays:
 		return fmt.Sprintf("Retries get status %d.", v.Status)
@@ -136,7 +119,7 @@ func (v *resolveView) nextText() string {
 		}
 		return "The next retry of the call runs this step, and goes on."
 	case history.NextWaitsForStep:
-		return lostStepText(viewRecord(v.lostStep))
+		return lostStepText(v.LostStep)
 	case history.NextWaitsForCall:
 		return fmt.Sprintf(`Its call is unknown too. To let a retry go on, run "idem resolve %s --did-not-happen", which keeps the steps.`, v.StepOf)
 	case history.NextNothing:
@@ -167,7 +150,7 @@ func (f *resolveFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolveView, err error) {
+func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v operator.Resolution, err error) {
 	if err := f.check(cmd); err != nil {
 		return v, err
 	}
@@ -175,50 +158,9 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v resolve
 	if err != nil {
 		return v, err
 	}
-	opts := f.Options
-	opts.Access, opts.Logger = backend.Resolve, newLogger(cmd)
-	b, err := backend.Open(cmd.Context(), opts)
-	if err != nil {
-		return v, err
-	}
-	defer func() { err = errors.Join(err, b.Close()) }()
-	if err := b.CheckSealing(cmd.Context(), id); err != nil {
-		return v, err
-	}
-	// This command says in its own words all that the guard would log.
-	g, err := idempotency.New(b.Store, idempotency.Config{Journal: b.Journal, Keyring: b.Keyring, Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return v, err
-	}
-
-	info, err := g.Lookup(cmd.Context(), id)
-	if err != nil {
-		return v, err
-	}
-	v = resolveView{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(f.attempt)), info.Attempt)}
-	v.StepOf, v.Step, v.operation = info.StepOf, info.Step, info.Operation
-	defer func() {
-		if err == nil {
-			v.Next, v.lostStep = history.AfterResolution(cmd.Context(), g, info, f.happened)
-		}
-	}()
-	ctx := idempotency.WithOperator(cmd.Context(), cmp.Or(strings.TrimSpace(f.by), systemUser()))
-	if f.didNotHappen {
-		v.Verdict = idempotency.VerdictResolvedDidNotHappen
-		v.Early, err = g.ResolveDidNotHappen(ctx, id, v.Attempt, f.reason)
-		return v, err
-	}
-	// Do and Step decode the body into a type of their caller's, which only an empty one is sure to fit.
-	if resp.Body == nil && info.Front != "do" && info.Step == 0 && allowsBody(resp.Status) {
-		resp.Body = fmt.Appendf(nil, `{"outcome":"happened","id":"%s"}`, id)
-	}
-	if len(resp.Body) > 0 && resp.Header["Content-Type"] == nil {
-		if resp.Header.Set("Content-Type", "application/json"); !json.Valid(resp.Body) {
-			resp.Header.Set("Content-Type", "text/plain; charset=utf-8")
-		}
-	}
-	v.Verdict, v.Status = idempotency.VerdictResolvedHappened, resp.Status
-	return v, g.ResolveHappened(ctx, id, v.Attempt, resp, f.reason)
+	return f.sources(cmd).Resolve(cmd.Context(), operator.Decision{
+		ID: id, Attempt: f.attempt, Happened: f.happened, Reason: f.reason, By: cmp.Or(strings.TrimSpace(f.by), systemUser()), Response: *resp,
+	})
 }
 
 // systemUser falls back on the user's number, since a container's user often has no name.
@@ -227,10 +169,6 @@ func systemUser() string {
 		return u.Username
 	}
 	return "uid " + strconv.Itoa(os.Getuid())
-}
-
-func allowsBody(status int) bool {
-	return status != http.StatusNoContent && status != http.StatusResetContent && status != http.StatusNotModified
 }
 
 // response has a nil Body if the flags give none.
@@ -249,9 +187,6 @@ func (f *resolveFlags) response(cmd *cobra.Command) (resp *idempotency.Response,
 		if resp.Body, err = readBodyFile(cmd, f.bodyFile); err != nil {
 			return nil, fmt.Errorf("--body-file: %w", err)
 		}
-	}
-	if len(resp.Body) > 0 && !allowsBody(resp.Status) {
-		return nil, fmt.Errorf("a response with status %d has no body", resp.Status)
 	}
 	return resp, nil
 }

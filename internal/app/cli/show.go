@@ -2,37 +2,17 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/history"
+	"github.com/idempotency/idempotency/internal/app/operator"
 )
-
-// What show says in place of a record's state.
-const (
-	stateAbsent     idempotency.State = "absent"
-	stateNotChecked idempotency.State = "not_checked"
-)
-
-var errNothingKnown = errors.New("nothing is known")
-
-type showView struct {
-	recordView
-	Counts   *history.Counts   `json:"counts"` // nil without a journal
-	Attempts []history.Attempt `json:"attempts"`
-	Runs     []runView         `json:"runs"`
-	Steps    []recordView      `json:"steps,omitempty"`     // from the store
-	StepRuns []runView         `json:"step_runs,omitempty"` // from the journal, if the store lacks the call
-
-	runs, stepRuns []*history.Run
-}
 
 func showCommand() *cobra.Command {
 	var flags reportFlags
@@ -62,18 +42,18 @@ any: '(single caller)' for "scope: single". A key that an intent derived is foun
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			src := flags.sources(cmd)
-			defer src.close()
-			v, err := loadRecord(cmd.Context(), src, id)
+			defer src.Close()
+			v, err := src.Show(cmd.Context(), id)
 			switch {
-			case errors.Is(err, errNothingKnown) && key != "":
+			case errors.Is(err, operator.ErrNothingKnown) && key != "":
 				return fmt.Errorf(`%w of that key; check --key and --scope, and give the --store and --journal that the server uses; `+
-					`under an intent, use "idem find"`, errNothingKnown)
+					`under an intent, use "idem find"`, operator.ErrNothingKnown)
 			case err != nil:
 				return err
 			case flags.json:
 				return printJSON(cmd, v)
 			}
-			return v.print(newPage(cmd))
+			return printStory(newPage(cmd), v)
 		},
 	}
 	flags.register(cmd)
@@ -82,81 +62,19 @@ any: '(single caller)' for "scope: single". A key that an intent derived is foun
 	return cmd
 }
 
-func loadRecord(ctx context.Context, src *sources, id idempotency.ID) (*showView, error) {
-	journal, journalErr := src.journal()
-	if journalErr != nil {
-		if _, err := src.store(); err != nil {
-			return nil, err
-		}
-		if src.flags.Journal != "off" {
-			warnf(src.cmd, "going by the store alone: %v", journalErr)
-		}
-	}
-
-	// The store is read after the journal, so that it knows of every run in there.
-	var trail history.Trail
-	var err error
-	if journal != nil {
-		if trail, err = history.Follow(ctx, journal, []idempotency.ID{id}, time.Time{}); err != nil {
-			return nil, err
-		}
-	}
-	v := &showView{recordView: recordView{ID: id}, Attempts: append([]history.Attempt{}, trail.Attempts...), runs: trail.Runs}
-	info, lookupErr := src.lookup(ctx, id)
-	switch {
-	case lookupErr == nil:
-		v.recordView = viewRecord(info)
-	case errors.Is(lookupErr, idempotency.ErrRecordUnreadable):
-		v.State = idempotency.StateUnreadable
-	case errors.Is(lookupErr, idempotency.ErrNotFound):
-		v.State = stateAbsent
-	case errors.Is(lookupErr, history.ErrNoStore):
-		v.State = stateNotChecked
-	default:
-		return nil, lookupErr
-	}
-	if len(v.Attempts) == 0 && (v.State == stateAbsent || v.State == stateNotChecked) {
-		return nil, fmt.Errorf("%w of %s; check the id, and give the --store and --journal that the server uses", errNothingKnown, id)
-	}
-
-	err = history.Consult(ctx, v.runs, func(context.Context, idempotency.ID) (idempotency.RecordInfo, error) { return info, lookupErr })
-	v.describe(v.Attempts)
-	v.Runs = viewAll(v.runs, viewRun)
-	if journal != nil {
-		v.Counts = &trail.Counts
-	}
-	switch {
-	case err != nil || v.Step > 0:
-	case lookupErr == nil:
-		var steps []idempotency.RecordInfo
-		if steps, err = src.guard.Steps(ctx, id); errors.Is(err, idempotency.ErrNotFound) {
-			err = nil // it has just expired
-		}
-		if v.Steps = viewAll(steps, viewRecord); len(steps) > 0 && len(v.runs) > 0 {
-			v.runs[len(v.runs)-1].HasSteps = true
-		}
-	case journal != nil:
-		if v.stepRuns, err = history.StepRuns(ctx, journal, id, trail.Attempts); err == nil {
-			err = history.Consult(ctx, v.stepRuns, src.lookup)
-		}
-		v.StepRuns = viewAll(v.stepRuns, viewRun)
-	}
-	return v, err
-}
-
-func (v *showView) printSteps(p *page) {
-	if len(v.Steps)+len(v.stepRuns) == 0 {
+func printSteps(p *page, v *operator.Story) {
+	if len(v.Steps)+len(v.TracedSteps) == 0 {
 		return
 	}
 	p.row("STEP", "NAME", "RECORD", "STATE")
 	for _, s := range v.Steps {
 		state := string(s.State)
 		if s.Status >= http.StatusBadRequest {
-			state = string(stateFailed)
+			state = string(operator.StateFailed)
 		}
 		p.row(strconv.Itoa(s.Step), cmp.Or(s.Operation, "-"), s.ID.String(), state)
 	}
-	for _, r := range v.stepRuns {
+	for _, r := range v.TracedSteps {
 		p.row(strconv.Itoa(r.Step), r.Operation, r.ID.String(), runText(r))
 	}
 	p.linef("")
@@ -168,14 +86,14 @@ func (v *showView) printSteps(p *page) {
 	}
 }
 
-func lostStepText(s recordView) string {
+func lostStepText(s operator.Record) string {
 	return fmt.Sprintf(`Step %d (%s) may have had its effect. The call cannot pass it until a look-up or "idem resolve %s" settles it.`,
 		s.Step, s.Operation, s.ID)
 }
 
-func (v *showView) print(p *page) error {
+func printStory(p *page, v *operator.Story) error {
 	p.row("Record", v.ID.String())
-	p.row("State", v.stateText())
+	p.row("State", stateText(v))
 	if v.Attempt != "" {
 		p.row("Attempt", v.Attempt)
 	}
@@ -183,10 +101,10 @@ func (v *showView) print(p *page) error {
 		p.row("Operation", operationText(v.Operation, v.Step, v.StepOf))
 	}
 	if len(v.Fields) > 0 {
-		p.row("Fields", fieldsText(v.Fields))
+		p.row("Fields", operator.FieldsText(v.Fields))
 	}
 	p.linef("")
-	v.printSteps(p)
+	printSteps(p, v)
 	if v.Counts == nil {
 		p.linef("Without a journal, its attempts are not known.")
 		return p.close()
@@ -196,7 +114,7 @@ func (v *showView) print(p *page) error {
 		p.linef("")
 		p.attempts(v.Attempts, "INSTANCE", func(a history.Attempt) string { return a.Instance })
 	}
-	for i, r := range v.runs {
+	for i, r := range v.Traced {
 		if i == 0 {
 			p.linef("")
 		}
@@ -205,13 +123,13 @@ func (v *showView) print(p *page) error {
 	return p.close()
 }
 
-func (v *showView) stateText() string {
+func stateText(v *operator.Story) string {
 	switch v.State {
 	case idempotency.StateDone:
 		text := fmt.Sprintf("done: a result with status %d was saved at %s", v.Status, timeText(v.Time))
-		if n := len(v.runs); v.Status >= http.StatusBadRequest && (n == 0 || v.runs[n-1].Witness != history.Operator) {
+		if replace, free := v.Failed(); replace {
 			text += `; check the target, then "idem resolve" can replace this failure (--happened)`
-			if v.Step == 0 && len(v.Steps) == 0 && (n == 0 || v.runs[n-1].Resumes == 0) {
+			if free {
 				text += " or free its key (--did-not-happen)"
 			}
 		}
@@ -230,7 +148,7 @@ func (v *showView) stateText() string {
 		return "abandoned: its transaction left nothing, and a retry will run"
 	case idempotency.StateUnreadable:
 		return "unreadable: it is damaged, or a newer version wrote it"
-	case stateAbsent:
+	case operator.StateAbsent:
 		return "absent: it has expired or was freed, and a retry would run"
 	default:
 		return "not checked, as the store cannot be read"

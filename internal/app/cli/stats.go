@@ -4,18 +4,11 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency/idempotency/internal/app/history"
 )
-
-type statsView struct {
-	Since time.Time `json:"since,omitzero"`
-	Until time.Time `json:"until,omitzero"`
-	history.Stats
-}
 
 func statsCommand() *cobra.Command {
 	var flags reportFlags
@@ -35,19 +28,15 @@ it was retried and even if it is settled now.`,
 				return err
 			}
 			src := flags.sources(cmd)
-			defer src.close()
-			journal, err := src.journal()
-			if err != nil {
-				return err
-			}
-			stats, err := history.Summarize(cmd.Context(), journal, p, src.lookup)
+			defer src.Close()
+			stats, err := src.Stats(cmd.Context(), p)
 			switch {
 			case err != nil:
 				return err
 			case flags.json:
-				return printJSON(cmd, statsView{p.Since, p.Until, stats})
+				return printJSON(cmd, stats)
 			}
-			return printStats(newPage(cmd), stats)
+			return printStats(newPage(cmd), stats.Stats)
 		},
 	}
 	flags.register(cmd)

@@ -116,6 +116,41 @@ func (r *Run) WasUnknown() bool {
 // still has a record to resolve.
 func (r *Run) Open() bool { return r.Effect == Unknown && !r.Gone }
 
+// Outcome ends a sentence that begins "The attempt".
+func (r *Run) Outcome() string {
+	switch partly := r.MayBePartlyDone(); {
+	case partly && r.Gone:
+		return "may be partly done; its record is gone"
+	case partly && r.Interrupted:
+		return "stopped before its end, so it may be partly done"
+	case partly:
+		return "may be partly done"
+	case r.Effect == Running:
+		return "is still running"
+	case r.Effect == Unknown && r.Gone:
+		return "may have had its effect; its record is gone"
+	case r.Effect == Unknown:
+		return "may have had its effect"
+	case r.Effect == Failed:
+		return fmt.Sprintf("failed with status %d, and may have had an effect", r.Status)
+	case r.Effect == Found && r.Witness == Replay:
+		return "replayed a result whose run is not in the journal"
+	case r.Effect == Found && r.Inferred:
+		return "found an effect, which may have been made by hand"
+	case r.Effect == Found:
+		return "was lost, and a look-up then found an effect"
+	case r.Effect == Done && r.Witness == Operator:
+		return "happened, an operator said"
+	case r.Effect == Done:
+		return fmt.Sprintf("succeeded with status %d", r.Status)
+	case r.Witness == Operator:
+		return "did not happen, an operator said"
+	case r.Witness == Hook:
+		return "was lost, and a look-up then found no effect"
+	}
+	return "had no effect"
+}
+
 // A Lookup is [idempotency.Guard.Lookup].
 type Lookup func(context.Context, idempotency.ID) (idempotency.RecordInfo, error)
 
