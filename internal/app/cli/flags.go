@@ -33,15 +33,19 @@ func (f *storeFlags) register(cmd *cobra.Command) {
 			}
 			return nil
 		})
+	fromEnvironment(flags, "store", "journal")
+}
+
+// registerSeal is for a command that writes records.
+func (f *storeFlags) registerSeal(cmd *cobra.Command) {
 	// Not from the environment, where a stray variable would turn sealing off.
-	flags.BoolFunc("seal", "with =false, open sealed records but seal none (default: seal if there are keys)", func(text string) error {
+	cmd.Flags().BoolFunc("seal", "with =false, open sealed records but seal none (default: seal if there are keys)", func(text string) error {
 		seal, err := strconv.ParseBool(text)
 		if f.Seal = &seal; err != nil {
 			return errors.New("want true or false")
 		}
 		return nil
 	})
-	fromEnvironment(flags, "store", "journal")
 }
 
 // useStateDir keeps the defaults out of the directory that the caller happens to be in.
@@ -57,29 +61,6 @@ func (f *storeFlags) useStateDir(cmd *cobra.Command) error {
 	return err
 }
 
-// open opens the backend for an operator's command, and a guard on it.
-func (f *storeFlags) open(cmd *cobra.Command, access backend.Access) (*backend.Backend, *idempotency.Guard, error) {
-	return f.openWith(cmd, access, idempotency.Config{})
-}
-
-func (f *storeFlags) openWith(cmd *cobra.Command, access backend.Access, cfg idempotency.Config) (*backend.Backend, *idempotency.Guard, error) {
-	opts := f.Options
-	opts.Access, opts.Logger = access, newLogger(cmd)
-	b, err := backend.Open(cmd.Context(), opts)
-	if err != nil {
-		return nil, nil, err
-	}
-	cfg.Journal, cfg.Keyring, cfg.Logger = b.Journal, b.Keyring, opts.Logger
-	if cfg.Observer != nil {
-		cfg.Observer = b.Watch(cfg.Observer)
-	}
-	g, err := idempotency.New(b.Store, cfg)
-	if err != nil {
-		return nil, nil, errors.Join(err, b.Close())
-	}
-	return b, g, nil
-}
-
 // guardFlags set up the guard of a command that serves.
 type guardFlags struct {
 	storeFlags
@@ -89,6 +70,7 @@ type guardFlags struct {
 
 func (f *guardFlags) register(cmd *cobra.Command) {
 	f.storeFlags.register(cmd)
+	f.registerSeal(cmd)
 	flags := cmd.Flags()
 	flags.DurationVar(&f.cfg.Lease, "lease", defaults.Lease, "how long an attempt may go unheard of before its outcome is unknown")
 	flags.DurationVar(&f.cfg.Wait, "wait", defaults.Wait, "how long a duplicate waits for the running attempt; 0 for not at all")
@@ -124,8 +106,21 @@ func (f *guardFlags) open(cmd *cobra.Command, observer idempotency.Observer) (*b
 	if err != nil {
 		return nil, nil, err
 	}
-	cfg.Observer = observer
-	return f.openWith(cmd, backend.Serve, cfg)
+	opts := f.Options
+	opts.Access, opts.Logger = backend.Serve, newLogger(cmd)
+	b, err := backend.Open(cmd.Context(), opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	cfg.Journal, cfg.Keyring, cfg.Logger = b.Journal, b.Keyring, opts.Logger
+	if observer != nil {
+		cfg.Observer = b.Watch(observer)
+	}
+	g, err := idempotency.New(b.Store, cfg)
+	if err != nil {
+		return nil, nil, errors.Join(err, b.Close())
+	}
+	return b, g, nil
 }
 
 // drainContext bounds a shutdown by the time that running attempts may need.

@@ -89,6 +89,7 @@ learned of one attempt cannot settle a later one.`,
 		},
 	}
 	f.register(cmd)
+	f.registerSeal(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.happened, "happened", false, "the attempt had its effect")
 	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the attempt had no effect")
