@@ -66,8 +66,8 @@ func (r *runner) execute(ctx context.Context, cmd *exec.Cmd, liveStdout io.Write
 	close(exited)
 
 	p.status, p.how = cmd.ProcessState.ExitCode(), cmd.ProcessState.String()
-	// A program that catches a signal may fail with any status, in the middle of its work.
-	p.killed = meansKilled(p.status) || r.interrupted && p.status != 0
+	// A program that catches a signal may exit with any status, 0 too, in the middle of its work.
+	p.killed = meansKilled(p.status) || r.interrupted
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		p.how += ", at --timeout"
 	} else if r.interrupted {

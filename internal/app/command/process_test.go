@@ -88,6 +88,25 @@ func TestSignalsReachTheCommand(t *testing.T) {
 	}
 }
 
+func TestACleanExitWhenToldToStopIsNoSuccess(t *testing.T) {
+	const script = "trap 'exit 0' TERM; " + hold + effect
+	t.Run("by a signal", func(t *testing.T) {
+		u := newUser(t)
+		c := u.pay(script).start()
+		u.awaitHold()
+		require.NoError(t, c.Process.Signal(syscall.SIGTERM))
+		c.exits(70).says("after a signal")
+		u.pay(effect).exits(70)
+		u.hasEffects(0)
+	})
+	t.Run("at the timeout", func(t *testing.T) {
+		u := newUser(t)
+		u.pay(script, "--timeout", "3s", "--settle", "1ms").exits(70).says("at --timeout")
+		u.repeat(absent...)
+		u.hasEffects(1)
+	})
+}
+
 // repeat asks until the answer is no longer to try again.
 func (u *user) repeat(flags ...string) {
 	u.t.Helper()
