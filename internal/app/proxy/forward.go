@@ -57,15 +57,17 @@ func (p *Proxy) forwarder(rt *route) http.Handler {
 	return rp
 }
 
-// passer returns the handler of a route in shadow mode, which forwards as for an unguarded write.
-func (p *Proxy) passer(rt *route) http.Handler {
-	rp := p.reverseProxy(p.transport, p.writeFailed)
-	rp.ModifyResponse = func(resp *http.Response) error {
-		idempotency.Declare(resp.Request.Context(), rt.effect(resp))
-		return p.Upstream.relocate(resp)
+// An unsniffed writer keeps the server from guessing a Content-Type that the upstream did not give.
+type unsniffed struct{ http.ResponseWriter }
+
+func (w unsniffed) WriteHeader(status int) {
+	if h := w.Header(); h["Content-Type"] == nil {
+		h["Content-Type"] = nil
 	}
-	return rp
+	w.ResponseWriter.WriteHeader(status)
 }
+
+func (w unsniffed) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // maxInlineBytes is the size of the Transport's write buffer.
 const maxInlineBytes = 4 << 10
@@ -192,6 +194,11 @@ func (p *Proxy) writeFailed(w http.ResponseWriter, r *http.Request, err error) {
 			"The upstream could not be reached, so nothing ran. Send the request again."))
 		return
 	}
+	idempotency.Declare(ctx, idempotency.EffectUnknown)
+	if loseInShadow(ctx) {
+		w.WriteHeader(http.StatusBadGateway) // for the entry: it is never sent
+		return
+	}
 	cause, advice := "its answer was lost or cut off", "Check whether it happened before you repeat it."
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		cause = "it did not answer in time"
@@ -203,7 +210,6 @@ func (p *Proxy) writeFailed(w http.ResponseWriter, r *http.Request, err error) {
 	if _, resumable := resumed.From(ctx); resumable {
 		kind, advice = idempotency.ErrInterrupted, "Send it again unchanged, and not under a new key."
 	}
-	idempotency.Declare(ctx, idempotency.EffectUnknown)
 	idempotency.WriteError(w, r, idempotency.NewError(kind, id,
 		"The request went to the upstream, but "+cause+", so it may have taken effect. "+advice))
 }

@@ -73,6 +73,7 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 func (p *Proxy) UnguardedWrites() uint64 { return p.unguarded.Load() }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w = unsniffed{w}
 	if cors := &p.Config.CORS; len(cors.Origins) > 0 {
 		if answerPreflight(cors, w, r) {
 			return
@@ -86,7 +87,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch rt, routed := p.router.find(r); {
 	case rt.Shadow && slices.Contains(rt.Methods, routed.Method):
-		rt.handler.ServeHTTP(w, routed)
+		serveInShadow(rt.handler, w, routed)
 	case rt.guards(routed):
 		client := &boundedClient{ResponseWriter: w, timeout: p.ClientTimeout}
 		client.expectBody(r.ContentLength, rt.MaxRequestBytes)
@@ -100,6 +101,10 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			p.Logger.LogAttrs(r.Context(), slog.LevelWarn,
 				"a write passed unguarded, so a retry can repeat it: send a key, or give its route an intent; further ones are only counted",
 				slog.String("method", r.Method), slog.String("path", fmt.Sprintf("%.256s", r.URL.Path)))
+		}
+		if rt.Shadow {
+			serveInShadow(p.writes, w, r)
+			return
 		}
 		p.writes.ServeHTTP(w, r)
 	}
