@@ -13,7 +13,7 @@ import (
 
 // HowToStart is for whoever has no writes to report on.
 const HowToStart = "To record some, send your traffic through `idem proxy --shadow --upstream URL` or `idem mcp --shadow`, " +
-	"and give this command the same --store and --journal."
+	"and give this command the same --store and --journal (--store mcp for the default of a stdio server)."
 
 // A Report covers the shadowed writes of a period. Its names are callers' text.
 type Report struct {

@@ -107,7 +107,7 @@ func TestWhatIsNoCounterEvidence(t *testing.T) {
 	j.write(pay, fields{"bill": "rejected", "body": "1"}, status(422))
 	j.write(pay, fields{"bill": "rejected", "body": "2"})
 	j.write(pay, fields{"bill": "failed", "body": "1"}, status(500))
-	j.write(pay, fields{"bill": "failed", "body": "2"})
+	j.write(pay, fields{"bill": "failed", "body": "2"}, status(500))
 	j.write(pay, fields{"bill": "rent"})
 	j.now += 2 * time.Hour
 	j.write(pay, fields{"bill": "rent"})
@@ -115,6 +115,38 @@ func TestWhatIsNoCounterEvidence(t *testing.T) {
 	require.Equal(t, map[string][]string{pay: reworded}, ignored(c))
 	assert.Less(t, c.Routes[0].TTL, time.Hour)
 	assert.Contains(t, r.Config(), "1 write came soon after a 5xx")
+}
+
+func TestNoRuleStopsAWriteThatGotThroughAfterAFailure(t *testing.T) {
+	for name, options := range map[string][]option{pay: nil, "pay": {tool}} {
+		var j tape
+		j.agent(name, reworded, options...)
+		j.write(name, fields{"bill": "busy", "body": "1"}, append(options, status(503))...)
+		j.write(name, fields{"bill": "busy", "body": "2"}, options...)
+		r, c := j.read(t)
+		assert.Empty(t, ignored(c), name)
+		assert.Contains(t, r.Config(), "1 write got through after a", name)
+	}
+}
+
+func TestARuleWarnsOfTheRetriesThatItWouldBlock(t *testing.T) {
+	var j tape
+	j.agent(pay, nil)
+	r, _ := j.read(t)
+	assert.NotContains(t, r.Config(), "unknown outcome", "a guard outwaits a caller who leaves")
+	j.write(pay, fields{"bill": "cut"}, status(502), func(e *idempotency.Entry) { e.Shadow.Effect = "unknown" })
+	j.write(pay, fields{"bill": "cut"})
+	r, _ = j.read(t)
+	assert.Contains(t, r.Config(), "1 write followed an unknown outcome")
+}
+
+func TestARefusedWriteIsNoRepeatToo(t *testing.T) {
+	var j tape
+	for range 3 {
+		j.write(pay, fields{"bill": "1"}, lost, func(e *idempotency.Entry) { e.Shadow.Refusal = "key_invalid" })
+	}
+	r, _ := j.read(t)
+	assert.Equal(t, report.Counts{Writes: 3, Refused: 3}, r.Total)
 }
 
 func TestANewWriteAfterALostAnswerIsNoRetry(t *testing.T) {

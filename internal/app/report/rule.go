@@ -98,15 +98,21 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 	r.Advice, r.Ignore = UseIntent, t.named(^fieldSet(0))
 	r.say(t.recovered > 0 && t.equalTwins == 0, "Retries followed the lost answer of %s. Within an hour, no other writes of one caller agree in all that stays in the key.", writes(t.recovered))
 	r.say(t.recurring > 0, "%s equalled one of over an hour before. The short ttl lets those run.", writes(t.recurring))
-	r.say(t.afterFailure > 0, "%s came soon after a 5xx, which a guard saves and replays. See `effect` in docs/config.md.", writes(t.afterFailure))
+	failure, freeing, lookUps := "a 5xx", "`effect` in docs/config.md", "`reconcile` in docs/config.md"
+	if g.kind == Tool {
+		failure, freeing, lookUps = "an error", "`is_error` in docs/mcp-lookups.md", "docs/mcp-lookups.md"
+	}
+	r.say(t.afterFailure > 0, "%s came soon after %s, which a guard saves and replays. See %s.", writes(t.afterFailure), failure, freeing)
+	r.say(t.afterUnknown > 0, "%s followed an unknown outcome, which blocks retries until a look-up or an operator settles it. See %s.", writes(t.afterUnknown), lookUps)
 
 	hold := func(when bool, format string, args ...any) {
 		if r.say(when, "Left out: "+format, args...) {
 			r.Advice = Undecided
 		}
 	}
-	hold(t.recovered < f.needed, "the evidence is thin, with retries of %s where %d are needed.", writes(t.recovered), f.needed)
+	hold(t.recovered < f.needed, "the evidence is thin, as this rule would have stopped the retries of %s, and %d are needed.", writes(t.recovered), f.needed)
 	hold(t.equalTwins > 0, "%s equalled a recent one without being its retry, and would be swallowed if meant. Have callers send a key.", writes(t.equalTwins))
+	hold(t.rescues > 0, "%s got through after %s, but would get that failure again and not run. Say which failures have no effect.", writes(t.rescues), failure)
 	hold(c.lateByKey > 0, "%s repeated a key later than this ttl, and would run again, since an intent replaces the key.", writes(c.lateByKey))
 	hold(c.unread > 0, "%s could not be read, and might be refused.", writes(c.unread))
 	hold(c.manyHashKeys, "the hashes were made with different keys, and cannot all be compared. Use --since.")

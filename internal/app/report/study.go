@@ -196,7 +196,9 @@ func (f *findings) doubt(writes []*write, lastRound bool) {
 		})
 	}
 	if lastRound && len(f.doubts) > before {
-		each(func(int, string) string { return "the evidence is thin, as it changed along with fields that must stay" })
+		each(func(int, string) string {
+			return "the evidence is thin, as it changed along with fields that must stay"
+		})
 	}
 }
 

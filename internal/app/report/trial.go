@@ -40,7 +40,8 @@ type trial struct {
 	equalTwins int             // that differ in no field, and come before muchLater
 	recurring  int             // the same, but after it
 
-	afterFailure              int // came soon after a 5xx, which speaks for neither
+	afterFailure, rescues     int // came soon after a 5xx, which speaks for neither; and did not fail too
+	afterUnknown              int // retries that a guard would have blocked
 	keyless, keylessAfterLost int // equal a recent write, and have no key
 }
 
@@ -72,7 +73,8 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 		}
 		equal, isSoon := changed == 0 && w.fingerprint == c.last.fingerprint, w.since(c.first) <= soon
 		keyless := equal && isSoon && w.id == 0
-		if keyless {
+		counts := w.refusal == noRefusal // else it is counted as refused
+		if keyless && counts {
 			t.keyless++
 		}
 		next := chain{first: w, last: w}
@@ -80,10 +82,13 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 		case isSoon && c.last.has(lost) && (equal || changed != 0):
 			next.first, next.changed = c.first, c.changed|changed
 			t.retries++
-			if keyless {
+			if keyless && counts {
 				t.keylessAfterLost++
-			} else if !w.has(repeatsKey) {
+			} else if !keyless && !w.has(repeatsKey) {
 				t.changes[changed]++
+			}
+			if c.last.has(unknown) {
+				t.afterUnknown++
 			}
 			if !w.has(lost) {
 				t.recovered++
@@ -93,6 +98,9 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 			next.first = c.first
 		case isSoon && c.last.has(failed):
 			t.afterFailure++
+			if !w.has(failed) || w.has(lost) {
+				t.rescues++
+			}
 		case changed == 0 && w.since(c.last) > muchLater:
 			t.recurring++
 		default:
