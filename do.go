@@ -36,7 +36,7 @@ type Task[P, R any] struct {
 	// has no Headers. Its name defaults to the task's.
 	Intent *Intent
 
-	// Labels are more members of Params for the journal, to search by.
+	// Labels are more members of Params for the journal, to search by, as in [Route].
 	Labels []string
 
 	// Params are passed to the function and to Reconcile.

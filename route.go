@@ -53,6 +53,10 @@ type Route struct {
 	// Labels are more fields whose values go to the journal, to search by. They
 	// are written as [Intent.Fields] are, need no Intent, and never cause a
 	// refusal: one that is missing or ambiguous is left out.
+	//
+	// "*" stands for the top-level strings, numbers and booleans of up to 128 bytes,
+	// less those whose names look secret, such as password or api_key: the first 32
+	// by name. It judges names only, so a secret under a plain name is kept.
 	Labels []string
 
 	// Effect says what a response means, for handlers that do not call

@@ -95,7 +95,8 @@ type Tool struct {
 	// name defaults to the tool's. Its Headers can be met only over HTTP.
 	Intent *idempotency.Intent
 
-	// Labels are more arguments for the journal, to search by.
+	// Labels are more arguments for the journal, to search by. "*" stands for the
+	// short ones, as in [idempotency.Route].
 	Labels []string
 
 	// ErrorsHaveNoEffect says that an isError result of this tool means that

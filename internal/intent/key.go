@@ -22,14 +22,14 @@ type derivation struct {
 
 // derive reads the labels, the headers and the named fields. If the spec names
 // no fields, the caller adds what stands for all of them.
-func (s Spec) derive(header http.Header, find finder) *derivation {
-	d := &derivation{input: newInput(), fields: labels(s.Labels, find)}
+func (s Spec) derive(header http.Header, from source) *derivation {
+	d := &derivation{input: newInput(), fields: labels(s.Labels, from)}
 	d.input.text("", s.Name)
 	for _, name := range sortedLower(s.Headers) {
 		d.header(name, header.Values(name))
 	}
 	for _, path := range slices.Sorted(slices.Values(s.Fields)) {
-		v, problem := find(path, false)
+		v, problem := from.find(path, false)
 		if !v.present() {
 			d.err = cmp.Or(d.err, fieldError(path, cmp.Or(problem, "is missing")))
 			continue
@@ -39,16 +39,6 @@ func (s Spec) derive(header http.Header, find finder) *derivation {
 		d.fields[path] = strings.Clone(v.text)
 	}
 	return d
-}
-
-func labels(paths []string, find finder) map[string]string {
-	fields := map[string]string{}
-	for _, path := range paths {
-		if v, _ := find(path, true); v.present() {
-			fields[path] = strings.Clone(v.text)
-		}
-	}
-	return fields
 }
 
 func sortedLower(names []string) []string {

@@ -29,7 +29,7 @@ func (s Spec) Request(r *http.Request, body []byte, maxInflated int64) (Identity
 	if !named {
 		s.Name = cmp.Or(r.Method, http.MethodGet) + " " + fingerprint.Path(r)
 	}
-	d := s.derive(withHost(r, s.Headers), q.find)
+	d := s.derive(withHost(r, s.Headers), q.source())
 	if len(s.Fields) == 0 && named {
 		d.addPathValues(r, s.Ignore)
 	}
@@ -55,7 +55,7 @@ func (s Spec) Request(r *http.Request, body []byte, maxInflated int64) (Identity
 // RequestLabels returns the text of those labels that a request clearly has.
 func RequestLabels(paths []string, r *http.Request, body []byte, maxInflated int64) map[string]string {
 	q, _ := readRequest(r, body, maxInflated) // the path and the query are still there
-	return labels(paths, q.find)
+	return labels(paths, q.source())
 }
 
 // withHost puts back the one header that the server takes out of r.Header.
