@@ -4,7 +4,38 @@
 //
 // A [Guard] claims each key in a [Store], runs the work once, and replays the
 // result to every retry. [Guard.Middleware] does that for HTTP handlers and [Do]
-// for functions; both are thin fronts on [Guard.Run].
+// for functions.
+//
+// # What a service needs
+//
+// Most services need only these:
+//
+//   - [New] and [Config], with a store: [NewMemoryStore] for tests, [NewRedisStore],
+//     or one from package sqlstore or pgxstore. [Guard.Shutdown] before the process ends.
+//   - [Guard.Middleware] and [Route] for handlers, or [Do] and [Task] for functions.
+//   - [Declare], to say that work had no effect, or may have had one.
+//   - [Error] and the values that it matches, such as [ErrOutcomeUnknown].
+//
+// Some also need:
+//
+//   - [Intent], for callers that send no key.
+//   - [Step] and [DownstreamKey], for work with several effects.
+//   - [OpenFileJournal] or an SQL store's journal, for a history of every attempt.
+//   - [NewKeyring], to encrypt the records.
+//   - [Guard.Watch], [Guard.List], [Guard.ResolveHappened] and [Guard.ResolveDidNotHappen],
+//     to find and settle unknown outcomes. The idem command does the same from a shell.
+//
+// # For authors of stores and fronts
+//
+// A service can ignore these. A store implements [Store], and perhaps [TxStore] and [Tx],
+// in terms of [Record], [Write] and [Owner]; package storetest checks it. A journal
+// implements [Journal] and [JournalPruner], and a source of metrics [Observer].
+//
+// A front guards another protocol, as the middleware guards HTTP. It describes a [Call],
+// passes it to [Guard.Run] with a function that returns a [Result], and turns calls away
+// with [NewError] and [Guard.Refuse].
+//
+// # States
 //
 // A record is in one of these states:
 //
