@@ -38,7 +38,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(), toolsCommand(), runCommand(),
-		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), reportCommand(), auditCommand())
+		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), reportCommand(), auditCommand(), consoleCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -72,7 +72,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 func environWithoutSecrets() []string {
 	return slices.DeleteFunc(os.Environ(), func(v string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(v), "=") // Windows ignores a name's case
-		return slices.Contains([]string{"IDEM_STORE", "IDEM_JOURNAL", "IDEM_NOTIFY", "IDEM_UPSTREAM", backend.KeysVariable}, name)
+		return slices.Contains([]string{"IDEM_STORE", "IDEM_JOURNAL", "IDEM_NOTIFY", "IDEM_UPSTREAM", consoleTokenVariable, backend.KeysVariable}, name)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/operator"
+	"github.com/idempotency/idempotency/internal/app/printable"
 )
 
 func listCommand() *cobra.Command {
@@ -61,7 +62,7 @@ func printRecords(p *page, records []operator.Record) error {
 	for _, r := range records {
 		lands := "-"
 		if r.SettlesIn > 0 {
-			lands = "for " + waitText(r.SettlesIn)
+			lands = "for " + printable.Wait(r.SettlesIn)
 		}
 		state := string(r.State)
 		if r.State == operator.StateFailed {

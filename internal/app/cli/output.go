@@ -74,6 +74,3 @@ func statusText(status int) string {
 	}
 	return strconv.Itoa(status)
 }
-
-// waitText rounds up, so that no wait reads as 0s.
-func waitText(d time.Duration) string { return (d + time.Second - 1).Truncate(time.Second).String() }

@@ -17,6 +17,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/history"
 	"github.com/idempotency/idempotency/internal/app/operator"
+	"github.com/idempotency/idempotency/internal/app/printable"
 )
 
 const maxResolvedBodyBytes = 16 << 20
@@ -68,7 +69,7 @@ learned of one attempt cannot settle a later one.`,
 				if v.Next != history.NextRuns {
 					state = "it is settled"
 				}
-				warnf(cmd, "%s, but the attempt may still take effect for %s; a retry before then could repeat it", state, waitText(v.Early))
+				warnf(cmd, "%s, but the attempt may still take effect for %s; a retry before then could repeat it", state, printable.Wait(v.Early))
 			}
 			if f.Journal == "off" {
 				warnf(cmd, "the journal is off, so the reason is not kept")
@@ -105,28 +106,12 @@ learned of one attempt cannot settle a later one.`,
 
 func nextText(v operator.Resolution) string {
 	switch v.Next {
-	case history.NextReplays:
-		return fmt.Sprintf("Retries get status %d.", v.Status)
-	case history.NextSkipsSteps:
-		return fmt.Sprintf("Retries get status %d, and no more of its steps run.", v.Status)
-	case history.NextRuns:
-		return "The next retry runs."
-	case history.NextResumes:
-		switch {
-		case v.Step == 0:
-			return "The steps that are done stand, and the next retry goes on from there."
-		case v.Verdict == idempotency.VerdictResolvedHappened:
-			return "The next retry of the call gets this result for the step, and goes on."
-		}
-		return "The next retry of the call runs this step, and goes on."
 	case history.NextWaitsForStep:
 		return lostStepText(v.LostStep)
 	case history.NextWaitsForCall:
 		return fmt.Sprintf(`Its call is unknown too. To let a retry go on, run "idem resolve %s --did-not-happen", which keeps the steps.`, v.StepOf)
-	case history.NextNothing:
-		return "Its call has ended, so no retry comes to this step."
 	default:
-		return fmt.Sprintf(`For what a retry will do, see "idem show %s".`, cmp.Or(v.StepOf, v.ID))
+		return cmp.Or(v.NextText(), fmt.Sprintf(`For what a retry will do, see "idem show %s".`, cmp.Or(v.StepOf, v.ID)))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/history"
 	"github.com/idempotency/idempotency/internal/app/operator"
+	"github.com/idempotency/idempotency/internal/app/printable"
 )
 
 func showCommand() *cobra.Command {
@@ -139,7 +140,7 @@ func stateText(v *operator.Story) string {
 	case idempotency.StateUnknown:
 		text := "unknown: the attempt of " + timeText(v.Time) + " may have had its effect"
 		if v.SettlesIn > 0 {
-			text += ", or may have it within " + waitText(v.SettlesIn) + ", so check the target only after that"
+			text += ", or may have it within " + printable.Wait(v.SettlesIn) + ", so check the target only after that"
 		}
 		return text + `; see "idem resolve --help"`
 	case idempotency.StateInterrupted:

@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/idempotency/idempotency"
 )
@@ -22,28 +23,79 @@ type Stats struct {
 	UnknownPerThousand float64 `json:"unknown_per_thousand"`
 }
 
-// Summarize reads the journal from the start of p to its end, since what began
-// in p may have ended or been settled later.
+// Summarize counts the attempts that began in p.
 func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Lookup) (Stats, error) {
 	s := Stats{Verdicts: map[idempotency.Verdict]int{}}
-	count := func(a Attempt) {
-		switch {
-		case !p.Has(a.Time):
-		case a.Step > 0:
+	unknown, err := survey(ctx, j, p, lookup, func(a Attempt) {
+		if a.Step > 0 {
 			s.addStep(a)
-		default:
+		} else {
 			s.Add(a)
 			s.Verdicts[idempotency.Verdict(strings.Clone(string(a.Verdict)))]++
+		}
+	})
+	if err != nil {
+		return Stats{}, err
+	}
+	for _, blocks := range unknown {
+		if s.Unknown++; blocks {
+			s.Unresolved++
+		}
+	}
+	if s.Runs > 0 {
+		s.UnknownPerThousand = 1000 * float64(s.Unknown) / float64(s.Runs)
+	}
+	return s, nil
+}
+
+// A Day counts what began on it. Writes and Unknown are as in [Stats].
+type Day struct {
+	Date    time.Time
+	Writes  int
+	Stopped int // repeats that did not run, since an earlier attempt had or might have
+	Unknown int
+}
+
+// Daily counts n days, of 24 hours each.
+func Daily(ctx context.Context, j idempotency.Journal, first time.Time, n int, lookup Lookup) ([]Day, error) {
+	const day = 24 * time.Hour
+	days := make([]Day, n)
+	for i := range days {
+		days[i].Date = first.Add(time.Duration(i) * day)
+	}
+	dayOf := func(t time.Time) *Day { return &days[min(max(int(t.Sub(first)/day), 0), n-1)] }
+	unknown, err := survey(ctx, j, Period{first, days[n-1].Date.Add(day)}, lookup, func(a Attempt) {
+		switch kind := a.Kind(); {
+		case a.Step > 0:
+		case kind == Ran && a.Resumes == "":
+			dayOf(a.Time).Writes++
+		case kind == Replayed, kind == Reconciled, a.Verdict == "in_progress", a.Verdict == verdictOutcomeUnknown, a.Verdict == verdictNotKept:
+			dayOf(a.Time).Stopped++
+		}
+	})
+	for write := range unknown {
+		dayOf(write.Began).Unknown++
+	}
+	return days, err
+}
+
+// survey visits the attempts that began in p, and returns the writes whose outcome was
+// unknown, with whether each still blocks a key. It reads the journal from the start of p
+// to its end, since what began in p may have ended or been settled later.
+func survey(ctx context.Context, j idempotency.Journal, p Period, lookup Lookup, visit func(Attempt)) (map[*Run]bool, error) {
+	count := func(a Attempt) {
+		if p.Has(a.Time) {
+			visit(a)
 		}
 	}
 	f := folder{}
 	l := NewLedger(func(e idempotency.Entry) (string, bool) { return "", p.Has(arrival(e)) })
 	for e, err := range j.Search(ctx, idempotency.Query{Since: p.Since}) {
 		if err != nil {
-			return Stats{}, err
+			return nil, err
 		}
 		if isNew, err := l.take(e); err != nil {
-			return Stats{}, err
+			return nil, err
 		} else if !isNew {
 			continue
 		}
@@ -57,7 +109,7 @@ func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Look
 
 	runs := l.Finish()
 	if err := Consult(ctx, runs, lookup); err != nil {
-		return Stats{}, err
+		return nil, err
 	}
 	blocks := map[*Run]bool{}
 	for _, r := range runs {
@@ -69,13 +121,5 @@ func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Look
 			blocks[write] = blocks[write] || r.Open() && !r.Interrupted && write.Open()
 		}
 	}
-	for _, still := range blocks {
-		if s.Unknown++; still {
-			s.Unresolved++
-		}
-	}
-	if s.Runs > 0 {
-		s.UnknownPerThousand = 1000 * float64(s.Unknown) / float64(s.Runs)
-	}
-	return s, nil
+	return blocks, nil
 }

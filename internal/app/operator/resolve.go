@@ -42,6 +42,30 @@ type Resolution struct {
 	LostStep  Record `json:"-"` // the one that Next waits for
 }
 
+// NextText says what a retry will do. It is empty if that is not known, or waits for another decision.
+func (v Resolution) NextText() string {
+	switch v.Next {
+	case history.NextReplays:
+		return fmt.Sprintf("Retries get status %d.", v.Status)
+	case history.NextSkipsSteps:
+		return fmt.Sprintf("Retries get status %d, and no more of its steps run.", v.Status)
+	case history.NextRuns:
+		return "The next retry runs."
+	case history.NextResumes:
+		switch {
+		case v.Step == 0:
+			return "The steps that are done stand, and the next retry goes on from there."
+		case v.Verdict == idempotency.VerdictResolvedHappened:
+			return "The next retry of the call gets this result for the step, and goes on."
+		}
+		return "The next retry of the call runs this step, and goes on."
+	case history.NextNothing:
+		return "Its call has ended, so no retry comes to this step."
+	default:
+		return ""
+	}
+}
+
 // Resolve settles a record, sealed as the servers would seal it.
 func (s *Sources) Resolve(ctx context.Context, d Decision) (v Resolution, err error) {
 	id, resp := d.ID, &d.Response

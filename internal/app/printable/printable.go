@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
@@ -26,3 +27,6 @@ func String(s string) string {
 	}
 	return b.String()
 }
+
+// Wait rounds up, so that no wait reads as 0s.
+func Wait(d time.Duration) string { return (d + time.Second - 1).Truncate(time.Second).String() }
