@@ -1,0 +1,2 @@
+// Package console tests "idem console" in Chromium, on the records of a real proxy.
+package console
