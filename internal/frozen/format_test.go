@@ -91,6 +91,12 @@ func TestWhatEarlierVersionsStoredStillOpens(t *testing.T) {
 				transcript, runs := play(t, store, journal)
 				assert.Zero(t, runs, "a key is no longer computed as it was")
 				assert.Equal(t, strings.ReplaceAll(string(read(t, dir, "answers.txt")), "\r", ""), transcript)
+
+				if filepath.Base(dir) != "format1" {
+					transcript, runs = play2(t, store, journal)
+					assert.Zero(t, runs, "a key is no longer computed as it was")
+					assert.Equal(t, string(read(t, dir, answers2(name))), transcript)
+				}
 			})
 		}
 	}
@@ -108,12 +114,17 @@ func TestWhatThisVersionStoresOpens(t *testing.T) {
 			store, journal, save := open(t, "")
 			_, runs := play(t, store, journal)
 			assert.EqualValues(t, 21, runs)
+			_, runs = play2(t, store, journal)
+			assert.EqualValues(t, 14, runs)
 			save(dir)
 
 			store, journal, _ = open(t, dir)
 			transcript, runs := play(t, store, journal)
 			assert.Zero(t, runs)
 			write(t, dir, "answers.txt", []byte(transcript))
+			transcript, runs = play2(t, store, journal)
+			assert.Zero(t, runs)
+			write(t, dir, answers2(name), []byte(transcript))
 		})
 	}
 }
