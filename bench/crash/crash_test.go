@@ -9,6 +9,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 )
@@ -53,6 +54,9 @@ func TestOneIntentHasOneEffect(t *testing.T) {
 		{name: "cluster", start: startCluster, routes: bothRoutes},
 		onPostgres,
 		{name: "transactional", start: startPostgres, routes: []route{transactional}},
+		{name: "pgx", start: startPgx(pgx.ReadCommitted), routes: bothRoutes},
+		{name: "pgx-transactional", start: startPgx(pgx.ReadCommitted), routes: []route{transactional}},
+		{name: "pgx-serializable", start: startPgx(pgx.Serializable), routes: []route{transactional}},
 		onSQLite,
 		{name: "proxy", start: startRedis, routes: bothRoutes, proxy: true},
 		{name: "steps-redis", start: startRedis, routes: stepRoutes, watch: true},

@@ -16,11 +16,14 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/redis/go-redis/v9"
 	_ "modernc.org/sqlite"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/pgxstore"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 
@@ -70,7 +73,17 @@ type storeConfig struct {
 	Via    map[string]string // the fault proxy before each address
 	Name   string            // of the SQLite file, or of Sentinel's master
 	Resend bool              // go-redis sends a command again after a lost reply
+
+	Isolation pgx.TxIsoLevel // of pgxstore
 }
+
+func (c storeConfig) postgresURL() string {
+	return "postgres://postgres@" + c.Via[c.Addrs[0]] + "/postgres?sslmode=disable"
+}
+
+type poolCloser struct{ pool *pgxpool.Pool }
+
+func (c poolCloser) Close() error { c.pool.Close(); return nil }
 
 // open returns the store, and the client or database under it.
 func (c storeConfig) open(ctx context.Context) (idempotency.Store, io.Closer, error) {
@@ -92,7 +105,7 @@ func (c storeConfig) open(ctx context.Context) (idempotency.Store, io.Closer, er
 	case "sentinel":
 		client = redis.NewFailoverClient(&redis.FailoverOptions{SentinelAddrs: c.Addrs, MasterName: c.Name})
 	case "postgres":
-		db, err := sql.Open("pgx", "postgres://postgres@"+c.Via[c.Addrs[0]]+"/postgres?sslmode=disable")
+		db, err := sql.Open("pgx", c.postgresURL())
 		if err != nil {
 			return nil, nil, err
 		}
@@ -100,6 +113,13 @@ func (c storeConfig) open(ctx context.Context) (idempotency.Store, io.Closer, er
 		db.SetMaxIdleConns(16)
 		store, err := sqlstore.NewPostgres(ctx, db, sqlstore.Config{Logger: quiet})
 		return store, db, err
+	case "pgx":
+		pool, err := pgxpool.New(ctx, c.postgresURL()+"&pool_max_conns=16")
+		if err != nil {
+			return nil, nil, err
+		}
+		store, err := pgxstore.New(ctx, pool, pgxstore.Config{Isolation: c.Isolation, Logger: quiet})
+		return store, poolCloser{pool}, err
 	case "sqlite":
 		db, err := sql.Open("sqlite", "file:"+c.Name)
 		if err != nil {
@@ -144,6 +164,7 @@ func serve(configJSON string) error {
 		return err
 	}
 	p := newPayer(cfg.Ledger)
+	_, p.pgx = store.(*pgxstore.Store)
 	routes := map[route]idempotency.Route{plain: {Required: true}, watched: {Required: true}, reconciled: {Required: true, Reconcile: p.reconcile}}
 	if _, ok := store.(idempotency.TxStore); ok {
 		routes[transactional] = idempotency.Route{Required: true, Transactional: true}
@@ -166,9 +187,10 @@ func serve(configJSON string) error {
 type payer struct {
 	ledger string
 	client *http.Client
+	pgx    bool // it writes through pgxstore's transaction
 }
 
-func newPayer(ledger string) payer { return payer{ledger, newHTTPClient()} }
+func newPayer(ledger string) payer { return payer{ledger: ledger, client: newHTTPClient()} }
 
 func newHTTPClient() *http.Client {
 	return &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}
@@ -213,10 +235,8 @@ func (p payer) pay(ctx context.Context, this run) (run, error) {
 	if this.Fate == panicBefore {
 		panic(http.ErrAbortHandler)
 	}
-	if tx, ok := sqlstore.TxFromContext(ctx); ok {
-		if _, err := tx.ExecContext(ctx, `INSERT INTO payments VALUES ($1, $2)`, this.Invoice, this.N); err != nil {
-			return noEffect()
-		}
+	if p.insert(ctx, this) != nil {
+		return noEffect()
 	}
 	if p.tell(atEffect, this).Late {
 		return noEffect()
@@ -226,6 +246,18 @@ func (p payer) pay(ctx context.Context, this run) (run, error) {
 		panic(http.ErrAbortHandler)
 	}
 	return this, nil
+}
+
+// insert writes the payment in the guard's transaction, if there is one.
+func (p payer) insert(ctx context.Context, this run) (err error) {
+	const statement = `INSERT INTO payments VALUES ($1, $2)`
+	if tx, ok := pgxstore.TxFromContext(ctx); ok && p.pgx {
+		defer tx.Rollback(ctx)
+		_, err = tx.Exec(ctx, statement, this.Invoice, this.N)
+	} else if tx, ok := sqlstore.TxFromContext(ctx); ok && !p.pgx {
+		_, err = tx.ExecContext(ctx, statement, this.Invoice, this.N)
+	}
+	return err
 }
 
 func (p payer) tell(at stage, in run) (out run) {

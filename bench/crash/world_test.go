@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -55,6 +56,14 @@ func startCluster(t *testing.T) backing {
 func startPostgres(t *testing.T) backing {
 	p := testenv.StartPostgres(t, "-c", "max_connections=200")
 	return backing{config: storeConfig{Kind: "postgres", Addrs: []string{p.Addr}}, restart: func(int) { p.Restart() }, url: p.URL}
+}
+
+func startPgx(level pgx.TxIsoLevel) func(*testing.T) backing {
+	return func(t *testing.T) backing {
+		b := startPostgres(t)
+		b.config.Kind, b.config.Isolation = "pgx", level
+		return b
+	}
 }
 
 func startSQLite(t *testing.T) backing {
