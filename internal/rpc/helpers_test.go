@@ -194,7 +194,7 @@ func (s *service) startConnect(t *testing.T, h handler, configs []rpc.Config) {
 				return own, nil
 			}
 			failed, ok := status.FromError(err)
-			if !ok {
+			if _, own := errors.AsType[*connect.Error](err); own || !ok {
 				return nil, err
 			}
 			own := connect.NewError(connect.Code(failed.Code()), errors.New(failed.Message()))

@@ -45,6 +45,10 @@ func replay(r *Request, out idempotency.Outcome) *Reply {
 	decode := decodeSaved
 	if len(out.Result.Meta) == 0 {
 		decode = decodeSupplied
+		// What idem resolve saves by default is no message, even where a response has those fields.
+		if string(out.Result.Body) == `{"outcome":"happened","id":"`+out.ID.String()+`"}` {
+			out.Result.Body = nil
+		}
 	}
 	reply, err := decode(r, out.Result)
 	if errors.Is(err, errNoMessage) {

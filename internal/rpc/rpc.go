@@ -135,12 +135,15 @@ func inPlaceOfFailure(own *Reply, out idempotency.Outcome) *Reply {
 
 // effectOfFailure returns what a failed handler did, or zero for the engine's default.
 func (f *Front) effectOfFailure(ctx context.Context, own *Reply, httpStatus int) idempotency.Effect {
-	inner := relayedCode(own.Status)
+	inner, cutShort := "", doubt.CutShort(own.Err)
+	for _, s := range append([]*status.Status{own.Status}, statusesIn(own.Err)...) {
+		inner = cmp.Or(inner, relayedCode(s))
+		c := code.Code(s.GetCode())
+		cutShort = cutShort || c == code.Code_CANCELLED || c == code.Code_DEADLINE_EXCEEDED //nolint:misspell // protobuf's name
+	}
 	if why, ok := errors.AsType[*idempotency.Error](own.Err); ok {
 		inner = why.Code
 	}
-	c := code.Code(own.Status.GetCode())
-	cutShort := c == code.Code_CANCELLED || c == code.Code_DEADLINE_EXCEEDED || doubt.CutShort(own.Err) //nolint:misspell // protobuf's name
 	switch {
 	// Another guard's "nothing ran" frees nothing: it is not about the rest of this handler.
 	case inner != "" && rules.OfResponse(rules.Middleware, httpStatus, inner) == rules.Unknown, errors.Is(own.Err, doubt.ErrMayHaveHappened):

@@ -4,12 +4,15 @@ import (
 	"context"
 	"crypto/sha256"
 	"database/sql"
+	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -216,6 +219,53 @@ func TestAnOperatorsResult(t *testing.T) {
 		resolved("no body", 200, "").requireRefusal(t, codes.Unknown, "RESPONSE_NOT_KEPT")
 		resolved("another type", 200, `{"id":1}`).requireRefusal(t, codes.Unknown, "RECORD_UNREADABLE")
 		assert.EqualValues(t, 5, s.runs.Load())
+	})
+}
+
+func TestTheDefaultOfIdemResolveIsNoMessage(t *testing.T) {
+	url := testenv.StartPostgres(t).URL
+	db, err := sql.Open("pgx", url)
+	require.NoError(t, err)
+	defer db.Close()
+	store, err := sqlstore.NewPostgres(t.Context(), db, sqlstore.Config{})
+	require.NoError(t, err)
+	s := &service{protocol: "grpc-go", guard: newGuard(t, store)}
+	s.start(t, failWith(context.Canceled), rpc.Config{})
+	resolved := func(httpStatus string) answer {
+		id := s.charge(httpStatus, &request{}).refusal().GetMetadata()["id"]
+		out, err := exec.Command(testenv.BuildIdem(t), "resolve", id, "--happened", "--status", httpStatus, "--reason", "seen", "--store", url).CombinedOutput()
+		require.NoError(t, err, string(out))
+		return s.charge(httpStatus, &request{})
+	}
+	resolved("200").requireRefusal(t, codes.Unknown, "RESPONSE_NOT_KEPT")
+	assert.EqualError(t, resolved("404").status.Err(), "rpc error: code = NotFound desc = Not Found")
+}
+
+func TestDoubtIsFoundInAWrappedStatusOfEitherLibrary(t *testing.T) {
+	asConnect := func(err error) error {
+		s := status.Convert(err)
+		wire := connect.NewWireError(connect.Code(s.Code()), errors.New(s.Message()))
+		for _, packed := range s.Proto().GetDetails() {
+			detail, _ := connect.NewErrorDetail(packed)
+			wire.AddDetail(detail)
+		}
+		return wire
+	}
+	eachProtocol(t, func(t *testing.T, s *service) {
+		var cause error
+		s.start(t, func(context.Context, *request) (*response, error) {
+			return nil, connect.NewError(connect.CodeInternal, errors.Join(errors.New("the bank"), cause))
+		}, rpc.Config{})
+		for i, doubtful := range []error{status.Error(codes.DeadlineExceeded, "late"), status.Error(codes.Canceled, "gone"), relayed(t, "OUTCOME_UNKNOWN")} {
+			for j, err := range []error{doubtful, asConnect(doubtful)} {
+				cause = err
+				s.charge(fmt.Sprint(i, "-", j), &request{}).requireRefusal(t, codes.Unknown, "OUTCOME_UNKNOWN")
+			}
+		}
+		cause = asConnect(status.Error(codes.NotFound, "no such card"))
+		got := s.charge("sure", &request{})
+		assert.Contains(t, got.status.Message(), "no such card")
+		assert.Nil(t, got.refusal())
 	})
 }
 
