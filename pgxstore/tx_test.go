@@ -129,6 +129,24 @@ func TestTransactions(t *testing.T) {
 		assert.Equal(t, []int{2}, s.effects(t))
 	})
 
+	t.Run("a statement inside another fails, as in pgx", func(t *testing.T) {
+		s := open(t)
+		assertStatus(t, 500, s.post("batch", func(ctx context.Context, tx pgx.Tx) error {
+			var b pgx.Batch
+			b.Queue(`SELECT 1`).QueryRow(func(pgx.Row) error { return insert(1)(ctx, tx) })
+			err := tx.SendBatch(ctx, &b).Close()
+			assert.ErrorContains(t, err, "busy")
+			return err
+		}))
+		assertStatus(t, 500, s.post("copy", func(ctx context.Context, tx pgx.Tx) error {
+			_, err := tx.CopyFrom(ctx, pgx.Identifier{"effects"}, []string{"n"},
+				pgx.CopyFromSlice(1, func(int) ([]any, error) { return []any{2}, insert(1)(ctx, tx) }))
+			assert.ErrorContains(t, err, "busy")
+			return err
+		}))
+		assert.Empty(t, s.effects(t))
+	})
+
 	for name, run := range ways {
 		t.Run(name+" ends with the attempt", func(t *testing.T) {
 			s := newService(t, url, 4, "", idempotency.Config{Timeout: 300 * time.Millisecond})

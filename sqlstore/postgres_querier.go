@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/sqltx"
@@ -79,6 +80,8 @@ func (q querier) QueryRowContext(ctx context.Context, query string, args ...any)
 
 var _ sqltx.Lender = (*transaction)(nil)
 
+var errBusy = errors.New("the transaction is busy with another statement: it cannot be used concurrently, or from a batch's callback or a copy's source")
+
 // Bind implements [sqltx.Lender].
 func (t *transaction) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -94,10 +97,14 @@ func (t *transaction) DriverConn() any { return t.driverConn }
 
 // Use implements [sqltx.Lender].
 func (t *transaction) Use(f func() error) error {
-	t.lent.Lock()
-	defer t.lent.Unlock()
+	free := t.lent.TryLock() // f may call the handler back, which would wait for itself
+	if free {
+		defer t.lent.Unlock()
+	}
 	if t.ended.Load() {
 		return sql.ErrTxDone
+	} else if !free {
+		return errBusy
 	}
 	err := f()
 	t.failures.note(err)
@@ -105,4 +112,7 @@ func (t *transaction) Use(f func() error) error {
 }
 
 // takeBack waits until the connection of a transaction that has ended is out of Use.
-func (t *transaction) takeBack() { _ = t.Use(nil) } // it is refused
+func (t *transaction) takeBack() {
+	t.lent.Lock()
+	defer t.lent.Unlock()
+}

@@ -30,7 +30,7 @@ func ClaimFrom(ctx context.Context) *Claim {
 type Lender interface {
 	// DriverConn returns the driver's connection, for use inside Use.
 	DriverConn() any
-	// Use calls f while nothing else uses the connection, and notes its error. Once
+	// Use calls f and notes its error, or fails if the connection is in Use already. Once
 	// the transaction has ended it calls nothing, and returns [database/sql.ErrTxDone].
 	Use(f func() error) error
 	// Bind returns a context for a statement that also ends with the attempt.
