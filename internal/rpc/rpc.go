@@ -26,6 +26,7 @@ import (
 	"github.com/idempotency/idempotency/internal/keyheader"
 	"github.com/idempotency/idempotency/internal/protocanon"
 	"github.com/idempotency/idempotency/internal/resumed"
+	"github.com/idempotency/idempotency/internal/rpcerr"
 	"github.com/idempotency/idempotency/internal/rules"
 )
 
@@ -123,7 +124,7 @@ func inPlaceOfFailure(own *Reply, out idempotency.Outcome) *Reply {
 		why = idempotency.NewError(idempotency.ErrInterrupted, out.ID, "The request stopped before its end, and a part of it may have taken effect. "+
 			"Send it again with the same key, and it will go on from there.")
 	default:
-		if relayedCode(own.Status) == "" {
+		if !slices.ContainsFunc(own.Status.GetDetails(), isRefusal) {
 			return nil
 		}
 		own.Status = withoutRefusal(own.Status)
@@ -135,24 +136,22 @@ func inPlaceOfFailure(own *Reply, out idempotency.Outcome) *Reply {
 
 // effectOfFailure returns what a failed handler did, or zero for the engine's default.
 func (f *Front) effectOfFailure(ctx context.Context, own *Reply, httpStatus int) idempotency.Effect {
-	inner, cutShort := "", doubt.CutShort(own.Err)
-	for _, s := range append([]*status.Status{own.Status}, statusesIn(own.Err)...) {
-		inner = cmp.Or(inner, relayedCode(s))
-		c := code.Code(s.GetCode())
-		cutShort = cutShort || c == code.Code_CANCELLED || c == code.Code_DEADLINE_EXCEEDED //nolint:misspell // protobuf's name
-	}
+	cutShort, inner := doubt.CutShort(own.Err) || rpcerr.CutShort(own.Err), rpcerr.Refusals(own.Err)
 	if why, ok := errors.AsType[*idempotency.Error](own.Err); ok {
-		inner = why.Code
+		inner = append(inner, why.Code)
+	}
+	inDoubt := func(refusal string) bool {
+		return rules.OfResponse(rules.Middleware, httpStatus, refusal) == rules.Unknown
 	}
 	switch {
 	// Another guard's "nothing ran" frees nothing: it is not about the rest of this handler.
-	case inner != "" && rules.OfResponse(rules.Middleware, httpStatus, inner) == rules.Unknown, errors.Is(own.Err, doubt.ErrMayHaveHappened):
+	case slices.ContainsFunc(inner, inDoubt), errors.Is(own.Err, doubt.ErrMayHaveHappened):
 		return idempotency.EffectUnknown
 	case f.cfg.Transactional && (cutShort || errors.Is(own.Err, idempotency.ErrNestedTransaction)):
 		return idempotency.EffectNone
 	case cutShort:
 		return idempotency.EffectUnknown
-	case f.intent == nil || inner != "":
+	case f.intent == nil || len(inner) > 0:
 		return 0
 	}
 	effect := rules.OfResponse(rules.Middleware|rules.Intent, httpStatus, "")

@@ -254,9 +254,12 @@ func TestDoubtIsFoundInAWrappedStatusOfEitherLibrary(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, s *service) {
 		var cause error
 		s.start(t, func(context.Context, *request) (*response, error) {
-			return nil, connect.NewError(connect.CodeInternal, errors.Join(errors.New("the bank"), cause))
+			return nil, connect.NewError(connect.CodeInternal, errors.Join(errors.New("the bank"), relayed(t, "STORE_UNAVAILABLE"), cause))
 		}, rpc.Config{})
-		for i, doubtful := range []error{status.Error(codes.DeadlineExceeded, "late"), status.Error(codes.Canceled, "gone"), relayed(t, "OUTCOME_UNKNOWN")} {
+		for i, doubtful := range []error{
+			status.Error(codes.DeadlineExceeded, "late"), status.Error(codes.Canceled, "gone"), relayed(t, "OUTCOME_UNKNOWN"),
+			status.Error(codes.Unavailable, "error reading from server: EOF"),
+		} {
 			for j, err := range []error{doubtful, asConnect(doubtful)} {
 				cause = err
 				s.charge(fmt.Sprint(i, "-", j), &request{}).requireRefusal(t, codes.Unknown, "OUTCOME_UNKNOWN")

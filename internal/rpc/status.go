@@ -15,11 +15,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/rpcerr"
 	"github.com/idempotency/idempotency/internal/rules"
 )
-
-// domain marks the ErrorInfo of a guard.
-const domain = "idempotency"
 
 // nearest pairs the codes with HTTP statuses as google/rpc/code.proto does. Of those
 // that share a status, the first is given for an operator's result.
@@ -75,7 +73,7 @@ func refusal(why *idempotency.Error) *Reply {
 	reply := failure(c, why.Detail)
 	reply.Err = why
 
-	info := &errdetails.ErrorInfo{Domain: domain, Reason: strings.ToUpper(why.Code), Metadata: map[string]string{"effect": "unknown"}}
+	info := &errdetails.ErrorInfo{Domain: rpcerr.Domain, Reason: strings.ToUpper(why.Code), Metadata: map[string]string{"effect": "unknown"}}
 	if nothingRan {
 		info.Metadata["effect"] = "none"
 	}
@@ -94,26 +92,12 @@ func refusal(why *idempotency.Error) *Reply {
 	return reply
 }
 
-// relayedCode returns the code of another guard's refusal that a handler has passed on, or "".
-func relayedCode(s *status.Status) string {
-	for _, detail := range s.GetDetails() {
-		if c := refusalCode(detail); c != "" {
-			return c
-		}
-	}
-	return ""
-}
-
 // withoutRefusal drops another guard's ErrorInfo, which a caller would take to be about its own key.
 func withoutRefusal(s *status.Status) *status.Status {
-	details := slices.DeleteFunc(slices.Clone(s.GetDetails()), func(d *anypb.Any) bool { return refusalCode(d) != "" })
+	details := slices.DeleteFunc(slices.Clone(s.GetDetails()), isRefusal)
 	return &status.Status{Code: s.GetCode(), Message: strings.ToValidUTF8(s.GetMessage(), "\uFFFD"), Details: details}
 }
 
-func refusalCode(detail *anypb.Any) string {
-	var info errdetails.ErrorInfo
-	if detail.UnmarshalTo(&info) != nil || info.GetDomain() != domain {
-		return ""
-	}
-	return strings.ToLower(info.GetReason())
+func isRefusal(detail *anypb.Any) bool {
+	return rpcerr.Refusal(detail.GetTypeUrl(), detail.GetValue()) != ""
 }
