@@ -32,9 +32,9 @@ type Config struct {
 	NoMigrate bool
 
 	// Isolation is the level of the handlers' transactions: [pgx.ReadCommitted] if empty.
-	// At [pgx.RepeatableRead] and [pgx.Serializable] a serialization failure or a
-	// deadlock frees the key, and the key of a process that has died stays held until
-	// the attempt's Timeout and one Lease have passed.
+	// A serialization failure or a deadlock frees the key. At [pgx.RepeatableRead] and
+	// [pgx.Serializable] the key of a process that has died stays held until the
+	// attempt's Timeout and one Lease have passed.
 	Isolation pgx.TxIsoLevel
 
 	// Logger is told of a server that runs without fsync, and of failures to delete

@@ -83,7 +83,8 @@ func (t *tx) Rollback(ctx context.Context) error {
 	if t.savepoint == "" {
 		return nil
 	}
-	return t.leave(ctx, "ROLLBACK TO SAVEPOINT ")
+	// The context's end may be the reason to roll back, and the writes must not outlast it.
+	return t.leave(context.WithoutCancel(ctx), "ROLLBACK TO SAVEPOINT ")
 }
 
 func (t *tx) leave(ctx context.Context, command string) error {

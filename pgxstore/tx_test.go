@@ -147,7 +147,44 @@ func TestTransactions(t *testing.T) {
 		assert.Empty(t, s.effects(t))
 	})
 
+	t.Run("a savepoint rolls back though its context has ended", func(t *testing.T) {
+		s := open(t)
+		assertStatus(t, 201, s.post("k", func(ctx context.Context, tx pgx.Tx) error {
+			short, cancel := context.WithCancel(ctx)
+			defer cancel()
+			assert.ErrorIs(t, pgx.BeginFunc(short, tx, func(tx pgx.Tx) error {
+				require.NoError(t, insert(1)(short, tx))
+				cancel()
+				return short.Err()
+			}), context.Canceled)
+			return insert(2)(ctx, tx)
+		}))
+		assert.Equal(t, []int{2}, s.effects(t))
+	})
+
 	for name, run := range ways {
+		for fault, fail := range map[string]work{
+			"a deadlock": func(ctx context.Context, tx pgx.Tx) error {
+				return run(ctx, tx, `DO 'BEGIN RAISE deadlock_detected; END'`)
+			},
+			"a shutdown": func(ctx context.Context, tx pgx.Tx) error {
+				return run(ctx, tx, `SELECT 1 FROM pg_terminate_backend(pg_backend_pid()), pg_sleep(3600)`)
+			},
+			"a broken connection": func(ctx context.Context, tx pgx.Tx) error {
+				tx.Conn().PgConn().Conn().Close()
+				return run(ctx, tx, `SELECT 1`)
+			},
+		} {
+			t.Run(fault+" frees the key in "+name, func(t *testing.T) {
+				s := open(t)
+				assertStatus(t, 503, s.post("k", func(ctx context.Context, tx pgx.Tx) error {
+					require.NoError(t, insert(1)(ctx, tx))
+					return fail(ctx, tx)
+				}))
+				assertStatus(t, 201, s.post("k", insert(2)))
+				assert.Equal(t, []int{2}, s.effects(t))
+			})
+		}
 		t.Run(name+" ends with the attempt", func(t *testing.T) {
 			s := newService(t, url, 4, "", idempotency.Config{Timeout: 300 * time.Millisecond})
 			s.post("k", func(ctx context.Context, tx pgx.Tx) error {

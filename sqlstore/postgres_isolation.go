@@ -3,8 +3,11 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 	"sync"
 	"time"
@@ -81,7 +84,7 @@ func (t *transaction) saveInPlace(ctx context.Context, w idempotency.Write, args
 // say afterwards why a transaction has failed.
 type failures struct {
 	mu       sync.Mutex
-	conflict error // it stays, since a savepoint does not bring a new snapshot
+	conflict error // or a lost connection. It stays, since a savepoint does not bring a new snapshot
 	other    bool  // the last statement that ran failed for another reason
 }
 
@@ -89,12 +92,24 @@ func (f *failures) note(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch state := sqlState(err); {
-	case state == "40001", state == "40P01": // serialization failure, deadlock
+	case state == "40001", state == "40P01", connectionLost(err): // serialization failure, deadlock
 		f.conflict = err
 	case state == "25P02": // in_failed_sql_transaction
 	case state != "", err == nil:
 		f.other = err != nil
 	}
+}
+
+// connectionLost reports whether the server or the network has ended the connection.
+// A deadline of the handler's own does not count.
+func connectionLost(err error) bool {
+	if state := sqlState(err); state != "" {
+		return strings.HasPrefix(state, "57P") || state == "25P03" // a shutdown, idle_in_transaction_session_timeout
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return !op.Timeout()
+	}
+	return errors.Is(err, driver.ErrBadConn) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // cause returns the conflict, if any. A transaction that has failed for no reason that
@@ -113,13 +128,13 @@ type attemptKey struct {
 	owner idempotency.Owner
 }
 
-// noteConflict is called at a rollback. If a concurrent transaction may be why the
-// handler failed, that failure is no result, and Finish will refuse it.
+// noteConflict is called at a rollback. If a concurrent transaction or a lost connection
+// may be why the handler failed, that failure is no result, and Finish will refuse it.
 func (t *transaction) noteConflict(failed bool) {
-	if t.claim == nil || !t.store.hasSnapshot() {
+	if t.claim == nil {
 		return
 	}
-	if cause := t.failures.cause(failed); cause != nil {
+	if cause := t.failures.cause(failed && t.store.hasSnapshot()); cause != nil {
 		conflicts, key := &t.store.conflicts, attemptKey{t.claim.ID, t.claim.Owner}
 		conflicts.Store(key, cause)
 		time.AfterFunc(conflictMemory, func() { conflicts.Delete(key) })
@@ -127,8 +142,8 @@ func (t *transaction) noteConflict(failed bool) {
 }
 
 // Finish implements [idempotency.Store]. It refuses the result of an attempt whose
-// transaction met a serialization failure, so the guard frees the key as it does
-// after a failed commit.
+// transaction met a serialization failure or a deadlock, or lost its connection, so the
+// guard frees the key as it does after a failed commit.
 func (p *Postgres) Finish(ctx context.Context, w idempotency.Write) error {
 	if cause, ok := p.conflicts.LoadAndDelete(attemptKey{w.ID, w.Owner}); ok {
 		return explainPostgres(cause.(error))

@@ -26,9 +26,9 @@ type Config struct {
 	NoMigrate bool
 
 	// Isolation is the level of the handlers' transactions on PostgreSQL: READ COMMITTED
-	// if zero. At [sql.LevelRepeatableRead] and [sql.LevelSerializable] a serialization
-	// failure or a deadlock frees the key, and the key of a process that has died
-	// stays held until the attempt's Timeout and one Lease have passed.
+	// if zero. A serialization failure or a deadlock frees the key. At
+	// [sql.LevelRepeatableRead] and [sql.LevelSerializable] the key of a process that has
+	// died stays held until the attempt's Timeout and one Lease have passed.
 	Isolation sql.IsolationLevel
 
 	// Logger is told of a PostgreSQL server that runs without fsync, of an SQLite
