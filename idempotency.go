@@ -124,7 +124,7 @@ func (g *Guard) Shutdown(ctx context.Context) error {
 	defer g.logDrops(ctx)
 	for pause := (backoff.Pause{First: time.Millisecond, Max: 50 * time.Millisecond}); ; {
 		calls := g.calls.Load() // first, since a call that ends may leave a write
-		writes := int64(g.pending.count()) + g.shadows.waiting.Load()
+		writes := g.pending.count() + g.shadows.waiting.Load()
 		if calls == 0 && writes == 0 {
 			return nil
 		}

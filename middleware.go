@@ -303,9 +303,10 @@ func cutShort(out Outcome) *Error {
 		return interrupted(out.ID)
 	case VerdictRan:
 		return notKept(out.ID, out.Result.Status)
+	default:
+		return refusef(ErrOutcomeUnknown, out.ID, "The request ended without a result and may have taken effect. "+
+			"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.")
 	}
-	return refusef(ErrOutcomeUnknown, out.ID, "The request ended without a result and may have taken effect. "+
-		"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.")
 }
 
 // An exchange is one run of a handler: the request that it gets and the response

@@ -153,7 +153,7 @@ func (p *passage) readBody(ctx context.Context, call *Call) *Error {
 	}
 	leave, err := spool.Parsing.Enter(ctx, size)
 	if err != nil {
-		return nil //nolint:nilerr // the entry says that it is partial
+		return nil // the entry says that it is partial
 	}
 	defer leave()
 	p.write.Digests = intent.RequestDigests(r, body, limit)

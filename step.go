@@ -228,7 +228,7 @@ func (s *stepRun) close(ctx context.Context, saving bool) *Error {
 	if stop != nil {
 		return stop
 	}
-	defer s.end(mark, false, nil)
+	defer s.end(mark, false, nil) //nolint:errcheck // each return below has the reason to stop
 	if !saving {
 		return nil
 	}
