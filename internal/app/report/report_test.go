@@ -57,6 +57,23 @@ func TestARetryUnderANewKey(t *testing.T) {
 	assert.Len(t, c.Routes, 1)
 }
 
+func TestKeysThatWorkAreNoEvidenceForAnIntent(t *testing.T) {
+	for name, more := range map[string]func(*tape){
+		"one write without a key": func(j *tape) { j.write(pay, fields{"bill": "x"}) },
+		"one under a new key": func(j *tape) {
+			j.write(pay, fields{"bill": "x"}, key("1"), lost)
+			j.write(pay, fields{"bill": "x"}, key("2"))
+		},
+	} {
+		var j tape
+		j.agent(pay, nil, func(e *idempotency.Entry) { key(e.Shadow.Fingerprint)(e) })
+		more(&j)
+		r, c := j.read(t)
+		assert.Equal(t, 8, r.Total.RepeatsAfterLost, name)
+		assert.Empty(t, c.Routes, name)
+	}
+}
+
 func TestOnePieceOfCounterEvidenceStopsARule(t *testing.T) {
 	first, second := fields{"bill": "x", "body": "1", "sent_at": "1"}, fields{"bill": "x", "body": "2", "sent_at": "2"}
 	pair := func(gap time.Duration, then fields, a, b []option) func(*tape) {
@@ -171,11 +188,17 @@ func TestANewWriteAfterALostAnswerIsNoRetry(t *testing.T) {
 		assert.True(t, r.Operations[0].Changes[0].Thin)
 	})
 	t.Run("by its name alone", func(t *testing.T) {
-		for _, name := range []string{"invoice", "to", "payment.customerId", "order_no"} {
+		for _, name := range []string{"invoice", "to", "payment.customerId", "order_no", "amount_cents", "amount.value", "recipient.name", "invoiceNum"} {
 			var j tape
 			j.agent(pay, []string{name})
 			_, c := j.read(t)
 			assert.Empty(t, c.Routes, name)
+		}
+		for _, name := range []string{"customer_note", "order.sentAt", "email.subject", "request_id"} {
+			var j tape
+			j.agent(pay, []string{name})
+			_, c := j.read(t)
+			assert.Equal(t, []string{name}, ignored(c)[pay])
 		}
 	})
 	t.Run("at another path", func(t *testing.T) {

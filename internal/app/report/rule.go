@@ -110,7 +110,7 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 			r.Advice = Undecided
 		}
 	}
-	hold(t.recovered < f.needed, "the evidence is thin, as this rule would have stopped the retries of %s, and %d are needed.", writes(t.recovered), f.needed)
+	hold(t.recovered < f.needed, "the evidence is thin, as only this rule would have stopped the retries of %s, and %d are needed.", writes(t.recovered), f.needed)
 	hold(t.equalTwins > 0, "%s equalled a recent one without being its retry, and would be swallowed if meant. Have callers send a key.", writes(t.equalTwins))
 	hold(t.rescues > 0, "%s got through after %s, but would get that failure again and not run. Say which failures have no effect.", writes(t.rescues), failure)
 	hold(c.lateByKey > 0, "%s repeated a key later than this ttl, and would run again, since an intent replaces the key.", writes(c.lateByKey))

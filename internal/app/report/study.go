@@ -223,12 +223,14 @@ var (
 
 	identityWord = regexp.MustCompile(`(?i)^(id|uuid|guid|number|no|ref|reference|code|sku|invoice|order|account|iban|card|customer|user|` +
 		`supplier|payee|to|cc|bcc|recipient|destination|email|phone|address|amount|total|price|quantity|currency|path|url)s?$`)
+	remarkWord = regexp.MustCompile(`(?i)^(note|memo|comment|description|reason|message|subject|body|text|html|at|timestamp)s?$`)
 	perAttempt = regexp.MustCompile(`(?i)(^|\.)(request|trace|span|attempt|correlation)[_-]?id$`)
 )
 
-// namesIdentity reports whether a name's last word says who, what or how much. A sample
-// can lack the two writes that only such a field tells apart, so its name alone keeps it.
+// namesIdentity reports whether a name says who, what or how much, as amount.value does and
+// customer_note does not. A sample can lack the two writes that only such a field tells
+// apart, so its name alone keeps it.
 func namesIdentity(name string) bool {
 	words := word.FindAllString(name, -1)
-	return len(words) > 0 && identityWord.MatchString(words[len(words)-1]) && !perAttempt.MatchString(name)
+	return slices.ContainsFunc(words, identityWord.MatchString) && !remarkWord.MatchString(words[len(words)-1]) && !perAttempt.MatchString(name)
 }

@@ -31,7 +31,8 @@ type trial struct {
 	changes map[fieldSet]int // those of them that a guard takes for new writes
 
 	// A write is recovered if retries follow its lost answer, and the last of them is answered.
-	// That counts once, so one outage is not many pieces of evidence.
+	// That counts once, so one outage is not many pieces of evidence, and not at all if a
+	// guard knows each retry by its key, which says nothing for an intent in the key's place.
 	recovered     int
 	recoveredWith [maxIgnored]int // by a retry that changed this field
 
@@ -50,6 +51,7 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 	type chain struct {
 		first, last *write
 		changed     fieldSet
+		needsRule   bool
 	}
 	t := trial{ignored: ignored, names: names, changes: map[fieldSet]int{}}
 	chains := make(map[uint64]chain, len(writes))
@@ -81,6 +83,7 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 		switch {
 		case isSoon && c.last.has(lost) && (equal || changed != 0):
 			next.first, next.changed = c.first, c.changed|changed
+			next.needsRule = c.needsRule || !w.has(repeatsKey)
 			t.retries++
 			if keyless && counts {
 				t.keylessAfterLost++
@@ -90,7 +93,7 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 			if c.last.has(unknown) {
 				t.afterUnknown++
 			}
-			if !w.has(lost) {
+			if next.needsRule && !w.has(lost) {
 				t.recovered++
 				tally(&t.recoveredWith, next.changed)
 			}
