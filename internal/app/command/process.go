@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"os/exec"
 	"time"
 
@@ -62,7 +63,8 @@ func (r *runner) execute(ctx context.Context, cmd *exec.Cmd, liveStdout io.Write
 	}
 	defer job.Release()
 	r.outputs = append(r.outputs, stdout, stderr)
-	r.interrupted = job.Wait(ctx, r.signals)
+	offspring := r.wait(ctx, job, cmd.Process)
+	defer offspring.release()
 	close(exited)
 
 	p.status, p.how = cmd.ProcessState.ExitCode(), cmd.ProcessState.String()
@@ -78,6 +80,7 @@ func (r *runner) execute(ctx context.Context, cmd *exec.Cmd, liveStdout io.Write
 	defer cancel()
 	stdoutEnded, stderrEnded := stdout.finish(lingering.Done()), stderr.finish(lingering.Done())
 	if p.killed {
+		offspring.kill()
 		job.Kill()
 	} else if !stdoutEnded || !stderrEnded {
 		r.notef("a process was left running, and what it prints from now on is lost")
@@ -89,4 +92,34 @@ func (r *runner) execute(ctx context.Context, cmd *exec.Cmd, liveStdout io.Write
 		p.flags |= flagStderrCut
 	}
 	return p, nil
+}
+
+// wait waits for a job. Before it tells the job to stop, it notes the job's
+// descendants, which can no longer be found once their parents have ended.
+func (r *runner) wait(ctx context.Context, job *child.Job, root *os.Process) family {
+	overdue, expire := context.WithCancel(context.Background())
+	defer expire()
+	signals, ended := make(chan os.Signal), make(chan struct{})
+	go func() {
+		job.Wait(overdue, signals)
+		close(ended)
+	}()
+	offspring := family{}
+	for due := ctx.Done(); ; r.interrupted = true {
+		select {
+		case <-ended:
+			r.interrupted = r.interrupted || len(r.signals) > 0
+			return offspring
+		case <-due:
+			offspring.addBelow(root)
+			due = nil
+			expire()
+		case sig := <-r.signals:
+			offspring.addBelow(root)
+			select {
+			case signals <- sig:
+			case <-ended:
+			}
+		}
+	}
 }

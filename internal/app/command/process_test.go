@@ -125,6 +125,25 @@ func TestACommandThatIgnoresItsTimeoutIsKilled(t *testing.T) {
 	u.hasEffects(1)
 }
 
+func TestAProcessOutsideTheGroupEndsWithACommandThatIsCutShort(t *testing.T) {
+	if lists, _ := filepath.Glob("/proc/self/task/*/children"); lists == nil {
+		t.Skip("this system does not list a process's children")
+	}
+	script := "(" + testenv.Program(t, "setsid", "install util-linux") + " sh -c '" + hold + effect + "'; :); :"
+	for name, bySignal := range map[string]bool{"by a signal": true, "at the timeout": false} {
+		t.Run(name, func(t *testing.T) {
+			u := newUser(t)
+			c := u.pay(script, "--timeout", "5s", "--settle", "1ms").start()
+			if u.awaitHold(); bySignal {
+				require.NoError(t, c.Process.Signal(syscall.SIGTERM))
+			}
+			c.exits(70)
+			u.repeat(absent...) // which runs only once no process of the first is left
+			u.hasEffects(1)
+		})
+	}
+}
+
 func TestACommandDiesWithItsIdem(t *testing.T) {
 	u := newUser(t)
 	c := u.pay("("+hold+effect+"); :", "--lease", "1s", "--timeout", "8s", "--settle", "1ms").start()
