@@ -166,14 +166,14 @@ func TestTheHomePageListsDecisionsInPagesAndCountsDays(t *testing.T) {
 		}
 		d.pay("lost0", "L-00", 0)
 		v := d.console()
-		invoices := func(path string) []string { return regexp.MustCompile(`L-\d+`).FindAllString(v.read(path), -1) }
-		for range 2 {
-			first := invoices("/")
-			assert.Len(t, first, 25)
-			assert.IsIncreasing(t, first)
+		invoices := func(text string) []string { return regexp.MustCompile(`L-\d+`).FindAllString(text, -1) }
+		oldestFirst := invoices(d.text("list"))
+		require.Len(t, oldestFirst, 27)
+		for range 2 { // the second time, the fields are remembered
+			assert.Equal(t, oldestFirst[:25], invoices(v.read("/")))
 		}
-		assert.Equal(t, []string{"L-25", "L-26"}, invoices("/?page=2"))
-		assert.Equal(t, []string{"L-25", "L-26"}, invoices("/?page=999"))
+		assert.Equal(t, oldestFirst[25:], invoices(v.read("/?page=2")))
+		assert.Equal(t, oldestFirst[25:], invoices(v.read("/?page=999")))
 		for _, want := range []string{"27 writes need a decision", "1–25 of 27", "Writes 28", "Repeats stopped 3", "Unknown outcomes 27"} {
 			assert.Contains(t, v.read("/"), want)
 		}

@@ -19,9 +19,9 @@ import (
 	"github.com/idempotency/idempotency/internal/app/console"
 )
 
-// fill leaves 1,000 unknown outcomes, and then a million entries that all fall within the chart.
+// fill leaves a million entries from the last twelve days, and then 1,000 unknown outcomes.
 func fill(b *testing.B, opts backend.Options) {
-	const writers, writes = 2000, 500_000
+	const writers, writes, interval = 1000, 500_000, 2 * time.Second
 	opened, err := backend.Open(b.Context(), opts)
 	require.NoError(b, err)
 	defer opened.Close()
@@ -30,11 +30,7 @@ func fill(b *testing.B, opts backend.Options) {
 	lose := g.Middleware(idempotency.Route{Labels: []string{"invoice"}})(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		idempotency.Declare(r.Context(), idempotency.EffectUnknown)
 	}))
-	for i := range 1000 {
-		r := httptest.NewRequest(http.MethodPost, "/v1/payments", strings.NewReader(fmt.Sprintf(`{"invoice":"L-%d"}`, i)))
-		r.Header.Set("Idempotency-Key", fmt.Sprint("lost", i))
-		lose.ServeHTTP(httptest.NewRecorder(), r)
-	}
+	first := time.Now().Add(-writes * interval)
 	var wg sync.WaitGroup
 	for w := range writers {
 		wg.Go(func() {
@@ -43,14 +39,19 @@ func fill(b *testing.B, opts backend.Options) {
 					ID: idempotency.RecordID("", fmt.Sprint(i)), Attempt: fmt.Sprintf("%032x", i), Front: "http", Operation: "POST /v1/payments",
 					Fields: map[string]string{"invoice": fmt.Sprint("A-", i), "supplier": fmt.Sprint("S-", i%100)},
 				}
-				e.Time, e.Verdict = time.Now(), idempotency.VerdictStarted
+				e.Time, e.Verdict = first.Add(time.Duration(i)*interval), idempotency.VerdictStarted
 				assert.NoError(b, opened.Journal.Append(b.Context(), e))
-				e.Time, e.Verdict, e.Status = time.Now(), idempotency.VerdictRan, http.StatusCreated
+				e.Verdict, e.Status = idempotency.VerdictRan, http.StatusCreated
 				assert.NoError(b, opened.Journal.Append(b.Context(), e))
 			}
 		})
 	}
 	wg.Wait()
+	for i := range 1000 {
+		r := httptest.NewRequest(http.MethodPost, "/v1/payments", strings.NewReader(fmt.Sprintf(`{"invoice":"L-%d"}`, i)))
+		r.Header.Set("Idempotency-Key", fmt.Sprint("lost", i))
+		lose.ServeHTTP(httptest.NewRecorder(), r)
+	}
 }
 
 // BenchmarkMillion times each page on a journal of a million entries.
@@ -62,39 +63,22 @@ func BenchmarkMillion(b *testing.B) {
 				Store: "sqlite:" + filepath.Join(dir, "idem.db"), Journal: kind + ":" + filepath.Join(dir, "journal"), Logger: slog.New(slog.DiscardHandler),
 			}
 			fill(b, opts)
-			start := func(b *testing.B) *console.Console {
-				c, err := console.New(b.Context(), console.Config{Backend: opts, UserHeader: "User"})
-				require.NoError(b, err)
-				return c
-			}
-			get := func(c *console.Console, path string) string {
+			c, err := console.New(b.Context(), console.Config{Backend: opts, UserHeader: "User"})
+			require.NoError(b, err)
+			defer c.Close()
+			get := func(path string) string {
 				r, w := httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil), httptest.NewRecorder()
 				r.Header.Set("User", "dana")
 				c.ServeHTTP(w, r)
 				return w.Body.String()
 			}
-			b.Run("first-home", func(b *testing.B) {
-				for b.Loop() {
-					c := start(b)
-					require.Contains(b, get(c, "/"), "1,000 writes need a decision")
-					c.Close()
-				}
-			})
-			b.Run("until-chart", func(b *testing.B) {
-				for b.Loop() {
-					c := start(b)
-					for strings.Contains(get(c, "/"), "being counted") {
-						time.Sleep(200 * time.Millisecond)
-					}
-					require.Contains(b, get(c, "/"), "501,000")
-					c.Close()
-				}
-			})
-			c := start(b)
-			defer c.Close()
-			for strings.Contains(get(c, "/"), "being counted") {
+			began := time.Now()
+			require.Contains(b, get("/"), "1,000 writes need a decision")
+			firstHome := time.Since(began)
+			for strings.Contains(get("/"), "being counted") {
 				time.Sleep(200 * time.Millisecond)
 			}
+			chart := time.Since(began)
 			for _, page := range []struct{ name, path, want string }{
 				{"home", "/", "501,000"},
 				{"find", "/find?q=invoice=A-400000", "1 attempt, 1 effect"},
@@ -105,7 +89,11 @@ func BenchmarkMillion(b *testing.B) {
 			} {
 				b.Run(page.name, func(b *testing.B) {
 					for b.Loop() {
-						require.Contains(b, get(c, page.path), page.want)
+						require.Contains(b, get(page.path), page.want)
+					}
+					if page.path == "/" {
+						b.ReportMetric(firstHome.Seconds(), "s/first")
+						b.ReportMetric(chart.Seconds(), "s/chart")
 					}
 				})
 			}
