@@ -18,7 +18,7 @@ import (
 	"github.com/idempotency/idempotency/sqlstore"
 )
 
-// inTx is the recipe of docs/transactions.md.
+// inTx gives GORM the guard's transaction.
 func inTx(ctx context.Context, orm *gorm.DB) *gorm.DB {
 	tx, _ := sqlstore.TxFromContext(ctx)
 	session := orm.Session(&gorm.Session{SkipDefaultTransaction: true}).WithContext(ctx)

@@ -1,7 +1,7 @@
 // Package fingerprint decides when two requests are the same request.
 //
 // Its digests are kept in records, so every byte that it hashes is part of the
-// stored format, which docs/fingerprint.md specifies.
+// stored format, which docs/formats.md specifies.
 package fingerprint
 
 import (

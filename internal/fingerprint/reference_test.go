@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// referenceDigest follows docs/fingerprint.md the slow way, with encoding/json
+// referenceDigest follows docs/formats.md the slow way, with encoding/json
 // and math/big.
 func referenceDigest(doc string) [32]byte {
 	if text := strings.TrimPrefix(doc, "\ufeff"); json.Valid([]byte(text)) && utf8.ValidString(text) && !hasLoneSurrogate(text) {

@@ -1,7 +1,7 @@
 // Package intent derives a key from what a request asks for.
 //
 // A key decides a record's id, so all that goes into one is a stored format,
-// which docs/intents.md specifies.
+// which docs/formats.md specifies.
 package intent
 
 import (

@@ -21,7 +21,7 @@ type Record struct {
 	Resent     bool          // in the answer to a claim: the claim went out more than once
 }
 
-// A Redis value is a stored format, which docs/redis.md lays out and the scripts
+// A Redis value is a stored format, which docs/formats.md lays out and the scripts
 // also read. It starts with a head: the format, the state and the owner. An
 // unfinished value goes on with three times, each six bytes of big-endian
 // milliseconds: the TTL and the lease that it was written with, and its age at

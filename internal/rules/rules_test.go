@@ -26,7 +26,7 @@ func TestManualPrintsTheTable(t *testing.T) {
 			answers = append(answers, fmt.Sprint(code))
 		}
 		if r.Worded {
-			answers = append(answers, "with a [known message](mcp-lookups.md#errors)")
+			answers = append(answers, "with a [known message](mcp.md#errors)")
 		}
 		for i, name := range []string{"middleware", "proxy", "intent", "MCP", "client"} {
 			if r.In&(1<<i) != 0 {

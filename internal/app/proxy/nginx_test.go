@@ -30,7 +30,7 @@ http {
 }`
 
 // BenchmarkNginxReloads counts what ten reloads do to the writes of eight callers.
-// docs/proxy.md has its figures. Run it with -benchtime 1x.
+// docs/performance.md has its figures. Run it with -benchtime 1x.
 func BenchmarkNginxReloads(b *testing.B) {
 	program := testenv.Program(b, "nginx", "apt-get install nginx-light, and put /usr/sbin on PATH")
 	for _, newConnections := range []bool{false, true} {

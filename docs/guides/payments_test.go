@@ -1,0 +1,233 @@
+package guides_test
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/sqlstore"
+)
+
+func newGuard(ctx context.Context, db *sql.DB) (*idempotency.Guard, error) {
+	store, err := sqlstore.NewPostgres(ctx, db, sqlstore.Config{})
+	if err != nil {
+		return nil, err
+	}
+	return idempotency.New(store, idempotency.Config{Journal: store.Journal(), Timeout: 30 * time.Second})
+}
+
+type Order struct {
+	Invoice string
+	Amount  int
+}
+
+var (
+	ErrDeclined     = errors.New("declined")
+	ErrNoSuchCharge = errors.New("no such charge")
+)
+
+type Bank interface {
+	Charge(ctx context.Context, reference string, order Order) (receipt []byte, err error)
+	Find(ctx context.Context, reference string) (receipt []byte, err error)
+}
+
+type service struct{ bank Bank }
+
+func (s service) routes(guard *idempotency.Guard) http.Handler {
+	mux := http.NewServeMux()
+	once := guard.Middleware(idempotency.Route{
+		Required:  true,
+		Scope:     accountOf,
+		Labels:    []string{"invoice"},
+		Reconcile: func(r *http.Request) (*idempotency.Response, error) { return s.findCharge(r.Context()) },
+	})
+	mux.Handle("POST /charges", authenticate(once(http.HandlerFunc(s.charge))))
+	return mux
+}
+
+func (s service) charge(w http.ResponseWriter, r *http.Request) {
+	ctx := r.Context()
+	var order Order
+	if err := json.NewDecoder(r.Body).Decode(&order); err != nil {
+		idempotency.Declare(ctx, idempotency.EffectNone) // a corrected request may use the key
+		http.Error(w, "the body is not an order", http.StatusBadRequest)
+		return
+	}
+	reference, _ := idempotency.DownstreamKey(ctx, "charge")
+	receipt, err := s.bank.Charge(ctx, reference, order)
+	switch {
+	case errors.Is(err, ErrDeclined):
+		http.Error(w, "the card was declined", http.StatusPaymentRequired)
+	case err != nil:
+		idempotency.Declare(ctx, idempotency.EffectUnknown) // the bank may have charged it
+		http.Error(w, "the bank did not answer", http.StatusGatewayTimeout)
+	default:
+		w.Write(receipt)
+	}
+}
+
+func (s service) findCharge(ctx context.Context) (*idempotency.Response, error) {
+	reference, _ := idempotency.DownstreamKey(ctx, "charge")
+	receipt, err := s.bank.Find(ctx, reference)
+	if errors.Is(err, ErrNoSuchCharge) {
+		return nil, idempotency.ErrDidNotHappen
+	}
+	return &idempotency.Response{Body: receipt}, err
+}
+
+func (s service) watch(ctx context.Context, guard *idempotency.Guard, tellSomeone func(context.Context, idempotency.Unsettled) error) {
+	go guard.Watch(ctx, idempotency.WatchConfig{
+		Reconcile: map[string]func(context.Context, idempotency.Unsettled) (*idempotency.Response, error){
+			"POST /charges": func(ctx context.Context, _ idempotency.Unsettled) (*idempotency.Response, error) {
+				return s.findCharge(ctx)
+			},
+		},
+		Notify: tellSomeone,
+	})
+}
+
+func accountOf(r *http.Request) string {
+	account, _, _ := r.BasicAuth()
+	return account
+}
+
+func authenticate(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != "test" {
+			http.Error(w, "sign in", http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// A fakeBank charges for every call, also under a reference that it has seen.
+type fakeBank struct {
+	down    bool
+	charges []string
+}
+
+func (b *fakeBank) Charge(ctx context.Context, reference string, _ Order) ([]byte, error) {
+	if b.down {
+		return nil, errors.New("no answer")
+	}
+	b.charges = append(b.charges, reference)
+	return b.Find(ctx, reference)
+}
+
+func (b *fakeBank) Find(_ context.Context, reference string) ([]byte, error) {
+	for i, charged := range b.charges {
+		if charged == reference {
+			return fmt.Appendf(nil, `{"charge":%d}`, i+1), nil
+		}
+	}
+	return nil, ErrNoSuchCharge
+}
+
+type crashing struct{ idempotency.Store }
+
+func (crashing) Renew(context.Context, idempotency.Write) error  { return nil }
+func (crashing) Finish(context.Context, idempotency.Write) error { return nil }
+
+func guardOn(t *testing.T, store idempotency.Store) *idempotency.Guard {
+	guard, err := idempotency.New(store, idempotency.Config{Timeout: 30 * time.Second})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, guard.Shutdown(context.Background())) })
+	return guard
+}
+
+func serve(t *testing.T, store idempotency.Store, bank Bank) http.Handler {
+	return service{bank}.routes(guardOn(t, store))
+}
+
+func pay(h http.Handler) *httptest.ResponseRecorder {
+	return post(h, `{"invoice":"A-7","amount":500}`)
+}
+
+func post(h http.Handler, body string) *httptest.ResponseRecorder {
+	r, w := httptest.NewRequest("POST", "/charges", strings.NewReader(body)), httptest.NewRecorder()
+	r.SetBasicAuth("acme", "test")
+	r.Header.Set("Idempotency-Key", "order-42")
+	h.ServeHTTP(w, r)
+	return w
+}
+
+func TestACrashChargesOnce(t *testing.T) {
+	for _, reachedTheBank := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			store := idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+			bank := &fakeBank{down: !reachedTheBank}
+			pay(serve(t, crashing{store}, bank))
+
+			bank.down = false
+			restarted := serve(t, store, bank)
+			assert.Equal(t, http.StatusConflict, pay(restarted).Code) // it may still be running
+			time.Sleep(2 * time.Minute)
+			assert.Equal(t, http.StatusOK, pay(restarted).Code)
+			assert.Len(t, bank.charges, 1)
+		})
+	}
+}
+
+func TestTheWatcherFindsAChargeThatNobodyRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, bank := idempotency.NewMemoryStore(idempotency.MemoryConfig{}), new(fakeBank)
+		pay(serve(t, crashing{store}, bank))
+
+		told := make(chan idempotency.Effect, 1)
+		service{bank}.watch(t.Context(), guardOn(t, store), func(_ context.Context, u idempotency.Unsettled) error {
+			told <- u.Finding
+			return nil
+		})
+		time.Sleep(2 * time.Minute)
+		require.Len(t, told, 1)
+		assert.Equal(t, idempotency.EffectDone, <-told)
+	})
+}
+
+func TestARetryGetsTheFirstChargeFromPostgres(t *testing.T) {
+	db, err := sql.Open("pgx", testenv.StartPostgres(t).URL)
+	require.NoError(t, err)
+	defer db.Close()
+	guard, err := newGuard(t.Context(), db)
+	require.NoError(t, err)
+	bank := new(fakeBank)
+	h := service{bank}.routes(guard)
+
+	assert.Equal(t, http.StatusBadRequest, post(h, `{"invoice":`).Code)
+	assert.JSONEq(t, `{"charge":1}`, pay(h).Body.String())
+	assert.Equal(t, "true", pay(h).Header().Get("Idempotent-Replayed"))
+	assert.Equal(t, http.StatusUnprocessableEntity, post(h, `{"invoice":"A-7","amount":900}`).Code)
+	assert.Len(t, bank.charges, 1)
+	assert.NoError(t, guard.Shutdown(t.Context()))
+}
+
+func mountInFiveLines(mux *http.ServeMux, createCharge http.Handler) error {
+	guard, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), idempotency.Config{})
+	if err != nil {
+		return err
+	}
+	mux.Handle("POST /charges", guard.Middleware(idempotency.Route{Required: true})(createCharge))
+	return nil
+}
+
+func TestTheREADMEsFiveLines(t *testing.T) {
+	mux, bank := http.NewServeMux(), new(fakeBank)
+	require.NoError(t, mountInFiveLines(mux, http.HandlerFunc(service{bank}.charge)))
+	assert.Equal(t, pay(mux).Body.String(), pay(mux).Body.String())
+	assert.Len(t, bank.charges, 1)
+}
