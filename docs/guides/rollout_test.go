@@ -1,6 +1,6 @@
 //go:build unix
 
-package main_test
+package guides_test
 
 import (
 	"context"
@@ -9,12 +9,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,7 +54,8 @@ func newOffice(t *testing.T) *office {
 
 // runAgent pays 30 invoices of one amount, and reminds 30 customers in the same words. It sends no
 // keys. Every fourth write times out: it sends a reminder again as it was, and rewords a payment.
-func runAgent(t *testing.T, o *office, idem *testenv.Idem, guarded bool) {
+func runAgent(t *testing.T, o *office, proxy string, guarded bool) {
+	agent := &http.Transport{DisableKeepAlives: true} // it retries nothing by itself
 	clock := 0
 	payment := func(n int, note string) string {
 		clock++
@@ -67,24 +64,36 @@ func runAgent(t *testing.T, o *office, idem *testenv.Idem, guarded bool) {
 	write := func(name, path string, timesOut bool, first, retry string) {
 		if timesOut {
 			ctx, giveUp := context.WithCancel(t.Context())
-			req, _ := http.NewRequestWithContext(ctx, "POST", idem.URL+path, strings.NewReader(first))
+			req, _ := http.NewRequestWithContext(ctx, "POST", "http://"+proxy+path, strings.NewReader(first))
 			req.Header = http.Header{"Write": {name}, "Slow": {"yes"}}
 			answers := make(chan chan struct{})
 			go func() { answer := <-o.slow; giveUp(); answers <- answer }()
-			_, err := oneShot.RoundTrip(req)
+			_, err := agent.RoundTrip(req)
 			require.ErrorIs(t, err, context.Canceled)
 			if answer := <-answers; guarded { // a guard waits for it, while shadow mode hangs up as the agent did
 				close(answer)
 			}
 			first = retry
 		}
-		require.Equal(t, "201 "+name, callProxy("POST", idem.URL+path, first, "Write: "+name))
+		req, _ := http.NewRequestWithContext(t.Context(), "POST", "http://"+proxy+path, strings.NewReader(first))
+		req.Header.Set("Write", name)
+		res, err := agent.RoundTrip(req)
+		require.NoError(t, err)
+		defer res.Body.Close()
+		body, _ := io.ReadAll(res.Body)
+		require.Equal(t, "201 Created "+name, res.Status+" "+string(body))
 	}
 	for n := range 30 {
 		write(fmt.Sprint("payment ", n), "/v1/payments", n%4 == 0, payment(n, "Paying your invoice"), payment(n, "Here is our payment"))
 		const reminder = `{"text":"Please pay"}`
 		write(fmt.Sprint("reminder ", n), fmt.Sprintf("/v1/customers/%d/reminders", n), n%4 == 1, reminder, reminder)
 	}
+}
+
+func (o *office) forget() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	clear(o.done)
 }
 
 func (o *office) duplicates() (n int) {
@@ -96,35 +105,36 @@ func (o *office) duplicates() (n int) {
 	return n
 }
 
-func TestTheConfigThatShadowModeSuggestsStopsAnAgentsDuplicates(t *testing.T) {
+func TestTheRolloutGuideStopsAnAgentsDuplicates(t *testing.T) {
 	t.Parallel()
-	dir := t.TempDir()
-	operator := func(args ...string) string {
-		cmd := exec.Command(testenv.BuildIdem(t), args...)
-		cmd.Dir = dir
-		out, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s", out)
-		t.Logf("idem %s\n%s", strings.Join(args, " "), out)
-		return string(out)
+	o := newOffice(t)
+	r := follow(t, "rollout.md", o.URL)
+	stop := r.serve(r.next("sh"))
+	runAgent(t, o, r.proxy, false)
+	stop() // it writes its last entries as it drains
+	require.Equal(t, 16, o.duplicates())
+
+	r.sees(r.run())
+	var counted report.Report
+	require.NoError(t, json.Unmarshal([]byte(r.output("idem report --json")), &counted))
+	assert.Equal(t, report.Counts{Writes: 76, Repeats: 8, RepeatsAfterLost: 8, RepeatsWithoutKey: 8, ChangedRetries: 8}, counted.Total)
+
+	assert.Equal(t, "idem.yaml is valid; routes: 2\n", r.run())
+	assert.Contains(t, r.run(), "A-7")
+
+	o.forget()
+	guarded := func(script string) {
+		stop = r.serve(script)
+		runAgent(t, o, r.proxy, true)
+		assert.Zero(t, o.duplicates())
+		assert.Len(t, o.done, 60)
+		o.forget()
 	}
+	guarded("idem proxy --config idem.yaml --upstream " + o.URL)
+	stop()
 
-	before := newOffice(t)
-	shadow := testenv.StartIdem(t, dir, "proxy", "--shadow", "--upstream", before.URL)
-	runAgent(t, before, shadow, false)
-	require.NoError(t, shadow.Signal(syscall.SIGTERM)) // it writes its last entries as it drains
-	require.Zero(t, shadow.ExitCode())
-	require.Equal(t, 16, before.duplicates())
-
-	var r report.Report
-	require.NoError(t, json.Unmarshal([]byte(operator("report", "--json")), &r))
-	assert.Equal(t, report.Counts{Writes: 76, Repeats: 8, RepeatsAfterLost: 8, RepeatsWithoutKey: 8, ChangedRetries: 8}, r.Total)
-	assert.Contains(t, operator("report"), "8 retries differed only in `note` and `sent_at`\n")
-
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte(operator("report", "--suggest")), 0o600))
-	assert.Equal(t, "idem.yaml is valid; routes: 2\n", operator("check", "idem.yaml"))
-
-	after := newOffice(t)
-	runAgent(t, after, testenv.StartIdem(t, dir, "proxy", "--config", "idem.yaml", "--upstream", after.URL), true)
-	assert.Zero(t, after.duplicates())
-	assert.Len(t, after.done, 60)
+	r.swaps = append(r.swaps, "postgres://idem@127.0.0.1:5432/idem", "'"+testenv.StartPostgres(t).URL+"'")
+	guarded(r.next("sh"))
+	r.run()
+	stop()
 }
