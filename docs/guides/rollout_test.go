@@ -120,7 +120,7 @@ func TestTheRolloutGuideStopsAnAgentsDuplicates(t *testing.T) {
 	assert.Equal(t, report.Counts{Writes: 76, Repeats: 8, RepeatsAfterLost: 8, RepeatsWithoutKey: 8, ChangedRetries: 8}, counted.Total)
 
 	assert.Equal(t, "idem.yaml is valid; routes: 2\n", r.run())
-	assert.Contains(t, r.run(), "A-7")
+	assert.Regexp(t, `key from +intent\n(?s:.*)ignored +note, sent_at`, r.run())
 
 	o.forget()
 	guarded := func(script string) {
