@@ -6,8 +6,12 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
+
+	"github.com/idempotency/idempotency/internal/rpcerr"
+	"github.com/idempotency/idempotency/internal/rules"
 )
 
 // The verdicts of idemclient, which the guard knows without importing it.
@@ -18,6 +22,17 @@ var (
 
 // ErrNotSent is wrapped by our stores in the error of a call that provably never left the process.
 var ErrNotSent = errors.New("nothing was sent")
+
+// Relayed reports whether err holds another's word that a call may have happened:
+// idemclient's, or that of a guard behind an RPC.
+func Relayed(err error) bool {
+	return errors.Is(err, ErrMayHaveHappened) || slices.ContainsFunc(rpcerr.Refusals(err), Code)
+}
+
+// Code reports whether a guard's error code says that the call may have happened.
+func Code(code string) bool {
+	return rules.OfResponse(rules.Middleware, http.StatusInternalServerError, code) == rules.Unknown
+}
 
 // CutShort reports whether err means only that no answer came: a context ended, a
 // time ran out, or a connection broke after it was made.
@@ -31,7 +46,7 @@ func CutShort(err error) bool {
 	if _, ok := errors.AsType[*url.Error](err); ok && errors.Is(err, io.EOF) {
 		return true
 	}
-	return errors.Is(err, context.Canceled) || errors.Is(err, io.ErrUnexpectedEOF) || timedOut(err)
+	return errors.Is(err, context.Canceled) || errors.Is(err, io.ErrUnexpectedEOF) || timedOut(err) || rpcerr.CutShort(err)
 }
 
 // timedOut asks every error in the tree, as a wrapper may deny what its cause admits.

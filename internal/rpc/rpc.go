@@ -136,22 +136,17 @@ func inPlaceOfFailure(own *Reply, out idempotency.Outcome) *Reply {
 
 // effectOfFailure returns what a failed handler did, or zero for the engine's default.
 func (f *Front) effectOfFailure(ctx context.Context, own *Reply, httpStatus int) idempotency.Effect {
-	cutShort, inner := doubt.CutShort(own.Err) || rpcerr.CutShort(own.Err), rpcerr.Refusals(own.Err)
-	if why, ok := errors.AsType[*idempotency.Error](own.Err); ok {
-		inner = append(inner, why.Code)
-	}
-	inDoubt := func(refusal string) bool {
-		return rules.OfResponse(rules.Middleware, httpStatus, refusal) == rules.Unknown
-	}
+	cutShort := doubt.CutShort(own.Err)
+	inner, refused := errors.AsType[*idempotency.Error](own.Err)
 	switch {
 	// Another guard's "nothing ran" frees nothing: it is not about the rest of this handler.
-	case slices.ContainsFunc(inner, inDoubt), errors.Is(own.Err, doubt.ErrMayHaveHappened):
+	case refused && doubt.Code(inner.Code), doubt.Relayed(own.Err):
 		return idempotency.EffectUnknown
 	case f.cfg.Transactional && (cutShort || errors.Is(own.Err, idempotency.ErrNestedTransaction)):
 		return idempotency.EffectNone
 	case cutShort:
 		return idempotency.EffectUnknown
-	case f.intent == nil || len(inner) > 0:
+	case f.intent == nil || refused || len(rpcerr.Refusals(own.Err)) > 0:
 		return 0
 	}
 	effect := rules.OfResponse(rules.Middleware|rules.Intent, httpStatus, "")

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 	"github.com/stretchr/testify/assert"
@@ -22,6 +24,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/rpcerr"
 )
 
@@ -120,5 +123,42 @@ func TestAnErrorInfoIsReadAsProtobufReadsIt(t *testing.T) {
 		require.Empty(t, rpcerr.Refusal("type.googleapis.com/bank.ErrorInfo", value))
 		value[random.IntN(len(value))] = byte(random.Uint32())
 		require.NotPanics(t, func() { rpcerr.Refusal(typeURL, value[:random.IntN(len(value))]) })
+	}
+}
+
+func TestAStepWhoseRPCIsInDoubtHasNoFallback(t *testing.T) {
+	refusal := func(reason string) error {
+		s, err := status.New(codes.Unknown, "").WithDetails(&errdetails.ErrorInfo{Domain: rpcerr.Domain, Reason: reason})
+		require.NoError(t, err)
+		return s.Err()
+	}
+	for name, c := range map[string]struct {
+		err     error
+		inDoubt bool
+	}{
+		"a deadline in grpc-go": {status.Error(codes.DeadlineExceeded, "late"), true},
+		"a deadline in Connect": {connect.NewError(connect.CodeDeadlineExceeded, errors.New("late")), true},
+		"a guard's doubt":       {refusal("OUTCOME_UNKNOWN"), true},
+		"a guard's refusal":     {refusal("KEY_INVALID"), false},
+		"a decline":             {status.Error(codes.FailedPrecondition, "no funds"), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			guard, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), idempotency.Config{Logger: slog.New(slog.DiscardHandler)})
+			require.NoError(t, err)
+			type task = idempotency.Task[string, string]
+			fellBack := false
+			_, _, err = idempotency.Do(t.Context(), guard, task{Name: "pay", Key: "k", Resume: time.Hour}, func(ctx context.Context, _ string) (string, error) {
+				_, err := idempotency.Step(ctx, task{Name: "first bank"}, func(context.Context, string) (string, error) {
+					return "", fmt.Errorf("bank: %w", c.err)
+				})
+				require.Error(t, err)
+				return idempotency.Step(ctx, task{Name: "second bank"}, func(context.Context, string) (string, error) {
+					fellBack = true
+					return "paid", nil
+				})
+			})
+			assert.Equal(t, !c.inDoubt, fellBack)
+			assert.Equal(t, c.inDoubt, errors.Is(err, idempotency.ErrOutcomeUnknown), err)
+		})
 	}
 }
