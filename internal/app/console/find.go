@@ -1,6 +1,7 @@
 package console
 
 import (
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/history"
 	"github.com/idempotency/idempotency/internal/app/operator"
 )
@@ -17,6 +19,7 @@ type findPage struct {
 	Query      string
 	Operation  string   // the one that was asked for
 	Operations []string // those that the runs have, to choose from
+	Differing  []string // fields that tell the runs apart
 	Runs       paged[*history.Run]
 	Timeline   paged[history.Attempt]
 }
@@ -41,9 +44,33 @@ func (c *Console) find(v *visit) error {
 			page.Operations = append(page.Operations, r.Operation)
 		}
 	}
+	if finding.AtMost > 1 {
+		page.Differing = differingFields(finding.Attempts, fields)
+	}
 	v.Title = v.Query
 	v.offerJSON()
 	return render(v, http.StatusOK, "find", page)
+}
+
+// differingFields names the fields, besides those asked for, in which two runs of one operation
+// differ. A search for an amount or a supplier finds many writes, and none need be a repeat.
+func differingFields(attempts []history.Attempt, asked map[string]string) []string {
+	type field struct{ operation, name string }
+	first, differing := map[field]string{}, map[string]bool{}
+	for _, a := range attempts {
+		if a.Kind() != history.Ran || a.Verdict == idempotency.VerdictNoEffect {
+			continue
+		}
+		for name, value := range a.Fields {
+			if was, seen := first[field{a.Operation, name}]; !seen {
+				first[field{a.Operation, name}] = value
+			} else if _, isAsked := asked[name]; was != value && !isAsked {
+				differing[name] = true
+			}
+		}
+	}
+	names := slices.Sorted(maps.Keys(differing))
+	return names[:min(len(names), pageSize)]
 }
 
 func findLink(fields map[string]string) string {

@@ -12,11 +12,12 @@ import (
 )
 
 type homePage struct {
-	Decisions paged[operator.Record]
-	Others    int  // records that are not done, and need nobody
-	Listed    bool // the store answered
-	Empty     bool // nothing was ever recorded
-	Activity  *scanned[activity]
+	Decisions  paged[operator.Record]
+	Others     int  // records that are not done, and need nobody
+	Listed     bool // the store answered
+	Unreadable int  // of the decisions
+	Empty      bool // nothing was ever recorded
+	Activity   *scanned[activity]
 }
 
 func (c *Console) home(v *visit) error {
@@ -32,6 +33,11 @@ func (c *Console) home(v *visit) error {
 	page := homePage{Listed: err == nil, Others: len(records)}
 	records = slices.DeleteFunc(records, func(r operator.Record) bool { return !r.NeedsSomeone() })
 	page.Decisions, page.Others = paginate(v, "page", records), page.Others-len(records)
+	for _, r := range records {
+		if r.State == idempotency.StateUnreadable {
+			page.Unreadable++
+		}
+	}
 	c.described.fill(ctx, v.src, page.Decisions.Items)
 
 	if v.src.HasJournal() {

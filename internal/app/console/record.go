@@ -1,8 +1,11 @@
 package console
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"net/url"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/app/history"
@@ -16,6 +19,8 @@ type recordPage struct {
 	StepRuns paged[*history.Run]
 	Timeline paged[history.Attempt]
 	LostStep *operator.Record
+	Standing label
+	Twin     string // the search that shows another key's run with the same fields
 
 	CanSettle, CanFree bool
 	Form               form
@@ -47,16 +52,27 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 	if err != nil || v.wantsJSON() {
 		return sendJSON(v, story, err)
 	}
-	// What was learned of one attempt says nothing of the next.
-	if f.Attempt != story.Attempt {
-		f.Outcome = ""
-	}
 	page := recordPage{
-		Story: story, Form: f, User: v.User, ReadOnly: v.ReadOnly,
+		Story: story, Standing: stateLabel(story.Record), Form: f, User: v.User, ReadOnly: v.ReadOnly,
 		Steps: paginate(v, "steps", story.Steps), StepRuns: paginate(v, "steps", story.TracedSteps), Timeline: paginate(v, "attempts", story.Attempts),
 	}
 	if page.CanSettle, page.CanFree = story.Failed(); story.State == idempotency.StateUnknown || story.State == idempotency.StateInterrupted {
 		page.CanSettle, page.CanFree = true, true
+	}
+	if story.State == idempotency.StateDone && story.Status >= http.StatusBadRequest && !page.CanSettle {
+		page.Standing = label{"good", "Done", fmt.Sprintf("It was settled as happened. Retries get status %d.", story.Status)}
+	}
+	// What was learned of one attempt says nothing of the next.
+	if f.Attempt != story.Attempt {
+		page.Form = form{By: f.By, Problem: f.Problem}
+	}
+	if status == http.StatusConflict && story.Attempt != "" && (f.Attempt != story.Attempt || story.State == idempotency.StateDone && !page.CanSettle) {
+		page.Form.Problem = "This request changed nothing: since your page was shown, the record was settled or tried again. Read it anew."
+	}
+	if page.CanSettle && story.Counts != nil {
+		if page.Twin, err = findTwin(v.Context(), v.src, story); err != nil {
+			return err
+		}
 	}
 	for i, step := range story.Steps {
 		if step.State == idempotency.StateUnknown && story.State != idempotency.StateDone {
@@ -73,4 +89,27 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 	v.Title = "Record " + id.String()
 	v.offerJSON()
 	return render(v, status, "record", page)
+}
+
+// findTwin returns a link to the record's fields if its caller has run them under another key
+// too. The effect that a person finds may then be the other's, and a freed key may repeat it.
+func findTwin(ctx context.Context, src *operator.Sources, story *operator.Story) (string, error) {
+	if len(story.Fields) == 0 || len(story.Traced) == 0 {
+		return "", nil
+	}
+	journal, err := src.Journal(ctx)
+	if err != nil {
+		return "", err
+	}
+	scope := story.Traced[len(story.Traced)-1].Scope
+	for e, err := range journal.Search(ctx, idempotency.Query{Fields: story.Fields}) {
+		if err != nil {
+			return "", err
+		}
+		sameCall := e.ID == story.ID || story.Step > 0 && e.StepOf == story.StepOf
+		if !sameCall && e.Operation == story.Operation && e.Step == story.Step && e.Scope == scope && (history.Attempt{Entry: e}).Kind() == history.Ran {
+			return findLink(story.Fields) + "&operation=" + url.QueryEscape(story.Operation), nil
+		}
+	}
+	return "", nil
 }

@@ -54,6 +54,9 @@ func tally(f *operator.Finding) string {
 // A label names something in plain words. Its Tone is a class in the style sheet.
 type label struct{ Tone, Name, Meaning string }
 
+// stillRunning allows for a killed process, whose lease outlives it.
+const stillRunning = "It is under way, or its process has only just died. Reload to see how it ends."
+
 func stateLabel(r operator.Record) label {
 	switch r.State {
 	case idempotency.StateDone:
@@ -62,7 +65,7 @@ func stateLabel(r operator.Record) label {
 		}
 		return label{"good", "Done", fmt.Sprintf("Retries get the saved result, with status %d.", r.Status)}
 	case idempotency.StateRunning:
-		return label{"plain", "Running", "An attempt is under way."}
+		return label{"plain", "Running", stillRunning}
 	case idempotency.StateUnknown:
 		return label{"doubt", "Unknown", "The attempt may have had its effect. No retry runs until that is settled, or the record expires."}
 	case idempotency.StateInterrupted:
@@ -86,7 +89,7 @@ func effectLabel(r *history.Run) label {
 	case history.None:
 		return label{"quiet", "No effect", meaning}
 	case history.Running:
-		return label{"plain", "Running", meaning}
+		return label{"plain", "Running", stillRunning}
 	case history.Failed:
 		return label{"bad", "Failed", meaning}
 	default:
