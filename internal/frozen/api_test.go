@@ -51,7 +51,7 @@ func goAPI(t *testing.T) (lines []string) {
 		require.NoError(t, err)
 		return strings.Split(strings.TrimSpace(string(out)), "\n")
 	}
-	public := slices.DeleteFunc(list("-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`, module+"/..."),
+	public := slices.DeleteFunc(list("-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, module+"/..."),
 		func(path string) bool { return path == "" || strings.Contains(path, "/internal/") })
 	exports := map[string]string{}
 	for _, line := range list(append([]string{"-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...) {
