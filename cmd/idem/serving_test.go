@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -85,6 +86,9 @@ func startOnPipe(t *testing.T, prelude, upstream string) (*testenv.Process, *tes
 
 func TestAHangUpDrainsEvenWhenTheLogHasGone(t *testing.T) {
 	t.Parallel()
+	if signal.Ignored(syscall.SIGHUP) { // under nohup; a child inherits an ignored signal, but not a caught one
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	b, answer := newBank(t), make(chan string)
 	process, idem := startOnPipe(t, "", b.URL)
 	go func() { answer <- payKeyed(idem, "A-7", "stall") }()
