@@ -1,0 +1,82 @@
+//go:build !race
+
+// The race detector allocates for itself, and empties pools at random.
+
+package idempotency_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/idempotency/idempotency"
+)
+
+// All that is allocated counts, so the bound holds whenever the collector runs.
+func TestABodyTakesAtMostEightTimesItsSize(t *testing.T) {
+	const size = 4 << 20
+	repeat := func(open, item, end string) string { return open + strings.Repeat(item, size/len(item)) + end }
+	numbered := func(open, format, end string) string {
+		b := []byte(open)
+		for i := int64(0); len(b) < size; i++ {
+			b = fmt.Appendf(b, format, strconv.FormatInt(i, 36))
+		}
+		return string(b) + end
+	}
+	const json, form, multi = "application/json", "application/x-www-form-urlencoded", "multipart/form-data; boundary=b"
+	const part = "--b\r\nContent-Disposition: form-data; name=a"
+	shapes := []struct{ name, label, body string }{
+		{"one name", json, repeat(`{"a":1,`, `"":0,`, `"t":0}`)},
+		{"many names", json, numbered(`{"a":{`, `"%s":0,`, `"":0}}`)},
+		{"zeros", json, repeat(`{"a":[`, `0,`, `0]}`)},
+		{"fractions", json, repeat(`{"a":[`, `1.1,`, `0]}`)},
+		{"objects", json, repeat(`[`, `{"a":1,"t":0},`, `{"a":1}]`)},
+		{"nesting", json, repeat(`{"a":[`, strings.Repeat("[", 900)+strings.Repeat("]", 900)+",", `0]}`)},
+		{"escapes", json, repeat(`{"a":"\n`, `x`, `"}`)},
+		{"commas", json, repeat(`{"a":"`, `,0`, `"}`)},
+		{"form", form, repeat(`a=+`, `x`, ``)},
+		{"brackets", form, repeat(`a=1&b`, `[c`, `=1`)},
+		{"multipart", multi, repeat(part+"\r\n\r\n", `x`, "\r\n--b--")},
+	}
+	intents := map[string]*idempotency.Intent{
+		"key": nil, "whole": {}, "ignore": {Ignore: []string{"t"}}, "field": {Fields: []string{"a"}, Ignore: []string{"t"}},
+	}
+	for _, shape := range shapes {
+		for name, intent := range intents {
+			for _, coding := range []string{"identity", "gzip"} {
+				if coding == "gzip" && shape.name != "one name" {
+					continue
+				}
+				body := []byte(shape.body)
+				if coding == "gzip" {
+					var packed bytes.Buffer
+					z := gzip.NewWriter(&packed)
+					_, _ = z.Write(body)
+					_ = z.Close()
+					body = packed.Bytes()
+				}
+				r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
+				r.Header = http.Header{"Content-Type": {shape.label}, "Content-Encoding": {coding}, "Idempotency-Key": {"k"}}
+				var read int64
+				h := newGuard(t, memory(), idempotency.Config{}).Middleware(idempotency.Route{Intent: intent, Scope: idempotency.SingleCaller})(
+					http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { read, _ = io.Copy(io.Discard, r.Body) }))
+				w := httptest.NewRecorder()
+				var before, after runtime.MemStats
+				runtime.ReadMemStats(&before)
+				h.ServeHTTP(w, r)
+				runtime.ReadMemStats(&after)
+				times := float64(after.TotalAlloc-before.TotalAlloc) / size
+				if times > 8 || read != int64(len(body)) {
+					t.Errorf("%s, %s, %s: took %.1f times its size; the handler read %d bytes; %.200s", shape.name, name, coding, times, read, w.Body)
+				}
+			}
+		}
+	}
+}
