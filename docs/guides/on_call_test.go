@@ -38,7 +38,9 @@ func TestTheGuideForWhoeverIsOnCall(t *testing.T) {
 
 	r.sees(r.run())
 
-	var open struct{ Records []struct{ ID, Attempt string } }
+	var open struct {
+		Records []struct{ ID, Attempt string }
+	}
 	require.NoError(t, json.Unmarshal([]byte(r.output("idem list --json")), &open))
 	require.Len(t, open.Records, 2)
 	choose := func(i int) { r.env = append(r.env, "ID="+open.Records[i].ID, "ATTEMPT="+open.Records[i].Attempt) }

@@ -133,7 +133,7 @@ func (s *service) startGRPC(t *testing.T, h handler, configs []rpc.Config) {
 	desc := grpc.ServiceDesc{ServiceName: "pay.Payments"}
 	for _, name := range []string{"Charge", "Refund", "Get"} {
 		desc.Methods = append(desc.Methods, grpc.MethodDesc{MethodName: name,
-			Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc-go's signature
+			Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 				req := new(request)
 				if err := decode(req); err != nil {
 					return nil, err

@@ -28,7 +28,7 @@ var nearest = []struct {
 	{code.Code_FAILED_PRECONDITION, 400}, {code.Code_INVALID_ARGUMENT, 400}, {code.Code_OUT_OF_RANGE, 400},
 	{code.Code_UNAUTHENTICATED, 401}, {code.Code_PERMISSION_DENIED, 403}, {code.Code_NOT_FOUND, 404},
 	{code.Code_ALREADY_EXISTS, 409}, {code.Code_ABORTED, 409}, {code.Code_RESOURCE_EXHAUSTED, 429},
-	{code.Code_CANCELLED, 499}, //nolint:misspell // protobuf's name
+	{code.Code_CANCELLED, 499},
 	{code.Code_UNIMPLEMENTED, 501}, {code.Code_UNAVAILABLE, 503}, {code.Code_DEADLINE_EXCEEDED, 504},
 }
 
