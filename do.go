@@ -231,7 +231,8 @@ func (t *Task[P, R]) failed(err error) Result {
 		}
 	}
 	switch {
-	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, ErrCommitUnknown), errors.Is(err, ErrInterrupted), doubt.Relayed(err):
+	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, ErrCommitUnknown), errors.Is(err, ErrInterrupted),
+		errors.Is(err, ErrRecordUnreadable), doubt.Relayed(err):
 		res.Effect = EffectUnknown
 	case t.Transactional && (doubt.CutShort(err) || errors.Is(err, ErrNestedTransaction)):
 		res.Effect = EffectNone
