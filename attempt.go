@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/bufpool"
-	"github.com/idempotency/idempotency/internal/doubt"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/httpio/bufpool"
 )
 
 // An attempt is one call of [Guard.Run]. idempotency.go decides what becomes of
@@ -34,7 +34,7 @@ type attempt struct {
 	scopeHash                    string
 	startJournaled, endJournaled bool // the entry is written
 
-	ridden *Entry // the end entry that was sent with the result
+	attached *Entry // the end entry that was sent with the result
 
 	buf *bufpool.Buffer // holds the data of the write in hand
 }
@@ -175,7 +175,7 @@ func (a *attempt) mismatch(rec *record) *Error {
 }
 
 func (a *attempt) claimFailed(err error) answer {
-	if !errors.Is(err, ErrStoreFull) && !errors.Is(err, ErrRecordUnreadable) && !errors.Is(err, doubt.ErrNotSent) {
+	if !errors.Is(err, ErrStoreFull) && !errors.Is(err, ErrRecordUnreadable) && !errors.Is(err, effect.ErrNotSent) {
 		a.claimInDoubt = true
 	}
 	return a.storeFailed(err)

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/counted"
 	"github.com/idempotency/idempotency/internal/defaults"
-	"github.com/idempotency/idempotency/internal/doubt"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/storage/counted"
 )
 
 // A Task is one call of a function through [Do]. P is the type of its parameters
@@ -232,11 +232,11 @@ func (t *Task[P, R]) failed(err error) Result {
 	}
 	switch {
 	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, ErrCommitUnknown), errors.Is(err, ErrInterrupted),
-		errors.Is(err, ErrRecordUnreadable), doubt.Relayed(err):
+		errors.Is(err, ErrRecordUnreadable), effect.Relayed(err):
 		res.Effect = EffectUnknown
-	case t.Transactional && (doubt.CutShort(err) || errors.Is(err, ErrNestedTransaction)):
+	case t.Transactional && (effect.CutShort(err) || errors.Is(err, ErrNestedTransaction)):
 		res.Effect = EffectNone
-	case doubt.CutShort(err):
+	case effect.CutShort(err):
 		res.Effect = EffectUnknown
 	case len(res.Meta) > 0:
 		res.Effect = EffectDone

@@ -11,14 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/effect"
 )
 
 // The reasons come from the table that the other fronts obey, so that Do cannot fall behind it.
 func TestAStepThatReturnsAnotherGuardsDoubtHasNoFallback(t *testing.T) {
 	var codes []string
-	for _, r := range rules.Table {
-		if r.Effect == rules.Unknown {
+	for _, r := range effect.Table {
+		if r.Effect == effect.Unknown {
 			codes = append(codes, r.Refusals...)
 		}
 	}

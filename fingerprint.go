@@ -3,7 +3,7 @@ package idempotency
 import (
 	"net/http"
 
-	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 )
 
 // A Digest is a SHA-256 hash.

@@ -62,9 +62,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/backoff"
-	"github.com/idempotency/idempotency/internal/lazytimer"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 const (
@@ -85,13 +84,13 @@ const (
 // A Guard runs each write once. It is safe for concurrent use, and any number
 // of guards, in any number of processes, can share a store.
 type Guard struct {
-	cfg      Config
-	store    timedStore
-	rider    rider // the journal, if it is one
-	pending  pendingWrites
-	waiters  waiters
-	shadows  shadowQueue
-	renewals lazytimer.Group // most attempts end before their first renewal
+	cfg          Config
+	store        timedStore
+	storeJournal StoreJournal // cfg.Journal, if it is one
+	pending      pendingWrites
+	waiters      waiters
+	shadows      shadowQueue
+	renewals     timing.Group // most attempts end before their first renewal
 
 	calls  atomic.Int64 // in Run
 	closed atomic.Bool  // Shutdown has been called
@@ -109,7 +108,7 @@ func New(store Store, cfg Config) (*Guard, error) {
 	}
 	g := &Guard{cfg: cfg.withDefaults()}
 	g.store.init(store, &g.cfg)
-	g.rider, _ = cfg.Journal.(rider)
+	g.storeJournal, _ = cfg.Journal.(StoreJournal)
 	g.pending.g, g.waiters.g, g.renewals.Delay = g, g, g.cfg.Lease/10
 	return g, nil
 }
@@ -122,7 +121,7 @@ func New(store Store, cfg Config) (*Guard, error) {
 func (g *Guard) Shutdown(ctx context.Context) error {
 	g.closed.Store(true)
 	defer g.logDrops(ctx)
-	for pause := (backoff.Pause{First: time.Millisecond, Max: 50 * time.Millisecond}); ; {
+	for pause := (timing.Pause{First: time.Millisecond, Max: 50 * time.Millisecond}); ; {
 		calls := g.calls.Load() // first, since a call that ends may leave a write
 		writes := g.pending.count() + g.shadows.waiting.Load()
 		if calls == 0 && writes == 0 {
@@ -185,7 +184,7 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 		a.report(ctx, &ans)
 	}()
 	ans = a.decide(ctx, fn)
-	if e := ans.refusal; e != nil && a.keepsKey() && rules.OfResponse(rules.Client, e.Status, e.Code) == rules.None {
+	if e := ans.refusal; e != nil && a.keepsKey() && effect.OfResponse(effect.Client, e.Status, e.Code) == effect.None {
 		ans.refusal = interrupted(a.id).because(e.Err) // "nothing ran" is true of this attempt at most
 	}
 	return ans.forCaller(a.id)

@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/idempotency/idempotency/internal/fingerprint"
-	"github.com/idempotency/idempotency/internal/intent"
-	"github.com/idempotency/idempotency/internal/recorder"
+	"github.com/idempotency/idempotency/internal/httpio/recorder"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/intent"
 )
 
 // An Intent derives the key from what a request asks for, for callers that send

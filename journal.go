@@ -29,6 +29,17 @@ type JournalPruner interface {
 	Prune(ctx context.Context, before time.Time) error
 }
 
+// A StoreJournal is a [Journal] in the same database as the guard's store, as those of
+// package sqlstore are. It spares the guard a commit for each entry of a first run.
+type StoreJournal interface {
+	Journal
+
+	// Attach returns a context with which a [Store.Claim] that wins, or a [Store.Finish]
+	// that writes, commits e too. After that call, written reports whether it did.
+	// If not, the guard appends e as usual.
+	Attach(ctx context.Context, e Entry) (with context.Context, written func() bool)
+}
+
 // An Entry tells of one attempt. An attempt that runs has two, with the same
 // Attempt: [VerdictStarted] before the work, and its verdict after. An entry
 // holds no key, credential or body. Its JSON form is a stored format.

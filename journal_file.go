@@ -10,8 +10,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/entryjson"
-	"github.com/idempotency/idempotency/internal/jsonl"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
+	"github.com/idempotency/idempotency/internal/storage/jsonl"
 )
 
 // FileJournalConfig sets up a [FileJournal]. The zero value is ready for use.

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/journaltest"
+	"github.com/idempotency/idempotency/internal/testing/journaltest"
 )
 
 func journalPath(t testing.TB) string { return filepath.Join(t.TempDir(), "journal.jsonl") }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/idempotency/idempotency/internal/seal"
+	"github.com/idempotency/idempotency/internal/storage/seal"
 )
 
 const maxKeys = 64

@@ -7,8 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/lazyctx"
-	"github.com/idempotency/idempotency/internal/lazytimer"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 // renewRetry is the pause after a failed renewal.
@@ -23,7 +22,7 @@ var (
 // context of the work that runs under the claim (see context.go), so unlike the
 // attempt it can outlive the call.
 type holder struct {
-	lazyctx.Detached
+	timing.Detached
 
 	g          *Guard
 	id         ID
@@ -41,7 +40,7 @@ type holder struct {
 	declared atomic.Uint32 // an Effect
 	over     atomic.Bool   // the work has returned
 
-	firstRenewal lazytimer.Timer
+	firstRenewal timing.Timer
 
 	// renewing is held through each renewal, so that none is sent after the
 	// attempt's last write. It guards the fields below it.

@@ -12,12 +12,12 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/idempotency/idempotency/internal/fingerprint"
-	"github.com/idempotency/idempotency/internal/intent"
-	"github.com/idempotency/idempotency/internal/keyheader"
-	"github.com/idempotency/idempotency/internal/recorder"
-	"github.com/idempotency/idempotency/internal/rules"
-	"github.com/idempotency/idempotency/internal/spool"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/httpio/recorder"
+	"github.com/idempotency/idempotency/internal/httpio/spool"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/intent"
+	"github.com/idempotency/idempotency/internal/identity/keyheader"
 )
 
 // Middleware returns middleware that runs a handler once for each key, and
@@ -379,16 +379,16 @@ func (x *exchange) defaultEffect(h *holder, res *Result) Effect {
 	if x.inner.status == res.Status {
 		return x.inner.effect
 	}
-	in := rules.Middleware
+	in := effect.Middleware
 	if x.route.Intent != nil {
-		in |= rules.Intent
+		in |= effect.Intent
 	}
 	refusal := x.recorder.HeaderValue(headerError)
-	effect := Effect(rules.OfResponse(in, res.Status, refusal))
-	if effect == EffectNone && (h.resumed || h.steps.mayHaveActed()) && rules.OfResponse(rules.Proxy, res.Status, refusal) != rules.None {
+	said := Effect(effect.OfResponse(in, res.Status, refusal))
+	if said == EffectNone && (h.resumed || h.steps.mayHaveActed()) && effect.OfResponse(effect.Proxy, res.Status, refusal) != effect.None {
 		return EffectDone // no correction can take the key now, and this is no "come back later"
 	}
-	return effect
+	return said
 }
 
 // outerExchange returns the exchange of a guard further out, if w is writing its

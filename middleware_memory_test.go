@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/spool"
+	"github.com/idempotency/idempotency/internal/httpio/spool"
 )
 
 // A stall holds requests up until they have all arrived.

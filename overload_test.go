@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/doubt"
+	"github.com/idempotency/idempotency/internal/effect"
 )
 
 func TestTheEndOfAnAttemptThatStartedIsJournaledAfterAnOutage(t *testing.T) {
@@ -104,7 +104,7 @@ func (discard) Write(p []byte) (int, error) { return len(p), nil }
 func (discard) WriteHeader(int)             {}
 
 func TestAClaimThatWasNeverSentLeavesNoNote(t *testing.T) {
-	for err, notes := range map[error]int{fmt.Errorf("dial: %w", doubt.ErrNotSent): 0, errors.New("reset"): 1} {
+	for err, notes := range map[error]int{fmt.Errorf("dial: %w", effect.ErrNotSent): 0, errors.New("reset"): 1} {
 		store := newWire(memory())
 		store.once("Claim", func(func() error) error { return err })
 		g := newGuard(t, store, idempotency.Config{})

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/backoff"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 const (
@@ -83,7 +83,7 @@ func (g *Guard) write(ctx context.Context, w lastWrite) error {
 		return err
 	}
 	// While there is no room among the pending ones, the result stays with its caller.
-	pause := backoff.Pause{First: 10 * time.Millisecond, Max: time.Second}
+	pause := timing.Pause{First: 10 * time.Millisecond, Max: time.Second}
 	for began := time.Now(); !isFinal(err) && !g.pending.insert(w); err = g.apply(ctx, w) {
 		if time.Since(began) > g.cfg.Lease {
 			g.logNotKept(ctx, w.ID, err)
@@ -249,7 +249,7 @@ func (p *pendingWrites) remove(w *lastWrite) bool {
 }
 
 func (p *pendingWrites) drain() {
-	pause := backoff.Pause{First: 10 * time.Millisecond, Max: 250 * time.Millisecond}
+	pause := timing.Pause{First: 10 * time.Millisecond, Max: 250 * time.Millisecond}
 	for round := p.nextRound(); round != nil; round = p.nextRound() {
 		var landed atomic.Bool
 		var wg sync.WaitGroup

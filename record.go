@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/counted"
+	"github.com/idempotency/idempotency/internal/storage/counted"
 )
 
 // This file is the stored format of a record's data. docs/formats.md describes it;

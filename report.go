@@ -74,7 +74,7 @@ func (a *attempt) journalEnd(ctx context.Context, e Entry) {
 	}
 	switch err := a.g.journal(ctx, e); {
 	case err == nil:
-	case a.startJournaled || a.claimInDoubt && a.ridesStart() || e.Verdict == VerdictReconciled:
+	case a.startJournaled || a.claimInDoubt && a.attachesStart() || e.Verdict == VerdictReconciled:
 		a.log(ctx, "idempotency: an attempt is missing from the journal, and will be retried", e.Verdict, err)
 		a.g.pending.add(lastWrite{kind: writeEntry, Write: Write{ID: a.id, Owner: a.owner}, entry: new(e)})
 	default:
@@ -82,39 +82,34 @@ func (a *attempt) journalEnd(ctx context.Context, e Entry) {
 	}
 }
 
-// A rider is a journal in the store's own database. Ride returns a context with which
-// a claim that wins, or a save that writes, commits e too, and tells whether one did.
-type rider interface {
-	Ride(ctx context.Context, e Entry) (with context.Context, written func() bool)
-}
-
-// ridesStart reports whether a claim that wins is all that the work waits for.
-func (a *attempt) ridesStart() bool {
-	return a.g.rider != nil && a.call.outermost && !a.call.ReadBeforeWrite
+// attachesStart reports whether the start entry can be committed with the claim, which
+// is so if a claim that wins is all that the work waits for.
+func (a *attempt) attachesStart() bool {
+	return a.g.storeJournal != nil && a.call.outermost && !a.call.ReadBeforeWrite
 }
 
 func (a *attempt) sendClaim(ctx context.Context) (Record, bool, error) {
-	if !a.ridesStart() {
+	if !a.attachesStart() {
 		return a.g.store.claim(ctx, a.claimWrite(), a.call.replayBuffer)
 	}
-	ctx, written := a.g.rider.Ride(ctx, a.entry(VerdictStarted))
+	ctx, written := a.g.storeJournal.Attach(ctx, a.entry(VerdictStarted))
 	held, claimed, err := a.g.store.claim(ctx, a.claimWrite(), a.call.replayBuffer)
 	a.startJournaled = claimed && written()
 	return held, claimed, err
 }
 
 func (a *attempt) saveResult(ctx context.Context, w Write, ans *answer) error {
-	if a.g.rider != nil {
+	if a.g.storeJournal != nil {
 		var written func() bool
-		a.ridden = new(a.endEntry(ans))
-		ctx, written = a.g.rider.Ride(ctx, *a.ridden)
+		a.attached = new(a.endEntry(ans))
+		ctx, written = a.g.storeJournal.Attach(ctx, *a.attached)
 		defer func() { a.endJournaled = written() }()
 	}
 	return a.g.write(ctx, lastWrite{kind: writeResult, Write: w})
 }
 
 func (a *attempt) endEntry(ans *answer) Entry {
-	if e := a.ridden; e != nil && e.Verdict == ans.Verdict {
+	if e := a.attached; e != nil && e.Verdict == ans.Verdict {
 		return *e // it may have been written, and only an equal one is known again
 	}
 	e := a.entry(ans.Verdict)

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/idempotency/idempotency/internal/recorder"
+	"github.com/idempotency/idempotency/internal/httpio/recorder"
 )
 
 // A Response is a whole result, as a reconcile hook or an operator sees it.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/defaults"
-	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 )
 
 // A Route says which requests [Guard.Middleware] guards, and how. The zero Route

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/fingerprint"
-	"github.com/idempotency/idempotency/internal/intent"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/httpio/spool"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/shadow"
-	"github.com/idempotency/idempotency/internal/spool"
 )
 
 // shadowed is the middleware of a route in shadow mode.
@@ -75,12 +75,12 @@ func (p *passage) end(r *http.Request, returned bool, declared Effect) {
 	w.Route, w.Status, w.Delivered = r.Pattern, tap.Status, returned && !gone && !tap.Failed
 	switch {
 	case !returned:
-		w.Effect = rules.Unknown
+		w.Effect = effect.Unknown
 		return
 	case declared != 0:
-		w.Effect = rules.Effect(declared)
+		w.Effect = effect.Effect(declared)
 	case tap.Hijacked, gone && (tap.Status == 0 || tap.Flushed && tap.Status < 400):
-		w.Effect = rules.Unknown
+		w.Effect = effect.Unknown
 	}
 	if tap.Hijacked {
 		return
@@ -168,14 +168,14 @@ func (p *passage) judge(ctx context.Context) {
 	route, w := &p.h.route, &p.write
 	if w.Effect == 0 && route.Effect != nil {
 		body, _, _ := p.answer.Bytes()
-		w.Effect = rules.Unknown // should it panic
-		p.h.g.shielded(ctx, func() { w.Effect = rules.Effect(route.Effect(p.response(body))) })
+		w.Effect = effect.Unknown // should it panic
+		p.h.g.shielded(ctx, func() { w.Effect = effect.Effect(route.Effect(p.response(body))) })
 	}
-	in := rules.Middleware
+	in := effect.Middleware
 	if route.Intent != nil {
-		in |= rules.Intent
+		in |= effect.Intent
 	}
-	w.Effect = cmp.Or(w.Effect, rules.OfResponse(in, w.Status, p.header.Get(headerError)), rules.Done)
+	w.Effect = cmp.Or(w.Effect, effect.OfResponse(in, w.Status, p.header.Get(headerError)), effect.Done)
 }
 
 func (p *passage) response(body []byte) *Response {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/memtable"
+	"github.com/idempotency/idempotency/internal/storage/memtable"
 )
 
 const defaultMemoryBytes = 1 << 30

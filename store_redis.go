@@ -12,8 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/idempotency/idempotency/internal/lazyctx"
-	"github.com/idempotency/idempotency/internal/redisconn"
+	"github.com/idempotency/idempotency/internal/storage/redisconn"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 // RedisConfig holds the settings of a [RedisStore]. The zero value is ready to use.
@@ -53,7 +53,7 @@ func NewRedisStore(client redis.UniversalClient, cfg RedisConfig) *RedisStore {
 	s := &RedisStore{prefix: cmp.Or(cfg.Prefix, "idem:"), logger: cfg.Logger}
 	s.conn = redisconn.New(client, redisconn.Config{
 		Answered:           s.checkIfDue,
-		EndsOnlyAtDeadline: lazyctx.IsBound,
+		EndsOnlyAtDeadline: timing.IsBound,
 	})
 	return s
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/doubt"
-	"github.com/idempotency/idempotency/internal/lazyctx"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
+	"github.com/idempotency/idempotency/internal/timing"
 	"github.com/idempotency/idempotency/storetest"
 )
 
@@ -452,13 +452,13 @@ func redisTellsUnsentClaims(t *testing.T, client redis.UniversalClient, proxy *t
 	go func() { <-held.Caught; proxy.Down() }()
 	_, _, err := s.Claim(t.Context(), w)
 	require.Error(t, err)
-	assert.NotErrorIs(t, err, doubt.ErrNotSent, "the first try was written, though the last found no connection")
+	assert.NotErrorIs(t, err, effect.ErrNotSent, "the first try was written, though the last found no connection")
 
 	var wg sync.WaitGroup
 	for range 20 {
 		wg.Go(func() {
 			_, _, err := s.Claim(t.Context(), redisRival(w))
-			assert.ErrorIs(t, err, doubt.ErrNotSent)
+			assert.ErrorIs(t, err, effect.ErrNotSent)
 		})
 	}
 	wg.Wait()
@@ -483,7 +483,7 @@ func TestRedisVoidsAClaimThatItCalledUnsent(t *testing.T) {
 			}
 		}))
 		_, _, err := redisStoreOn(client).Claim(ctx, w)
-		require.ErrorIs(t, err, doubt.ErrNotSent)
+		require.ErrorIs(t, err, effect.ErrNotSent)
 
 		// As the worker would, were it to go on now in a pipeline with others.
 		late := redisClientAt(t, addr).Pipeline()
@@ -524,11 +524,11 @@ func TestRedisBoundsALoneCallWhenTheServerFallsSilent(t *testing.T) {
 			proxy := testenv.NewFaultProxy(t, testenv.StartMiniredis(t).Addr())
 			opt.Addr = proxy.Addr
 			client, obeyed := redisClosing(t, redis.NewClient(&opt)), opt.ContextTimeoutEnabled
-			s, deadlines := redisStoreOn(client), lazyctx.Deadlines{Timeout: 20 * time.Millisecond}
+			s, deadlines := redisStoreOn(client), timing.Deadlines{Timeout: 20 * time.Millisecond}
 			redisClaimed(t, s, redisWrite())
 			proxy.BlackHole()
 			for method, call := range redisCalls(s, redisWrite()) { // on old connections, then on new ones
-				assert.True(t, doubt.CutShort(call(deadlines.Bound(t.Context()))), method)
+				assert.True(t, effect.CutShort(call(deadlines.Bound(t.Context()))), method)
 			}
 			assert.Equal(t, obeyed, client.Options().ContextTimeoutEnabled, "the user's client is as it was")
 		})
@@ -538,7 +538,7 @@ func TestRedisBoundsALoneCallWhenTheServerFallsSilent(t *testing.T) {
 func TestRedisShowsLoneCallsToHooks(t *testing.T) {
 	client, w := redisClientAt(t, testenv.StartMiniredis(t).Addr()), redisWrite()
 	s := redisStoreOn(client)
-	ctx := (&lazyctx.Deadlines{Timeout: time.Minute}).Bound(t.Context())
+	ctx := (&timing.Deadlines{Timeout: time.Minute}).Bound(t.Context())
 	var seen atomic.Bool
 	client.AddHook(redisHook(func(cmds []redis.Cmder) {
 		if strings.Contains(cmds[0].String(), redisKey(w)) {

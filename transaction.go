@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/sqltx"
+	"github.com/idempotency/idempotency/internal/storage/sqltx"
 )
 
 // A TxStore is a [Store] that can save a result in the same transaction as the

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/backoff"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 const (
@@ -127,7 +127,7 @@ func (p *poll) wake() {
 }
 
 func (ws *waiters) run(key pollKey, p *poll) {
-	pauses := backoff.Pause{First: firstPoll, Max: maxPoll}
+	pauses := timing.Pause{First: firstPoll, Max: maxPoll}
 	pause := pauses.Next()
 	timer := time.NewTimer(pause)
 	defer timer.Stop()

@@ -7,19 +7,18 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/idempotency/idempotency/internal/doubt"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/effect"
 )
 
 // An [*Error] matches exactly one of these under [errors.Is].
 var (
 	// ErrFailed means that each attempt was either not sent or turned down. It
 	// says nothing of earlier calls under the same key.
-	ErrFailed = doubt.ErrFailed
+	ErrFailed = effect.ErrFailed
 
 	// ErrMayHaveHappened means that an attempt may have taken effect. Send the
 	// write again only under the same key.
-	ErrMayHaveHappened = doubt.ErrMayHaveHappened
+	ErrMayHaveHappened = effect.ErrMayHaveHappened
 )
 
 // An Error tells of a write that is not known to have succeeded.
@@ -138,7 +137,7 @@ func (h history) record(a attempt) history {
 // turnedDown reports whether resp says that its request had no effect, and shows
 // no sign of another under the same key.
 func turnedDown(resp *http.Response) bool {
-	return rules.OfResponse(rules.Client, resp.StatusCode, resp.Header.Get("Idempotency-Error")) == rules.None
+	return effect.OfResponse(effect.Client, resp.StatusCode, resp.Header.Get("Idempotency-Error")) == effect.None
 }
 
 func replayed(resp *http.Response) bool { return resp.Header.Get("Idempotent-Replayed") == "true" }

@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/idempotency/idempotency/internal/defaults"
-	"github.com/idempotency/idempotency/internal/keyheader"
+	"github.com/idempotency/idempotency/internal/identity/keyheader"
 )
 
 type givenKey struct{}

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/backoff"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 // longest keeps sums of pauses from overflowing.
@@ -21,7 +21,7 @@ func (t *Transport) pause(ctx context.Context, a attempt, n int) (pause time.Dur
 	if n >= cmp.Or(t.MaxAttempts, 5) || ctx.Err() != nil || !a.retryable() {
 		return 0, false
 	}
-	pauses := backoff.Pause{First: cmp.Or(t.Backoff, 500*time.Millisecond), Max: min(cmp.Or(t.MaxBackoff, 8*time.Second), longest)}
+	pauses := timing.Pause{First: cmp.Or(t.Backoff, 500*time.Millisecond), Max: min(cmp.Or(t.MaxBackoff, 8*time.Second), longest)}
 	most := pauses.Next()
 	for ; n > 1 && most < pauses.Max; n-- {
 		most = pauses.Next()

@@ -11,8 +11,8 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/identity/keyheader"
 	"github.com/idempotency/idempotency/internal/jsontree"
-	"github.com/idempotency/idempotency/internal/keyheader"
 )
 
 const (

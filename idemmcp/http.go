@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 

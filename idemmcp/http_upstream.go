@@ -14,10 +14,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/jsontree"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 const (
@@ -90,7 +90,7 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 			u.errorStatus = resp.status
 			u.client.adopt(resp.header)
 		}
-	case rules.OfResponse(rules.MCP, resp.status, resp.header.Get("Idempotency-Error")) == rules.None:
+	case effect.OfResponse(effect.MCP, resp.status, resp.header.Get("Idempotency-Error")) == effect.None:
 		return a.response, u.rejected(req, resp)
 	case !resp.aborted && strings.Contains(resp.header.Get("Content-Type"), "json"):
 		if resp.body.over && resp.status == http.StatusOK {
@@ -203,7 +203,7 @@ func (u *httpUpstream) awaitEarlier(context.Context) {}
 
 // resume follows a stream that ended early, for as long as the server lets us.
 func (u *httpUpstream) resume(ctx context.Context, a *awaited, events *sseParser) {
-	pause := backoff.Pause{First: minResumePause, Max: maxResumePause}
+	pause := timing.Pause{First: minResumePause, Max: maxResumePause}
 	for failures := 0; !a.arrived && events.lastID != "" && failures < maxResumeFailures; {
 		select {
 		case <-ctx.Done():

@@ -23,8 +23,8 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/fingerprint"
-	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/receipt"
 )
 

@@ -12,8 +12,8 @@ import (
 	"strconv"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/jsontree"
-	"github.com/idempotency/idempotency/internal/rules"
 )
 
 // metaRPCError marks a saved body as a JSON-RPC error object. Any other body is a
@@ -68,7 +68,7 @@ func (c *toolCall) errorEffect(failure jsontree.Value) idempotency.Effect {
 	if err != nil {
 		return idempotency.EffectDone
 	}
-	byDefault := idempotency.Effect(rules.OfRPCError(code, failure.Get("message").Text(), c.name))
+	byDefault := idempotency.Effect(effect.OfRPCError(code, failure.Get("message").Text(), c.name))
 	return cmp.Or(c.tool.Effects[code], byDefault, idempotency.EffectDone)
 }
 

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/effect/lookup"
 	"github.com/idempotency/idempotency/internal/jsontree"
-	"github.com/idempotency/idempotency/internal/lookup"
 )
 
 // A Lookup asks a read-only tool whether a call took effect. Set List, or Found,

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/idempotency/idempotency/internal/jsontree"
-	"github.com/idempotency/idempotency/internal/toolname"
+	"github.com/idempotency/idempotency/internal/tool"
 )
 
 // toolNames ties the names in the config to the server's tools.
@@ -30,7 +30,7 @@ func (g *Guard) tool(name string) Tool {
 	if t, ok := g.cfg.Tools[name]; ok {
 		return t
 	}
-	if pattern, ok := toolname.Best(slices.Values(g.names.patterns), name); ok {
+	if pattern, ok := tool.BestName(slices.Values(g.names.patterns), name); ok {
 		return g.cfg.Tools[pattern]
 	}
 	return Tool{}
@@ -45,9 +45,9 @@ func (g *Guard) checkNames(ctx context.Context, m *message, page jsontree.Value)
 	if len(n.unlisted) == 0 || page.Get("tools").Kind() != jsontree.Array {
 		return
 	}
-	for tool := range page.Get("tools").Items() {
-		listed := tool.Get("name").Text()
-		n.unlisted = slices.DeleteFunc(n.unlisted, func(name string) bool { return toolname.Match(name, listed) })
+	for item := range page.Get("tools").Items() {
+		listed := item.Get("name").Text()
+		n.unlisted = slices.DeleteFunc(n.unlisted, func(name string) bool { return tool.MatchName(name, listed) })
 	}
 	if hasNextPage(m, page) {
 		return

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
-	"github.com/idempotency/idempotency/internal/rules"
 	"github.com/idempotency/idempotency/internal/shadow"
 )
 
@@ -91,7 +91,7 @@ func (o *onlooker) note(m *message, inBatch bool) {
 	seen := &shadowedCall{ctx: o.ctx, by: o, tool: name, write: shadow.Write{
 		Front: front, Operation: name, Scope: call.Scope, Key: call.Key, KeyFrom: "content",
 		Caller: call.Caller, Endpoint: call.Endpoint, Params: call.Params, Labels: call.Fields,
-		Digests: intent.JSONDigests(c.args), Began: began, Status: http.StatusBadGateway, Effect: rules.Unknown,
+		Digests: intent.JSONDigests(c.args), Began: began, Status: http.StatusBadGateway, Effect: effect.Unknown,
 	}}
 	switch {
 	case refusal != nil:
@@ -143,7 +143,7 @@ func (g *Guard) recordShadowed(c *shadowedCall) {
 func (o *onlooker) fromServer(out output, delivered bool) {
 	if errors.Is(out.err, errTooLarge) {
 		if c := o.g.shadows.take(o.key(out.id)); c != nil {
-			c.write.Status, c.write.Effect, c.write.Delivered = http.StatusOK, rules.Done, delivered
+			c.write.Status, c.write.Effect, c.write.Delivered = http.StatusOK, effect.Done, delivered
 			o.g.recordShadowed(c)
 		}
 	}
@@ -160,7 +160,7 @@ func (o *onlooker) fromServer(out output, delivered bool) {
 			continue
 		}
 		res := (&toolCall{g: o.g, name: c.tool, tool: o.g.tool(c.tool)}).judge(v)
-		c.write.Status, c.write.Effect, c.write.Delivered = res.Status, max(rules.Effect(res.Effect), rules.Done), delivered
+		c.write.Status, c.write.Effect, c.write.Delivered = res.Status, max(effect.Effect(res.Effect), effect.Done), delivered
 		o.g.recordShadowed(c)
 	}
 }
@@ -223,8 +223,8 @@ func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next ht
 			answer(whole)
 		}
 		o.end(func(seen *shadow.Write) {
-			if rules.OfResponse(rules.MCP, tap.Status, w.Header().Get("Idempotency-Error")) == rules.None {
-				seen.Status, seen.Effect, seen.Delivered = tap.Status, rules.None, !tap.Failed && ctx.Err() == nil
+			if effect.OfResponse(effect.MCP, tap.Status, w.Header().Get("Idempotency-Error")) == effect.None {
+				seen.Status, seen.Effect, seen.Delivered = tap.Status, effect.None, !tap.Failed && ctx.Err() == nil
 			}
 		})
 	}()

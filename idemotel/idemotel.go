@@ -16,7 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/effect"
 )
 
 // Config sets up an observer. The zero value is ready for use. There is no
@@ -110,7 +110,7 @@ func (o *observer) startSeries(front string) {
 	} {
 		start(v)
 	}
-	for _, rule := range rules.Table {
+	for _, rule := range effect.Table {
 		for _, code := range rule.Refusals {
 			start(idempotency.Verdict(code))
 		}

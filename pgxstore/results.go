@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/idempotency/idempotency/internal/sqltx"
+	"github.com/idempotency/idempotency/internal/storage/sqltx"
 )
 
 type row struct {

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/sqltx"
+	"github.com/idempotency/idempotency/internal/storage/sqltx"
 )
 
 var errCommit = errors.New("pgxstore: the handler cannot commit: the guard does that, together with the result, once the handler has returned")

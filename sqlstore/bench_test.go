@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/journaltest"
+	"github.com/idempotency/idempotency/internal/testing/journaltest"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 

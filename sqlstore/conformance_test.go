@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/journaltest"
+	"github.com/idempotency/idempotency/internal/testing/journaltest"
 	"github.com/idempotency/idempotency/storetest"
 )
 

@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/backoff"
-	"github.com/idempotency/idempotency/internal/batch"
+	"github.com/idempotency/idempotency/internal/storage/batch"
+	"github.com/idempotency/idempotency/internal/timing"
 )
 
 const (
@@ -96,19 +96,19 @@ func whileLocked(ctx context.Context, try func() error) error {
 // whileLocked is [whileLocked] with the waiting done in l, unless that is nil.
 func (l *line) whileLocked(ctx context.Context, try func() error) error {
 	err := try()
-	pause := backoff.Pause{First: firstPause, Max: longestPause}
+	pause := timing.Pause{First: firstPause, Max: longestPause}
 	var first <-chan struct{}
 	if l != nil && errors.Is(err, errLocked) {
 		var leave func()
 		first, leave = l.join()
 		defer leave()
-		pause = backoff.Pause{First: longestPause, Max: inLinePause}
+		pause = timing.Pause{First: longestPause, Max: inLinePause}
 	}
 	for errors.Is(err, errLocked) {
 		select {
 		case <-ctx.Done():
 		case <-first:
-			first, pause = nil, backoff.Pause{First: firstPause, Max: firstInLinePause}
+			first, pause = nil, timing.Pause{First: firstPause, Max: firstInLinePause}
 		case <-time.After(rand.N(pause.Next())):
 		}
 		if err = ctx.Err(); err == nil {

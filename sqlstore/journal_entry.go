@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/entryjson"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
 // An entryRow is the stored form of an entry.

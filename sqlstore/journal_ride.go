@@ -20,11 +20,11 @@ type rider struct {
 
 type riderKey struct{ journal *journal }
 
-// Ride offers e to the first Claim or Finish of e's record that the journal's own
+// Attach offers e to the first Claim or Finish of e's record that the journal's own
 // store is given with the returned context. If that call writes, e is in the same
 // commit. The function ends the offer, and reports whether e is durably written:
 // if not, the caller appends it.
-func (j *journal) Ride(ctx context.Context, e idempotency.Entry) (context.Context, func() bool) {
+func (j *journal) Attach(ctx context.Context, e idempotency.Entry) (context.Context, func() bool) {
 	it, err := newEntry(e)
 	if until := j.noRidesUntil.Load(); err != nil || until != nil && time.Now().Before(*until) {
 		return ctx, func() bool { return false }

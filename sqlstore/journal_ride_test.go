@@ -10,15 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/doubt"
-	"github.com/idempotency/idempotency/internal/journaltest"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/testing/journaltest"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
 func ride(ctx context.Context, s store, e idempotency.Entry) (context.Context, func() bool) {
 	return s.Journal().(interface {
-		Ride(context.Context, idempotency.Entry) (context.Context, func() bool)
-	}).Ride(ctx, e)
+		Attach(context.Context, idempotency.Entry) (context.Context, func() bool)
+	}).Attach(ctx, e)
 }
 
 func entryFor(w idempotency.Write, n int) idempotency.Entry {
@@ -105,7 +105,7 @@ func TestPostgresSaysWhatWasSent(t *testing.T) {
 	_, _, err := s.Claim(ctx, w)
 	<-dropped
 	require.Error(t, err)
-	require.NotErrorIs(t, err, doubt.ErrNotSent)
+	require.NotErrorIs(t, err, effect.ErrNotSent)
 	require.False(t, written())
 	journaltest.Append(t, s.Journal(), e)
 	assert.Len(t, journaltest.Search(t, s.Journal(), idempotency.Query{}), 1, "the entry whose reply was lost is stored once")
@@ -113,5 +113,5 @@ func TestPostgresSaysWhatWasSent(t *testing.T) {
 	db.SetMaxIdleConns(0)
 	proxy.Down()
 	_, _, err = s.Claim(t.Context(), write(1))
-	assert.ErrorIs(t, err, doubt.ErrNotSent)
+	assert.ErrorIs(t, err, effect.ErrNotSent)
 }

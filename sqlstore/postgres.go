@@ -13,7 +13,7 @@ import (
 	"weak"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/batch"
+	"github.com/idempotency/idempotency/internal/storage/batch"
 )
 
 // Postgres is an [idempotency.TxStore] on PostgreSQL 12 or later. Calls made at

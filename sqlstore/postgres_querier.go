@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/sqltx"
+	"github.com/idempotency/idempotency/internal/storage/sqltx"
 )
 
 // A Querier runs statements in a transaction that it cannot end. It is the DBTX

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/journaltest"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/testing/journaltest"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 

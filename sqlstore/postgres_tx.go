@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/sqltx"
+	"github.com/idempotency/idempotency/internal/storage/sqltx"
 )
 
 // maxCommitIdle is the longest that the server waits for COMMIT while the

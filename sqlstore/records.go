@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/doubt"
+	"github.com/idempotency/idempotency/internal/effect"
 )
 
 const (
@@ -168,7 +168,7 @@ func unsent(k kind, err error) error {
 	if k != kindClaim {
 		return err
 	}
-	return fmt.Errorf("%w (%w)", err, doubt.ErrNotSent)
+	return fmt.Errorf("%w (%w)", err, effect.ErrNotSent)
 }
 
 // ownCopy lets a write go on after its caller has left. Its Data is never nil,

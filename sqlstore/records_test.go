@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/journaltest"
+	"github.com/idempotency/idempotency/internal/testing/journaltest"
 )
 
 func oneConnection(t *testing.T, d dialect) {

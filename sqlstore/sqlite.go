@@ -13,7 +13,7 @@ import (
 	"weak"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/batch"
+	"github.com/idempotency/idempotency/internal/storage/batch"
 )
 
 // SQLite is an [idempotency.Store] in a file of SQLite 3.37 or later, which

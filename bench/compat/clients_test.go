@@ -16,7 +16,7 @@ import (
 	"github.com/stripe/stripe-go/v85"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
 // A lossyAPI creates customers, behind a connection that drops the first reply.

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
 // serveBareProxy is a ReverseProxy that keeps its connections and its buffers.

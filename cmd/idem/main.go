@@ -8,7 +8,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/idempotency/idempotency/internal/app/cli"
+	"github.com/idempotency/idempotency/cmd/idem/internal/cli"
 )
 
 func main() {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
 func TestAResolutionIsSealedAsTheServersWouldSealIt(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
 var oldKey, newKey = strings.Repeat("0a", 32), strings.Repeat("B", 42) + "A="

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -16,8 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/app/report"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
 // An office does each write that reaches it. With the header Slow, it then keeps
@@ -115,9 +115,10 @@ func TestTheRolloutGuideStopsAnAgentsDuplicates(t *testing.T) {
 	require.Equal(t, 16, o.duplicates())
 
 	r.sees(r.run())
-	var counted report.Report
+	var counted struct{ Total map[string]int }
 	require.NoError(t, json.Unmarshal([]byte(r.output("idem report --json")), &counted))
-	assert.Equal(t, report.Counts{Writes: 76, Repeats: 8, RepeatsAfterLost: 8, RepeatsWithoutKey: 8, ChangedRetries: 8}, counted.Total)
+	maps.DeleteFunc(counted.Total, func(_ string, n int) bool { return n == 0 })
+	assert.Equal(t, map[string]int{"writes": 76, "repeats": 8, "repeats_after_lost_answer": 8, "repeats_without_key": 8, "changed_retries": 8}, counted.Total)
 
 	assert.Equal(t, "idem.yaml is valid; routes: 2\n", r.run())
 	assert.Regexp(t, `key from +intent\n(?s:.*)ignored +note, sent_at`, r.run())

@@ -17,8 +17,8 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/defaults"
-	"github.com/idempotency/idempotency/internal/fingerprint"
-	"github.com/idempotency/idempotency/internal/intent"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/intent"
 )
 
 // Config is what the Configs of idemgrpc and idemconnect convert to. They document it.

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/recorder"
+	"github.com/idempotency/idempotency/internal/httpio/recorder"
 )
 
 // encode returns a reply in the stored format. Body is the message, or the

@@ -20,14 +20,13 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/defaults"
-	"github.com/idempotency/idempotency/internal/doubt"
-	"github.com/idempotency/idempotency/internal/fingerprint"
-	"github.com/idempotency/idempotency/internal/intent"
-	"github.com/idempotency/idempotency/internal/keyheader"
-	"github.com/idempotency/idempotency/internal/protocanon"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/effect/rpcerr"
+	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/intent"
+	"github.com/idempotency/idempotency/internal/identity/keyheader"
+	"github.com/idempotency/idempotency/internal/identity/protocanon"
 	"github.com/idempotency/idempotency/internal/resumed"
-	"github.com/idempotency/idempotency/internal/rpcerr"
-	"github.com/idempotency/idempotency/internal/rules"
 )
 
 // frontName is one for every protocol, so that a retry may come by another.
@@ -136,11 +135,11 @@ func inPlaceOfFailure(own *Reply, out idempotency.Outcome) *Reply {
 
 // effectOfFailure returns what a failed handler did, or zero for the engine's default.
 func (f *Front) effectOfFailure(ctx context.Context, own *Reply, httpStatus int) idempotency.Effect {
-	cutShort := doubt.CutShort(own.Err)
+	cutShort := effect.CutShort(own.Err)
 	inner, refused := errors.AsType[*idempotency.Error](own.Err)
 	switch {
 	// Another guard's "nothing ran" frees nothing: it is not about the rest of this handler.
-	case refused && doubt.Code(inner.Code), doubt.Relayed(own.Err):
+	case refused && effect.IsDoubtful(inner.Code), effect.Relayed(own.Err):
 		return idempotency.EffectUnknown
 	case f.cfg.Transactional && (cutShort || errors.Is(own.Err, idempotency.ErrNestedTransaction)):
 		return idempotency.EffectNone
@@ -149,11 +148,11 @@ func (f *Front) effectOfFailure(ctx context.Context, own *Reply, httpStatus int)
 	case f.intent == nil || refused || len(rpcerr.Refusals(own.Err)) > 0:
 		return 0
 	}
-	effect := rules.OfResponse(rules.Middleware|rules.Intent, httpStatus, "")
-	if effect == rules.None && rules.OfResponse(rules.Proxy, httpStatus, "") != rules.None && f.mayHaveActed(ctx) {
+	said := effect.OfResponse(effect.Middleware|effect.Intent, httpStatus, "")
+	if said == effect.None && effect.OfResponse(effect.Proxy, httpStatus, "") != effect.None && f.mayHaveActed(ctx) {
 		return idempotency.EffectDone // no correction can take the key now, and this is no "come back later"
 	}
-	return idempotency.Effect(effect)
+	return idempotency.Effect(said)
 }
 
 // mayHaveActed reports whether a resumable call has steps or an earlier attempt behind it.

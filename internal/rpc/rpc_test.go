@@ -27,7 +27,7 @@ import (
 	"github.com/idempotency/idempotency/idemconnect"
 	"github.com/idempotency/idempotency/idemgrpc"
 	"github.com/idempotency/idempotency/internal/rpc"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/rpcerr"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/effect/rpcerr"
 )
 
 // nearest pairs the codes with HTTP statuses as google/rpc/code.proto does. Of those
@@ -60,7 +60,7 @@ func failure(c code.Code, message string) *Reply {
 // refusal is the guard's own answer. It has no header, since grpc-go retries only a
 // response that is all trailers.
 func refusal(why *idempotency.Error) *Reply {
-	nothingRan := rules.OfResponse(rules.Client, why.Status, why.Code) == rules.None
+	nothingRan := effect.OfResponse(effect.Client, why.Status, why.Code) == effect.None
 	c := code.Code_UNKNOWN // any other would invite a new key
 	switch {
 	case why.RetryAfter > 0:

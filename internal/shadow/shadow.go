@@ -5,8 +5,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/intent"
-	"github.com/idempotency/idempotency/internal/rules"
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/identity/intent"
 )
 
 // Dropped is the verdict that an observer gets for a write whose entry the journal lacks.
@@ -24,7 +24,7 @@ type Write struct {
 
 	Began     time.Time
 	Status    int
-	Effect    rules.Effect
+	Effect    effect.Effect
 	Delivered bool
 }
 

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
+	"github.com/idempotency/idempotency/cmd/idem/internal/printable"
+)
+
+func listCommand() *cobra.Command {
+	var flags reportFlags
+	var states []string
+	var exitCode bool
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the records that are not done, or saved failures",
+		Long: `List the records that are not done, oldest first, with their fields from the journal.
+--state failed lists the saved failures, which retries get until they expire or are resolved.
+To see others that are done, use "idem find" or "idem show".
+
+With --exit-code the status is 1 if a record needs someone: it is unknown or unreadable, or is
+interrupted and no retry has come for it. With --state too, any record that is listed counts.`,
+		Example: `  idem list --state unknown
+  idem list --state failed
+  idem list --exit-code
+  idem list --store redis://127.0.0.1:6379 --journal file:journal.jsonl --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			src := flags.sources(cmd)
+			defer src.Close()
+			list, err := src.List(cmd.Context(), operator.ViewAll(states, func(s string) idempotency.State { return idempotency.State(s) })...)
+			switch {
+			case err != nil:
+				return err
+			case flags.json:
+				err = printJSON(cmd, list)
+			default:
+				err = printRecords(newPage(cmd), list.Records)
+			}
+			if err == nil && exitCode && slices.ContainsFunc(list.Records, func(r operator.Record) bool { return len(states) > 0 || r.NeedsSomeone() }) {
+				return errFinding
+			}
+			return err
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringSliceVar(&states, "state", nil, "only those in this `STATE`: unknown, interrupted, running, abandoned, unreadable or failed")
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with status 1 if a record needs someone, or is in a --state")
+	return cmd
+}
+
+func printRecords(p *page, records []operator.Record) error {
+	if len(records) == 0 {
+		p.linef("No records.")
+		return p.close()
+	}
+	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "OPERATION", "FIELDS")
+	for _, r := range records {
+		lands := "-"
+		if r.SettlesIn > 0 {
+			lands = "for " + printable.Wait(r.SettlesIn)
+		}
+		state := string(r.State)
+		if r.State == operator.StateFailed {
+			state += " " + statusText(r.Status)
+		}
+		p.row(r.ID.String(), state, timeText(r.Time), lands, operationText(cmp.Or(r.Operation, "-"), r.Step, r.StepOf), operator.FieldsText(r.Fields))
+	}
+	return p.close()
+}

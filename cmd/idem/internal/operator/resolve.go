@@ -1,0 +1,126 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
+	"github.com/idempotency/idempotency/cmd/idem/internal/history"
+)
+
+// A Decision is what an operator has found out about an attempt.
+type Decision struct {
+	ID         idempotency.ID
+	Attempt    string // empty for whichever the record has
+	Happened   bool
+	Reason, By string
+
+	// Response is what retries get if it happened. A nil Body stands for the default.
+	Response idempotency.Response
+}
+
+// A Resolution is the answer of "idem resolve".
+type Resolution struct {
+	ID      idempotency.ID      `json:"id"`
+	Attempt string              `json:"attempt"`
+	Verdict idempotency.Verdict `json:"verdict"`
+	Status  int                 `json:"status,omitzero"`
+	Early   time.Duration       `json:"early_ns,omitzero"`
+	StepOf  idempotency.ID      `json:"step_of,omitzero"`
+	Step    int                 `json:"step,omitzero"`
+	Next    history.Next        `json:"next"`
+
+	Operation string `json:"-"`
+	LostStep  Record `json:"-"` // the one that Next waits for
+}
+
+// NextText says what a retry will do. It is empty if that is not known, or waits for another decision.
+func (v Resolution) NextText() string {
+	switch v.Next {
+	case history.NextReplays:
+		return fmt.Sprintf("Retries get status %d.", v.Status)
+	case history.NextSkipsSteps:
+		return fmt.Sprintf("Retries get status %d, and no more of its steps run.", v.Status)
+	case history.NextRuns:
+		return "The next retry runs."
+	case history.NextResumes:
+		switch {
+		case v.Step == 0:
+			return "The steps that are done stand, and the next retry goes on from there."
+		case v.Verdict == idempotency.VerdictResolvedHappened:
+			return "The next retry of the call gets this result for the step, and goes on."
+		}
+		return "The next retry of the call runs this step, and goes on."
+	case history.NextNothing:
+		return "Its call has ended, so no retry comes to this step."
+	default:
+		return ""
+	}
+}
+
+// Resolve settles a record, sealed as the servers would seal it.
+func (s *Sources) Resolve(ctx context.Context, d Decision) (v Resolution, err error) {
+	id, resp := d.ID, &d.Response
+	switch {
+	case !d.Happened:
+	case resp.Status < 200 || resp.Status > 599:
+		return v, fmt.Errorf("status %d: want 200 to 599", resp.Status)
+	case len(resp.Body) > 0 && !allowsBody(resp.Status):
+		return v, fmt.Errorf("a response with status %d has no body", resp.Status)
+	}
+	b, err := s.open(ctx, backend.Resolve)
+	if err != nil {
+		return v, err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	if err := b.CheckSealing(ctx, id); err != nil {
+		return v, err
+	}
+	// The caller says in its own words all that the guard would log.
+	g, err := idempotency.New(b.Store, idempotency.Config{Journal: b.Journal, Keyring: b.Keyring, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return v, err
+	}
+
+	info, err := g.Lookup(ctx, id)
+	if err != nil {
+		return v, err
+	}
+	v = Resolution{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(d.Attempt)), info.Attempt)}
+	v.StepOf, v.Step, v.Operation = info.StepOf, info.Step, info.Operation
+	defer func() {
+		if err == nil {
+			next, lost := history.AfterResolution(ctx, g, info, d.Happened)
+			v.Next, v.LostStep = next, viewRecord(lost)
+		}
+	}()
+	ctx = idempotency.WithOperator(ctx, d.By)
+	if !d.Happened {
+		v.Verdict = idempotency.VerdictResolvedDidNotHappen
+		v.Early, err = g.ResolveDidNotHappen(ctx, id, v.Attempt, d.Reason)
+		return v, err
+	}
+	// Do and Step decode the body into a type of their caller's, which only an empty one is sure to fit.
+	if resp.Body == nil && info.Front != "do" && info.Step == 0 && allowsBody(resp.Status) {
+		resp.Body = fmt.Appendf(nil, `{"outcome":"happened","id":"%s"}`, id)
+	}
+	if len(resp.Body) > 0 && resp.Header["Content-Type"] == nil {
+		if resp.Header.Set("Content-Type", "application/json"); !json.Valid(resp.Body) {
+			resp.Header.Set("Content-Type", "text/plain; charset=utf-8")
+		}
+	}
+	v.Verdict, v.Status = idempotency.VerdictResolvedHappened, resp.Status
+	return v, g.ResolveHappened(ctx, id, v.Attempt, resp, d.Reason)
+}
+
+func allowsBody(status int) bool {
+	return status != http.StatusNoContent && status != http.StatusResetContent && status != http.StatusNotModified
+}

@@ -1,0 +1,97 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/history"
+)
+
+// ErrNothingKnown means that neither the store nor the journal has an id.
+var ErrNothingKnown = errors.New("nothing is known")
+
+// A Story is the answer of "idem show".
+type Story struct {
+	Record
+	Counts   *history.Counts   `json:"counts"` // nil without a journal
+	Attempts []history.Attempt `json:"attempts"`
+	Runs     []Run             `json:"runs"`
+	Steps    []Record          `json:"steps,omitempty"`     // from the store
+	StepRuns []Run             `json:"step_runs,omitempty"` // from the journal, if the store lacks the call
+
+	Traced, TracedSteps []*history.Run `json:"-"` // what Runs and StepRuns show
+}
+
+// Show tells of a record from the store and the journal. Either is enough.
+func (s *Sources) Show(ctx context.Context, id idempotency.ID) (*Story, error) {
+	journal, journalErr := s.Journal(ctx)
+	if journalErr != nil {
+		if _, err := s.Store(ctx); err != nil {
+			return nil, err
+		}
+		if s.HasJournal() {
+			s.Warn("going by the store alone: " + journalErr.Error())
+		}
+	}
+
+	// The store is read after the journal, so that it knows of every run in there.
+	var trail history.Trail
+	var err error
+	if journal != nil {
+		if trail, err = history.Follow(ctx, journal, []idempotency.ID{id}, time.Time{}); err != nil {
+			return nil, err
+		}
+	}
+	v := &Story{Record: Record{ID: id}, Attempts: append([]history.Attempt{}, trail.Attempts...), Traced: trail.Runs}
+	info, lookupErr := s.Lookup(ctx, id)
+	switch {
+	case lookupErr == nil:
+		v.Record = viewRecord(info)
+	case errors.Is(lookupErr, idempotency.ErrRecordUnreadable):
+		v.State = idempotency.StateUnreadable
+	case errors.Is(lookupErr, idempotency.ErrNotFound):
+		v.State = StateAbsent
+	case errors.Is(lookupErr, history.ErrNoStore):
+		v.State = StateNotChecked
+	default:
+		return nil, lookupErr
+	}
+	if len(v.Attempts) == 0 && (v.State == StateAbsent || v.State == StateNotChecked) {
+		return nil, fmt.Errorf("%w of %s; check the id, and give the --store and --journal that the server uses", ErrNothingKnown, id)
+	}
+
+	err = history.Consult(ctx, v.Traced, func(context.Context, idempotency.ID) (idempotency.RecordInfo, error) { return info, lookupErr })
+	v.describe(v.Attempts)
+	v.Runs = ViewAll(v.Traced, ViewRun)
+	if journal != nil {
+		v.Counts = &trail.Counts
+	}
+	switch {
+	case err != nil || v.Step > 0:
+	case lookupErr == nil:
+		var steps []idempotency.RecordInfo
+		if steps, err = s.guard.Steps(ctx, id); errors.Is(err, idempotency.ErrNotFound) {
+			err = nil // it has just expired
+		}
+		if v.Steps = ViewAll(steps, viewRecord); len(steps) > 0 && len(v.Traced) > 0 {
+			v.Traced[len(v.Traced)-1].HasSteps = true
+		}
+	case journal != nil:
+		if v.TracedSteps, err = history.StepRuns(ctx, journal, id, trail.Attempts); err == nil {
+			err = history.Consult(ctx, v.TracedSteps, s.Lookup)
+		}
+		v.StepRuns = ViewAll(v.TracedSteps, ViewRun)
+	}
+	return v, err
+}
+
+// Failed reports whether retries get a saved failure that an operator can replace, and whether they can free its key instead.
+func (v *Story) Failed() (replace, free bool) {
+	n := len(v.Traced)
+	replace = v.State == idempotency.StateDone && v.Status >= http.StatusBadRequest && (n == 0 || v.Traced[n-1].Witness != history.Operator)
+	return replace, replace && v.Step == 0 && len(v.Steps) == 0 && (n == 0 || v.Traced[n-1].Resumes == 0)
+}

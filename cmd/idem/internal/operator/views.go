@@ -1,0 +1,112 @@
+package operator
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/history"
+)
+
+// The states that the store does not have.
+const (
+	StateFailed     idempotency.State = "failed" // in a list, a done record whose result is a failure
+	StateAbsent     idempotency.State = "absent"
+	StateNotChecked idempotency.State = "not_checked"
+)
+
+// A Record is what may be shown of a record. It has no saved header or body.
+type Record struct {
+	ID        idempotency.ID    `json:"id"`
+	State     idempotency.State `json:"state"`
+	Attempt   string            `json:"attempt,omitempty"`
+	Time      time.Time         `json:"time,omitzero"`
+	Front     string            `json:"front,omitempty"`
+	Operation string            `json:"operation,omitempty"`
+	Fields    map[string]string `json:"fields,omitempty"`
+	Status    int               `json:"status,omitzero"`
+	SettlesIn time.Duration     `json:"settles_in_ns,omitzero"`
+	StepOf    idempotency.ID    `json:"step_of,omitzero"`
+	Step      int               `json:"step,omitzero"`
+}
+
+func viewRecord(info idempotency.RecordInfo) Record {
+	v := Record{
+		ID: info.ID, State: info.State, Attempt: info.Attempt, Time: info.Time.UTC(),
+		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn, StepOf: info.StepOf, Step: info.Step,
+	}
+	if info.Response != nil {
+		v.Status = info.Response.Status
+	}
+	return v
+}
+
+// describe takes what the store lacks from the record's latest run. Later
+// attempts may be other requests, which were refused.
+func (v *Record) describe(attempts []history.Attempt) {
+	for _, a := range attempts {
+		if kind := a.Kind(); kind == history.Ran || kind == history.Reconciled {
+			v.Front, v.Operation, v.Fields = a.Front, a.Operation, a.Fields
+			v.StepOf, v.Step = a.StepOf, a.Step
+		}
+	}
+}
+
+// NeedsSomeone is true of what the watcher calls [idempotency.Unsettled].
+func (v *Record) NeedsSomeone() bool {
+	return v.State == idempotency.StateUnknown || v.State == idempotency.StateUnreadable ||
+		v.State == idempotency.StateInterrupted && v.SettlesIn == 0
+}
+
+// A Run is the JSON of a [history.Run].
+type Run struct {
+	ID        idempotency.ID `json:"id"`
+	Attempt   string         `json:"attempt,omitempty"`
+	Time      time.Time      `json:"time"`
+	Operation string         `json:"operation,omitempty"`
+	Scope     string         `json:"scope,omitempty"`
+	Effect    string         `json:"effect"`
+	Witness   string         `json:"witness"`
+	Status    int            `json:"status,omitzero"`
+	Inferred  bool           `json:"inferred,omitzero"`
+
+	Interrupted bool           `json:"interrupted,omitzero"`
+	Resumes     int            `json:"resumes,omitzero"`
+	StepOf      idempotency.ID `json:"step_of,omitzero"`
+	Step        int            `json:"step,omitzero"`
+}
+
+// ViewRun returns r as it is shown.
+func ViewRun(r *history.Run) Run {
+	return Run{
+		r.ID, r.Attempt, r.Began.UTC(), r.Operation, r.Scope, r.Effect.String(), r.Witness.String(), r.Status, r.Inferred,
+		r.Interrupted && r.Effect == history.Unknown, r.Resumes, r.StepOf, r.Step,
+	}
+}
+
+// ViewAll never returns nil, so that an empty list is [] in JSON.
+func ViewAll[T, V any](items []T, view func(T) V) []V {
+	views := make([]V, len(items))
+	for i, item := range items {
+		views[i] = view(item)
+	}
+	return views
+}
+
+// FieldsText quotes where it must, so that one value cannot pass for two fields.
+func FieldsText(fields map[string]string) string {
+	quote := func(s string) string {
+		if s == "" || strings.ContainsAny(s, ` ="\`) {
+			return strconv.Quote(s)
+		}
+		return s
+	}
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		pairs = append(pairs, quote(name)+"="+quote(fields[name]))
+	}
+	return strings.Join(pairs, " ")
+}

@@ -1,0 +1,141 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/idempotency/idempotency/cmd/idem/internal/config"
+)
+
+// An Advice says what to do about an operation.
+type Advice string
+
+// The kinds of advice.
+const (
+	Leave     Advice = "leave"     // it needs no new setting
+	UseIntent Advice = "intent"    // the whole request, less Rule.Ignore, is the intent
+	Ask       Advice = "ask"       // a tool's caller is asked about a repeat
+	Undecided Advice = "undecided" // such an intent may be right, but a person must say so
+)
+
+// A Rule is the suggestion for one operation.
+type Rule struct {
+	Advice   Advice   `json:"advice"`
+	Ignore   []string `json:"ignore"`
+	Evidence []string `json:"evidence"` // whole sentences
+}
+
+// A census counts the writes of an operation that bear on its rule.
+type census struct {
+	underIntent, keyless, unread int
+	lateByKey, askable           int
+	scoped                       bool
+	manyScopes, manyHashKeys     bool
+	manyCallers                  bool
+}
+
+func takeCensus(writes []*write) (c census) {
+	firstOfKey := map[uint64]*write{}
+	for _, w := range writes {
+		switch first := firstOfKey[w.id]; {
+		case w.has(intentKey) || w.refusal.Value() == "intent_invalid":
+			c.underIntent++
+		case w.id == 0:
+			c.keyless++
+		case w.has(contentKey):
+			if w.has(repeatsKey) && !w.has(afterLost) {
+				c.askable++
+			}
+		case !w.has(repeatsKey):
+			firstOfKey[w.id] = w
+		case first != nil && w.since(first) > soon:
+			c.lateByKey++
+		}
+		if w.fingerprint == 0 {
+			c.unread++
+		}
+		c.scoped = c.scoped || w.scope != 0
+		c.manyScopes = c.manyScopes || w.scope != writes[0].scope
+		c.manyHashKeys = c.manyHashKeys || w.hashKey != writes[0].hashKey
+		c.manyCallers = c.manyCallers || w.caller != writes[0].caller
+	}
+	return c
+}
+
+func (r *Rule) say(when bool, format string, args ...any) bool {
+	if when {
+		r.Evidence = append(r.Evidence, fmt.Sprintf(format, args...))
+	}
+	return when
+}
+
+// advise suggests an intent only if none of the writes that were seen would be lost under it.
+func advise(g *group, f findings, all []*group, truncated bool) Rule {
+	t, c := &f.firm, takeCensus(g.writes)
+	r := Rule{Advice: Leave, Ignore: []string{}, Evidence: []string{}}
+	writes := func(n int) string { return counted(n, "write", "writes") }
+	for _, name := range slices.Sorted(maps.Keys(f.doubts)) {
+		r.say(true, "%s is not ignored: %s.", quoted(name), f.doubts[name])
+	}
+	switch {
+	case r.say(g.name == otherName, "There are too many routes and tools to tell these apart."):
+		return r
+	case r.say(c.underIntent > 0, "It has an intent already. Keep that one."):
+		return r
+	case r.say(c.askable > 0, "%s repeated a call that had been answered, perhaps on purpose, so a repeat is asked about and no intent replays it.", writes(c.askable)):
+		r.Advice = Ask
+		if r.say(!loads(Operation{Kind: g.kind, Name: g.name, Rule: r}), "Left out: a config cannot name it as it is.") {
+			r.Advice = Leave
+		}
+		return r
+	case r.say(c.keyless == 0 && len(t.changes) == 0, "A guard knows its unchanged repeats with no rule."):
+		return r
+	}
+
+	r.Advice, r.Ignore = UseIntent, t.named(^fieldSet(0))
+	r.say(t.recovered > 0 && t.equalTwins == 0, "Retries followed the lost answer of %s. Within an hour, no other writes of one caller agree in all that stays in the key.", writes(t.recovered))
+	r.say(t.recurring > 0, "%s equalled one of over an hour before. The short ttl lets those run.", writes(t.recurring))
+	failure, freeing, lookUps := "a 5xx", "`effect` in docs/config.md", "`reconcile` in docs/config.md"
+	if g.kind == Tool {
+		failure, freeing, lookUps = "an error", "`is_error` in docs/mcp-lookups.md", "docs/mcp-lookups.md"
+	}
+	r.say(t.afterFailure > 0, "%s came soon after %s, which a guard saves and replays. See %s.", writes(t.afterFailure), failure, freeing)
+	r.say(t.afterUnknown > 0, "%s followed an unknown outcome, which blocks retries until a look-up or an operator settles it. See %s.", writes(t.afterUnknown), lookUps)
+
+	hold := func(when bool, format string, args ...any) {
+		if r.say(when, "Left out: "+format, args...) {
+			r.Advice = Undecided
+		}
+	}
+	hold(t.recovered < f.needed, "the evidence is thin, as only this rule would have stopped the retries of %s, and %d are needed.", writes(t.recovered), f.needed)
+	hold(t.equalTwins > 0, "%s equalled a recent one without being its retry, and would be swallowed if meant. Have callers send a key.", writes(t.equalTwins))
+	hold(t.rescues > 0, "%s got through after %s, but would get that failure again and not run. Say which failures have no effect.", writes(t.rescues), failure)
+	hold(c.lateByKey > 0, "%s repeated a key later than this ttl, and would run again, since an intent replaces the key.", writes(c.lateByKey))
+	hold(c.unread > 0, "%s could not be read, and might be refused.", writes(c.unread))
+	hold(c.manyHashKeys, "the hashes were made with different keys, and cannot all be compared. Use --since.")
+	hold(c.manyScopes || c.scoped && g.kind == Route, "these writes have a scope or a --name, which the journal does not spell out. Copy the rule into your config, and keep that scope.")
+	hold(truncated, "not all writes were read. Use --since.")
+	if c.manyCallers {
+		n := sharedByCallers(g.writes, t.ignored)
+		hold(n > 0, "%s equalled that of another caller, and would be refused. Set a scope that tells callers apart.", writes(n))
+	}
+	if r.Advice == UseIntent {
+		if i := slices.IndexFunc(all, g.covers); i >= 0 {
+			hold(true, "it would also govern %s.", quoted(all[i].name))
+		}
+		hold(!loads(Operation{Kind: g.kind, Name: g.name, Rule: r}), "a config cannot name it as it is.")
+	}
+	return r
+}
+
+// loads reports whether a config can have an operation's rule, and would apply it to that alone.
+func loads(op Operation) bool {
+	if strings.ContainsRune(op.Name, utf8.RuneError) || len(op.Name) >= cutOperationBytes || op.Kind == Tool && strings.Contains(op.Name, "*") {
+		return false
+	}
+	c, err := config.Parse("", []byte(string(op.Kind)+"s:\n"+strings.Join(op.settings(), "\n")))
+	return err == nil && len(c.Warnings) == 0
+}

@@ -1,0 +1,108 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/timing"
+)
+
+// A timedStore is the guard's way to its store. Each call is bounded by
+// StoreTimeout and observed. None follows the caller's cancellation, which
+// would only leave a write in doubt. Data is sealed on its way in, and opened on its way out.
+type timedStore struct {
+	store   Store
+	txStore TxStore
+	cfg     *Config
+	memory  *MemoryStore // which never blocks, so that a deadline would be wasted on it
+	timing.Deadlines
+}
+
+func (s *timedStore) init(store Store, cfg *Config) {
+	s.store, s.cfg, s.Timeout = store, cfg, cfg.StoreTimeout
+	s.txStore, _ = store.(TxStore)
+	s.memory, _ = store.(*MemoryStore)
+}
+
+// isRemote reports whether a call can be slow, or arrive twice.
+func (s *timedStore) isRemote() bool { return s.memory == nil }
+
+func (s *timedStore) do(ctx context.Context, op string, f func(context.Context) error) error {
+	bounded := context.Background()
+	if s.isRemote() {
+		bounded = s.Bound(ctx)
+	}
+	if s.cfg.Observer == nil {
+		return f(bounded)
+	}
+	start := time.Now()
+	err := f(bounded)
+	failure := err
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrNotOwner) {
+		failure = nil
+	}
+	s.cfg.observe(func(o Observer) { o.StoreCall(ctx, op, time.Since(start), failure) })
+	return err
+}
+
+// claim may put the data that it returns in buf, unless that is nil.
+func (s *timedStore) claim(ctx context.Context, w Write, buf []byte) (held Record, claimed bool, err error) {
+	if s.memory != nil && s.cfg.Observer == nil && s.cfg.Keyring == nil {
+		return s.memory.claim(&w, buf)
+	}
+	err = s.do(ctx, "claim", func(ctx context.Context) (err error) {
+		held, claimed, err = s.store.Claim(ctx, s.cfg.Keyring.sealed(w))
+		return err
+	})
+	s.cfg.Keyring.open(w.ID, &held)
+	return held, claimed, err
+}
+
+func (s *timedStore) renew(ctx context.Context, w Write) error {
+	return s.do(ctx, "renew", func(ctx context.Context) error { return s.store.Renew(ctx, s.cfg.Keyring.sealed(w)) })
+}
+
+func (s *timedStore) finish(ctx context.Context, w Write) error {
+	return s.do(ctx, "finish", func(ctx context.Context) error { return s.store.Finish(ctx, s.cfg.Keyring.sealed(w)) })
+}
+
+func (s *timedStore) release(ctx context.Context, id ID, owner Owner) error {
+	return s.do(ctx, "release", func(ctx context.Context) error { return s.store.Release(ctx, id, owner) })
+}
+
+func (s *timedStore) takeOver(ctx context.Context, from Owner, w Write) error {
+	return s.do(ctx, "take_over", func(ctx context.Context) error { return s.store.TakeOver(ctx, from, s.cfg.Keyring.sealed(w)) })
+}
+
+func (s *timedStore) forget(ctx context.Context, id ID, owner Owner) error {
+	return s.do(ctx, "forget", func(ctx context.Context) error { return s.store.Forget(ctx, id, owner) })
+}
+
+func (s *timedStore) get(ctx context.Context, id ID) (rec Record, err error) {
+	err = s.do(ctx, "get", func(ctx context.Context) (err error) {
+		rec, err = s.store.Get(ctx, id)
+		return err
+	})
+	s.cfg.Keyring.open(id, &rec)
+	return rec, err
+}
+
+func (s *timedStore) list(ctx context.Context, cursor string, limit int) (page []Record, next string, err error) {
+	err = s.do(ctx, "list", func(ctx context.Context) (err error) {
+		page, next, err = s.store.ListUnfinished(ctx, cursor, limit)
+		return err
+	})
+	for i := range page {
+		s.cfg.Keyring.open(page[i].ID, &page[i])
+	}
+	return page, next, err
+}
+
+func (s *timedStore) begin(ctx context.Context) (tx Tx, err error) {
+	err = s.do(ctx, "begin", func(ctx context.Context) (err error) {
+		tx, err = s.txStore.Begin(ctx)
+		return err
+	})
+	return tx, err
+}
