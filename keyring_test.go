@@ -111,6 +111,10 @@ func (s sealedOnly) TakeOver(ctx context.Context, from idempotency.Owner, w idem
 	return s.Store.TakeOver(ctx, from, s.checked(w))
 }
 
+func (s sealedOnly) Replace(ctx context.Context, old idempotency.Record, w idempotency.Write, done bool) error {
+	return s.Store.Replace(ctx, old, s.checked(w), done)
+}
+
 func TestStepsAndAnOperatorsResultsAreSealed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGuard(t, sealedOnly{memory(), t}, idempotency.Config{Keyring: keyring(t, "a")})

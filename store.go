@@ -54,6 +54,21 @@ type Store interface {
 	// other case, an absent record included, it returns [ErrNotOwner].
 	TakeOver(ctx context.Context, from Owner, w Write) error
 
+	// Replace swaps the record under w.ID for one with w.Owner and w.Data, done or
+	// not as done says. It does so only if the record is still old as it was read,
+	// with the same Owner, Done and Data, and has no lease running: it is done, or
+	// its lease has lapsed.
+	//
+	// An unfinished replacement has a lapsed lease. Its age goes on counting if old
+	// was unfinished, and else starts at zero. The replacement expires after w.TTL
+	// or when old would have, whichever is later, so that a key never comes free
+	// early. Only the result of an unfinished record lasts just w.TTL, as with Finish.
+	//
+	// If the record already has w.Owner, w.Data and that state, Replace changes
+	// nothing and returns nil. In every other case, an absent record included, it
+	// changes nothing and returns [ErrNotOwner].
+	Replace(ctx context.Context, old Record, w Write, done bool) error
+
 	// Forget deletes owner's done record. If the record is absent, unfinished or
 	// another's, it changes nothing and returns nil.
 	Forget(ctx context.Context, id ID, owner Owner) error
@@ -75,7 +90,7 @@ type Write struct {
 	ID    ID
 	Owner Owner
 	Data  []byte
-	Lease time.Duration // from now until the lease lapses; Finish ignores it
+	Lease time.Duration // from now until the lease lapses; Finish and Replace ignore it
 	TTL   time.Duration // from now until the record expires; always positive
 }
 

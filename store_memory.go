@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -125,6 +126,31 @@ func (m *MemoryStore) TakeOver(_ context.Context, from Owner, w Write) error {
 	default:
 		return ErrNotOwner
 	}
+	return nil
+}
+
+// Replace implements [Store].
+func (m *MemoryStore) Replace(_ context.Context, old Record, w Write, done bool) error {
+	var s memtable.Slot
+	m.table.Lock(&s, w.ID)
+	defer s.Unlock()
+	holds := func(owner Owner, data []byte, done bool) bool {
+		return s.Found && s.Owner == owner && s.Done == done && bytes.Equal(s.Data, data)
+	}
+	if holds(w.Owner, w.Data, done) {
+		return nil
+	}
+	if !holds(old.Owner, old.Data, old.Done) || !s.Done && s.Lapses > s.Now {
+		return ErrNotOwner
+	}
+	next := memtable.Record{ID: w.ID, Owner: w.Owner, Data: w.Data, Done: done, Claimed: s.Now, Lapses: s.Now, Expires: s.After(w.TTL)}
+	if !s.Done {
+		next.Claimed = s.Claimed
+	}
+	if s.Done || !done {
+		next.Expires = max(next.Expires, s.Expires)
+	}
+	s.Put(&next)
 	return nil
 }
 

@@ -97,6 +97,13 @@ func (s *RedisStore) TakeOver(ctx context.Context, from Owner, w Write) error {
 	return redisWriteError(key, accepted, err)
 }
 
+// Replace implements [Store]. It succeeds on a full server too.
+func (s *RedisStore) Replace(ctx context.Context, old Record, w Write, done bool) error {
+	key := s.key(w.ID)
+	accepted, err := s.conn.Replace(ctx, key, redisconn.Record{Owner: old.Owner, Data: old.Data, Done: old.Done}, toRedis(w), done)
+	return redisWriteError(key, accepted, err)
+}
+
 // Forget implements [Store].
 func (s *RedisStore) Forget(ctx context.Context, id ID, owner Owner) error {
 	key := s.key(id)

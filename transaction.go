@@ -29,8 +29,8 @@ type Tx interface {
 	// Commit makes w.Owner's unfinished record done, as [Store.Finish] would,
 	// and commits that together with the handler's writes. If the record is
 	// absent, done or another's, it rolls back and returns [ErrNotOwner]. It must
-	// be atomic with Release and TakeOver: once one of those has removed the
-	// record, this commit can never take effect.
+	// be atomic with Release, TakeOver and Replace: once one of those has removed
+	// the record, this commit can never take effect.
 	Commit(ctx context.Context, w Write) error
 
 	// Rollback discards the handler's writes. They must stay uncommitted even if

@@ -21,7 +21,8 @@ const postgresEntrySlot = ` /* entries */`
 
 // postgresBatch applies a batch of ops in one statement, so that no lock waits
 // on this process. $1 has each op's id, owner, expected owner and data, end to
-// end, and the arrays have the rest.
+// end, and the arrays have the rest. After the data of a Replace comes the hash of
+// the data that it expects. Its kind is 7 to 10: see [op.postgresKind].
 //
 // Each op is judged on the statement's snapshot. One that need not write takes
 // no lock, and comes back with its number and the row that it saw. Of the others
@@ -40,11 +41,16 @@ const postgresBatch = `
 WITH env AS MATERIALIZED (
 	` + postgresEnv + `
 ), op AS MATERIALIZED (
-	SELECT o.*, r.version, r.owner AS held_by, r.done, r.claimed_at, r.lease_until,
-		CASE WHEN o.kind <= 1 THEN r.data ELSE '' END AS held_data,
+	SELECT o.*, r.version, r.owner AS held_by, r.done, r.claimed_at, r.lease_until, r.expires_at,
+		CASE WHEN o.kind NOT BETWEEN 2 AND 6 THEN r.data ELSE '' END AS held_data,
 		coalesce(r.expires_at > o.now, false) AS live,
 		CASE
 			WHEN o.kind = 0 THEN 'none'
+			WHEN o.kind >= 7 THEN CASE
+				WHEN r.owner = o.owner AND r.done = (o.kind IN (8, 10)) AND r.data = substring($1::bytea, o.at + 48, o.size) THEN 'none'
+				WHEN r.owner = o.expected AND r.done = (o.kind >= 9) AND (r.done OR r.lease_until <= o.now) AND r.expires_at > o.now
+					AND sha256(r.data) = substring($1::bytea, o.at + 48 + o.size, 32) THEN 'update'
+				ELSE 'none' END
 			WHEN o.kind IN (1, 3) AND r.owner IS NULL THEN 'insert'
 			WHEN o.kind IN (1, 3) AND r.expires_at <= o.now THEN 'update'
 			WHEN o.kind = 1 OR r.owner IS DISTINCT FROM o.expected OR r.done <> (o.kind = 6) THEN 'none'
@@ -61,11 +67,11 @@ WITH env AS MATERIALIZED (
 		OFFSET 0
 	) o LEFT JOIN LATERAL (SELECT xmin AS version, * FROM "idempotency" WHERE id = o.id LIMIT 1) r ON true
 ), change AS MATERIALIZED (
-	SELECT DISTINCT ON (id) id, n, action, version, owner, kind = 3 AS done,
+	SELECT DISTINCT ON (id) id, n, action, version, owner, kind IN (3, 8, 10) AS done,
 		substring($1::bytea, at + 48, size) AS data,
-		CASE WHEN kind = 2 THEN claimed_at ELSE now END AS claimed_at,
+		CASE WHEN kind IN (2, 7) THEN claimed_at ELSE now END AS claimed_at,
 		now + lease * interval '1 millisecond' AS lease_until,
-		now + ttl * interval '1 millisecond' AS expires_at
+		greatest(now + ttl * interval '1 millisecond', CASE WHEN kind IN (7, 9, 10) THEN expires_at END) AS expires_at
 	FROM op WHERE action <> 'none' ORDER BY id, n
 ), inserted AS (
 	INSERT INTO "idempotency" (id, owner, data, done, claimed_at, lease_until, expires_at)
@@ -86,7 +92,7 @@ SELECT n, live, fits, id, held_by, CASE WHEN fits AND live THEN held_data END, c
 	coalesce(extract(epoch FROM lease_until - now) * 1000000, 0)::bigint,
 	coalesce(extract(epoch FROM now - claimed_at) * 1000000, 0)::bigint
 FROM (
-	SELECT *, NOT live OR kind > 1 OR cardinality($2::int[]) = 1 OR sum(length(held_data)) OVER (ROWS UNBOUNDED PRECEDING)
+	SELECT *, NOT live OR kind BETWEEN 2 AND 6 OR cardinality($2::int[]) = 1 OR sum(length(held_data)) OVER (ROWS UNBOUNDED PRECEDING)
 		<= CASE WHEN EXISTS (SELECT FROM change) THEN 65536 ELSE 8388608 END AS fits
 	FROM op WHERE action = 'none'
 ) unchanged
@@ -126,14 +132,32 @@ func postgresBatchArgs(ops []*op) []any {
 	blob := make([]byte, 0, size)
 	var kinds, starts, sizes, leases, ttls array
 	for _, o := range ops {
-		kinds.add(int64(o.kind))
+		kinds.add(o.postgresKind())
 		starts.add(int64(len(blob) + 1))
 		sizes.add(int64(len(o.Data)))
 		leases.add(millis(o.Lease))
 		ttls.add(millis(o.TTL))
 		blob = append(append(append(append(blob, o.ID[:]...), o.Owner[:]...), o.from[:]...), o.Data...)
+		if o.swap != nil {
+			blob = append(blob, o.swap.oldSum[:]...)
+		}
 	}
 	return []any{blob, kinds.String(), starts.String(), sizes.String(), leases.String(), ttls.String()}
+}
+
+// postgresKind is the op's kind in [postgresBatch], where a Replace has four:
+//
+//	7   unfinished to unfinished     9   done to unfinished
+//	8   unfinished to done           10  done to done
+func (o *op) postgresKind() int64 {
+	n := int64(o.kind)
+	if o.swap != nil && o.swap.done {
+		n++
+	}
+	if o.swap != nil && o.swap.oldDone {
+		n += 2
+	}
+	return n
 }
 
 // full returns the statement that serves any batch.

@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
 	"errors"
@@ -31,6 +32,7 @@ const (
 	kindTakeOver
 	kindRelease
 	kindForget
+	kindReplace
 )
 
 // An op is one call of the store on its way through a batch.
@@ -40,10 +42,18 @@ type op struct {
 	idempotency.Write
 	from  idempotency.Owner // the owner that the record must have
 	entry *entry            // to be in the same commit if the op writes, or nil
+	swap  *swap             // nil unless it is a Replace
 
 	sent  bool // the database may have committed it
 	wrote bool
 	held  *idempotency.Record // if it did not write: what it found, or nil
+}
+
+// A swap is the rest of a Replace's arguments. The old data goes by its hash, so that
+// it is neither copied nor sent.
+type swap struct {
+	oldSum        [sha256.Size]byte
+	oldDone, done bool
 }
 
 // A database is what the two dialects share code over.
@@ -108,6 +118,17 @@ func (r *records) TakeOver(ctx context.Context, from idempotency.Owner, w idempo
 	return err
 }
 
+// Replace implements [idempotency.Store].
+func (r *records) Replace(ctx context.Context, old idempotency.Record, w idempotency.Write, done bool) error {
+	w.Lease = 0
+	o := &op{kind: kindReplace, Write: w, from: old.Owner, swap: &swap{sha256.Sum256(old.Data), old.Done, done}}
+	err := r.run(ctx, o)
+	if err == nil && !o.wrote && !o.isRepeat() {
+		return idempotency.ErrNotOwner
+	}
+	return err
+}
+
 // Release implements [idempotency.Store].
 func (r *records) Release(ctx context.Context, id idempotency.ID, owner idempotency.Owner) error {
 	_, err := r.do(ctx, kindRelease, owner, idempotency.Write{ID: id})
@@ -133,31 +154,35 @@ func (r *records) Get(ctx context.Context, id idempotency.ID) (idempotency.Recor
 }
 
 func (r *records) do(ctx context.Context, k kind, from idempotency.Owner, w idempotency.Write) (*op, error) {
-	if len(w.Data) > maxSharedBytes {
+	o := &op{kind: k, Write: w, from: from}
+	return o, r.run(ctx, o)
+}
+
+// run gives o its outcome. After an error a batch may still be using o.
+func (r *records) run(ctx context.Context, o *op) (err error) {
+	if len(o.Data) > maxSharedBytes {
 		select {
 		case r.large <- struct{}{}:
 			defer func() { <-r.large }()
 		case <-ctx.Done():
-			return nil, r.explain(unsent(k, ctx.Err()))
+			return r.explain(unsent(o.kind, ctx.Err()))
 		}
 	}
-	w, err := ownCopy(w)
-	if err != nil {
-		return nil, err
+	if o.Write, err = ownCopy(o.Write); err != nil {
+		return err
 	}
-	o := &op{kind: k, Write: w, from: from}
 	if err := r.send(ctx, o); err != nil {
 		if o.neverSent() {
-			err = unsent(k, err)
+			err = unsent(o.kind, err)
 		}
-		return nil, r.explain(err)
+		return r.explain(err)
 	}
 	if r.confirm != nil && o.isRepeat() {
-		if err := r.confirm(ctx, w); err != nil {
-			return nil, r.explain(err)
+		if err := r.confirm(ctx, o.Write); err != nil {
+			return r.explain(err)
 		}
 	}
-	return o, nil
+	return nil
 }
 
 // neverSent reports whether an op that has failed can have no effect, now or later.
@@ -187,10 +212,15 @@ func (o *op) foundOwn(done bool) bool {
 
 // isRepeat reports whether the op succeeds only because an earlier one wrote the same.
 func (o *op) isRepeat() bool {
+	if o.kind == kindReplace {
+		return o.foundOwn(o.swap.done) && bytes.Equal(o.held.Data, o.Data)
+	}
 	return (o.kind == kindClaim || o.kind == kindTakeOver || o.kind == kindFinish) && o.foundOwn(o.kind == kindFinish)
 }
 
-func (o *op) wantsData() bool { return o.kind == kindGet || o.kind == kindClaim }
+func (o *op) wantsData() bool {
+	return o.kind == kindGet || o.kind == kindClaim || o.kind == kindReplace
+}
 
 // leave ends an op that writes nothing. found is nil if there is no record.
 func (o *op) leave(found *row) {

@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"database/sql"
 	"maps"
 	"math"
@@ -153,6 +154,8 @@ func judge(o *op, old *sqliteRow, now int64) (next *sqliteRow, writes bool) {
 		writes = expected && old.leaseUntil <= now && o.from != o.Owner
 	case kindRenew, kindRelease, kindForget:
 		writes = expected
+	case kindReplace:
+		writes = old != nil && old.isReplacedBy(o, now)
 	}
 
 	if !writes {
@@ -182,10 +185,24 @@ func judge(o *op, old *sqliteRow, now int64) (next *sqliteRow, writes bool) {
 		row:       row{id: o.ID[:], owner: o.Owner[:], data: o.Data, done: o.kind == kindFinish},
 		claimedAt: now, leaseUntil: now + millis(o.Lease), expiresAt: now + millis(o.TTL),
 	}
-	if o.kind == kindRenew {
+	if o.kind == kindRenew || o.kind == kindReplace && !old.done {
 		next.claimedAt = old.claimedAt
 	}
+	if o.kind == kindReplace {
+		if next.done = o.swap.done; old.done || !next.done {
+			next.expiresAt = max(next.expiresAt, old.expiresAt)
+		}
+	}
 	return next, true
+}
+
+// isReplacedBy reports whether a Replace writes over r. It does not if the read has left
+// out r's data: judge then has the op sent again alone.
+func (r *sqliteRow) isReplacedBy(o *op, now int64) bool {
+	if len(r.data) < r.size || r.isOwnedBy(o.Owner) && r.done == o.swap.done && bytes.Equal(r.data, o.Data) {
+		return false
+	}
+	return r.isOwnedBy(o.from) && r.done == o.swap.oldDone && (r.done || r.leaseUntil <= now) && sha256.Sum256(r.data) == o.swap.oldSum
 }
 
 func (s *SQLite) save(tx sqliteTx, changed map[idempotency.ID]*sqliteRow) (err error) {

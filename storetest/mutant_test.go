@@ -251,6 +251,51 @@ func (m *mutant) TakeOver(_ context.Context, from idempotency.Owner, w idempoten
 	return nil
 }
 
+func (m *mutant) Replace(_ context.Context, read idempotency.Record, w idempotency.Write, done bool) error {
+	old, ok := m.load("Replace", w.ID)
+	defer m.mu.Unlock()
+	repeat := ok && (m.owns(old, w.Owner) || m.has("Replace takes another's record for a repeat")) &&
+		(old.Done == done || m.has("Replace takes another state for a repeat")) &&
+		(bytes.Equal(old.Data, w.Data) || m.has("Replace takes other data for a repeat"))
+	sameData := bytes.Equal(old.Data, read.Data) || m.has("Replace ignores the data") ||
+		m.has("Replace compares only the start of the data") && bytes.HasPrefix(old.Data, read.Data)
+	switch {
+	case !ok && m.has("Replace creates a record"):
+	case repeat && m.has("a repeated Replace writes again"):
+	case repeat && !m.has("a repeated Replace fails"):
+		return nil
+	case !ok, !sameData,
+		!m.owns(old, read.Owner) && !m.has("Replace ignores the owner"),
+		old.Done != read.Done && !m.has("Replace ignores the state"),
+		!old.Done && !m.lapsed(old) && !m.has("Replace ignores the lease"),
+		old.Done && !m.lapsed(old) && m.has("Replace sees a lease on a result"):
+		return idempotency.ErrNotOwner
+	}
+	if !m.has("Replace grants a lease") {
+		w.Lease = 0
+	}
+	r := m.newRow("Replace", w)
+	r.Done = done
+	if !old.Done && !m.has("Replace resets the age") || m.has("Replace gives a reopened record an age") {
+		r.claimed = old.claimed
+	}
+	keepsLater := old.Done || !done || m.has("Replace keeps a claim's expiry for its result")
+	switch {
+	case m.has("Replace never lengthens the expiry") && keepsLater:
+		r.expires = old.expires
+	case m.has("Replace shortens the expiry of a result") && old.Done,
+		m.has("Replace shortens the expiry of an unfinished record") && !old.Done:
+	case keepsLater && old.expires.After(r.expires):
+		r.expires = old.expires
+	}
+	if m.has("Replace deletes, then inserts") {
+		delete(m.rows, w.ID)
+		m.pause()
+	}
+	m.save(r)
+	return nil
+}
+
 func (m *mutant) remove(method string, id idempotency.ID, owner idempotency.Owner) error {
 	r, ok := m.load(method, id)
 	defer m.mu.Unlock()

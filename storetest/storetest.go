@@ -20,7 +20,7 @@ type Subject struct {
 	// alike. Between calls that clock may stand still or keep real time.
 	//
 	// If Advance is nil, the store must keep real time. The suite then sleeps,
-	// for about two seconds in all, and cannot watch a 30-day record expire.
+	// for a few seconds in all, and cannot watch a 30-day record expire.
 	Advance func(time.Duration)
 }
 
@@ -53,6 +53,11 @@ var cases = []testCase{
 	{"Finish", finishRules.run},
 	{"Release", releaseRules.run},
 	{"TakeOver", takeOverRules.run},
+	{"Replace", replaceInEveryState},
+	{"ReplaceChanged", replaceChanged},
+	{"ReplaceRepeated", replaceRepeated},
+	{"ReplaceExpiry", replaceExpiry},
+	{"ReplaceLarge", replaceLarge},
 	{"Forget", forgetRules.run},
 	{"ZeroLease", zeroLease},
 	{"ShortDurations", shortDurations},
@@ -66,6 +71,7 @@ var cases = []testCase{
 	{"RacingClaims", racingClaims},
 	{"RacingFinishes", racingFinishes},
 	{"RacingTakeOvers", racingTakeOvers},
+	{"RacingReplaces", racingReplaces},
 	{"RacingDeletes", racingDeletes},
 	{"RacingReads", racingReads},
 }

@@ -61,7 +61,23 @@ var flaws = map[string][]string{
 		"TakeOver sees expired records", "TakeOver creates a record", "TakeOver replaces a result", "TakeOver ignores from",
 		"TakeOver ignores the lease", "TakeOver keeps the age", "TakeOver keeps the expiry", "a repeated TakeOver fails",
 	},
-	"ZeroLease": {"a zero lease means the default"},
+	"Replace": {
+		"Replace creates a record", "Replace ignores the lease", "Replace sees a lease on a result", "Replace grants a lease",
+		"Replace resets the age", "Replace gives a reopened record an age",
+	},
+	"ReplaceChanged": {
+		"Replace ignores the owner", "Replace ignores the state", "Replace ignores the data", "Replace compares only the start of the data",
+	},
+	"ReplaceRepeated": {
+		"a repeated Replace fails", "a repeated Replace writes again", "Replace takes another's record for a repeat",
+		"Replace takes another state for a repeat", "Replace takes other data for a repeat",
+	},
+	"ReplaceExpiry": {
+		"Replace sees expired records", "Replace never lengthens the expiry", "Replace shortens the expiry of a result",
+		"Replace shortens the expiry of an unfinished record", "Replace keeps a claim's expiry for its result",
+	},
+	"ReplaceLarge": {"Replace ignores the data"},
+	"ZeroLease":    {"a zero lease means the default"},
 	"ShortDurations": {
 		"the clock counts seconds", "TTLs round up to seconds", "TTLs round down to seconds", "leases round to seconds",
 		"a TTL under a millisecond never ends",
@@ -72,7 +88,7 @@ var flaws = map[string][]string{
 	"NoSharedMemory": {
 		"Claim keeps the caller's slice", "Renew keeps the caller's slice", "Finish keeps the caller's slice",
 		"TakeOver keeps the caller's slice", "Get returns the store's slice", "Claim returns the store's slice",
-		"List returns the store's slice", "reads share a buffer",
+		"List returns the store's slice", "reads share a buffer", "Replace keeps the caller's slice",
 	},
 	"EndedContext": {"Claim hangs past its context", "Finish gives up in silence", "Get calls a failure absent"},
 	"Paging": {
@@ -83,6 +99,7 @@ var flaws = map[string][]string{
 	"RacingClaims":       {"Claim is not atomic", "Claim is not atomic on an expired record"},
 	"RacingFinishes":     {"Finish is not atomic", "Renew is not atomic"},
 	"RacingTakeOvers":    {"TakeOver is not atomic", "Renew is not atomic", "Finish is not atomic", "Release is not atomic"},
+	"RacingReplaces":     {"Replace is not atomic", "Replace deletes, then inserts", "TakeOver is not atomic", "Finish is not atomic"},
 	"RacingDeletes":      {"Release is not atomic", "Forget is not atomic", "a lost Claim reads in a second step"},
 	"RacingReads":        {"Finish deletes, then inserts"},
 }

@@ -30,6 +30,9 @@ var writers = []writer{
 		c.mustClaim(c.write(w.ID, w.Owner))
 		return c.mustFinish(w)
 	}},
+	{"Replace", func(c *checker, w idempotency.Write) *model {
+		return c.mustReplace(c.mustLapse(c.mustClaim(c.write(w.ID, rival))), w, true)
+	}},
 	{"Finish without a claim", (*checker).mustFinish},
 }
 
@@ -195,6 +198,7 @@ func endedContext(c *checker) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	cancel()
 	ended := &checker{Subject: c.Subject, ctx: ctx}
+	var read idempotency.Record
 
 	tests := []struct {
 		name  string
@@ -207,6 +211,10 @@ func endedContext(c *checker) {
 		{"Finish", finishRules, state{running, caller}},
 		{"Release", releaseRules, state{running, caller}},
 		{"TakeOver", takeOverRules, state{lapsed, rival}},
+		{"Replace", method{
+			func(c *checker, w idempotency.Write) reply { return c.replace(read, w, true) },
+			func(state) outcome { return outcome{effect: finishes} },
+		}, state{lapsed, rival}},
 		{"Forget", forgetRules, state{done, caller}},
 		{"ListUnfinished", method{
 			func(c *checker, _ idempotency.Write) reply { return c.list("", 1) }, getRules.outcome,
@@ -218,6 +226,7 @@ func endedContext(c *checker) {
 		id, old := c.newID(), (*model)(nil)
 		if tt.state.exists() {
 			old = c.arrange(tt.state, c.write(id, tt.state.owner))
+			read = old.read()
 		}
 		w := c.write(id, caller)
 		replies := make(chan reply, 1)

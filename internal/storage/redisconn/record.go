@@ -103,6 +103,23 @@ func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write)
 	return c.write(ctx, takeOverScript, key, encodeUnfinished(w), ttlMillis(w), appendHead(nil, stateUnfinished, from))
 }
 
+// Replace swaps old for w, unless old has changed or its lease is running. It reports
+// whether the key now holds w.
+func (c *Conn) Replace(ctx context.Context, key string, old Record, w Write, done bool) (bool, error) {
+	var value []byte
+	if done {
+		value = encodeDone(w.Owner, w.Data)
+	} else {
+		w.Lease = 0
+		value = encodeUnfinished(w)
+	}
+	state := byte(stateUnfinished)
+	if old.Done {
+		state = stateDone
+	}
+	return c.write(ctx, replaceScript, key, value, ttlMillis(w), append(appendHead(nil, state, old.Owner), old.Data...))
+}
+
 // Release deletes owner's unfinished record, and leaves any other.
 func (c *Conn) Release(ctx context.Context, key string, owner [16]byte) (bool, error) {
 	return c.write(ctx, deleteScript, key, appendHead(nil, stateUnfinished, owner))

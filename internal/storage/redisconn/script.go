@@ -13,6 +13,7 @@ const (
 	renewScript
 	finishScript
 	takeOverScript
+	replaceScript
 	deleteScript
 	getScript
 	getUnfinishedScript
@@ -46,10 +47,10 @@ end
 
 // luaPut replaces the value, even at maxmemory.
 const luaPut = `
-local function put(value)
-  if redis.pcall('SET', key, value, 'PX', ARGV[2]).err then
+local function put(value, ttl)
+  if redis.pcall('SET', key, value, 'PX', ttl).err then
     touch()
-    redis.call('SET', key, value, 'PX', ARGV[2])
+    redis.call('SET', key, value, 'PX', ttl)
   end
   return 1
 end
@@ -65,6 +66,31 @@ end
 local function passed() return math.max(millis(19) - left, 0) end
 `
 
+// luaCarry writes a value that carries on the old one's age or expiry. The time from
+// reading the old expiry to setting the new one would be lost to both, so they go by
+// one reading of the clock, now. Servers older than 7.0 lack PEXPIRETIME.
+const luaCarry = `
+local now
+local function readClock()
+  local expires, time = redis.pcall('PEXPIRETIME', key), redis.call('TIME')
+  now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
+  left = type(expires) == 'number' and expires - now or redis.call('PTTL', key)
+end
+local function withMillis(value, at, n)
+  local bytes = ''
+  for _ = 1, 6 do
+    bytes = string.char(n % 256) .. bytes
+    n = math.floor(n / 256)
+  end
+  return string.sub(value, 1, at - 1) .. bytes .. string.sub(value, at + 6)
+end
+local function putFromNow(value, ttl)
+  put(value, string.format('%.0f', ttl))
+  redis.call('PEXPIREAT', key, string.format('%.0f', now + ttl))
+  return 1
+end
+`
+
 var scripts = [...]struct{ source, hash any }{
 	// ARGV: the unfinished value, its TTL.
 	claimScript: newScript(luaPrelude + `
@@ -72,22 +98,11 @@ if old then return touch({old, left}) end
 redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
 return {}`),
 
-	// ARGV: the unfinished value, its TTL. The time from reading the old expiry to
-	// setting the new one would be lost to the age, so both go by one reading of
-	// the clock. Servers older than 7.0 lack PEXPIRETIME.
-	renewScript: newScript(luaPrelude + luaPut + luaClock + `
+	// ARGV: the unfinished value, its TTL.
+	renewScript: newScript(luaPrelude + luaPut + luaClock + luaCarry + `
 if head ~= string.sub(ARGV[1], 1, 18) then return touch(0) end
-local expires, time = redis.pcall('PEXPIRETIME', key), redis.call('TIME')
-local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
-left = type(expires) == 'number' and expires - now or redis.call('PTTL', key)
-local age, bytes = millis(31) + passed(), ''
-for _ = 1, 6 do
-  bytes = string.char(age % 256) .. bytes
-  age = math.floor(age / 256)
-end
-put(string.sub(ARGV[1], 1, 30) .. bytes .. string.sub(ARGV[1], 37))
-redis.call('PEXPIREAT', key, string.format('%.0f', now + tonumber(ARGV[2])))
-return 1`),
+readClock()
+return putFromNow(withMillis(ARGV[1], 31, millis(31) + passed()), tonumber(ARGV[2]))`),
 
 	// ARGV: the done value, its TTL. Every first run comes here, so the usual case
 	// goes before the prelude.
@@ -96,14 +111,31 @@ local was = redis.call('GET', KEYS[1])
 if was and #was >= 36 and string.sub(was, 1, 18) == '\1u' .. string.sub(ARGV[1], 3, 18)
   and not redis.pcall('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]).err then return 1 end
 ` + luaPrelude + luaPut + `
-if not old or head == '\1u' .. string.sub(ARGV[1], 3, 18) then return put(ARGV[1]) end
+if not old or head == '\1u' .. string.sub(ARGV[1], 3, 18) then return put(ARGV[1], ARGV[2]) end
 return touch(head == string.sub(ARGV[1], 1, 18) and 1 or 0)`),
 
 	// ARGV: the unfinished value, its TTL, the head of the value to replace.
 	takeOverScript: newScript(luaPrelude + luaPut + luaClock + `
 if head == string.sub(ARGV[1], 1, 18) then return touch(1) end
 if head ~= ARGV[3] or passed() < millis(25) then return touch(0) end
-return put(ARGV[1])`),
+return put(ARGV[1], ARGV[2])`),
+
+	// ARGV: the new value, its TTL, the head and the data of the value to replace.
+	replaceScript: newScript(luaPrelude + luaPut + luaClock + luaCarry + `
+local function isDone(value) return string.sub(value, 2, 2) == 'd' end
+local function withoutTimes(value)
+  return isDone(value) and value or string.sub(value, 1, 18) .. string.sub(value, 37)
+end
+if not old then return touch(0) end
+local new, held = ARGV[1], withoutTimes(old)
+if held == withoutTimes(new) then return touch(1) end
+if held ~= ARGV[3] or not isDone(old) and passed() < millis(25) then return touch(0) end
+if isDone(new) and not isDone(old) then return put(new, ARGV[2]) end
+readClock()
+local ttl = math.max(tonumber(ARGV[2]), left)
+if not isDone(new) then new = withMillis(new, 19, ttl) end
+if not isDone(old) then new = withMillis(new, 31, millis(31) + passed()) end
+return putFromNow(new, ttl)`),
 
 	// ARGV: the head of the value to delete.
 	deleteScript: newScript(luaPrelude + `

@@ -31,11 +31,12 @@ const (
 	opList
 	opBegin
 	opCommit
+	opReplace
 )
 
 func (o operation) String() string {
 	return [...]string{
-		"claim", "renew", "give up", "finish", "note", "release", "take over", "forget", "get", "list", "begin", "commit",
+		"claim", "renew", "give up", "finish", "note", "release", "take over", "forget", "get", "list", "begin", "commit", "replace",
 	}[o]
 }
 
@@ -116,6 +117,11 @@ func (s faultyStore) Finish(ctx context.Context, w idempotency.Write) error {
 		}
 	})
 	return s.write(ctx, op, w.Owner, func() error { return s.memory.Finish(context.Background(), w) })
+}
+
+func (s faultyStore) Replace(ctx context.Context, old idempotency.Record, w idempotency.Write, done bool) error {
+	old.Data, w = slices.Clone(old.Data), detached(w)
+	return s.write(ctx, opReplace, w.Owner, func() error { return s.memory.Replace(context.Background(), old, w, done) })
 }
 
 func (s faultyStore) Release(ctx context.Context, id idempotency.ID, owner idempotency.Owner) error {
