@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // Config sets up a [Guard]. The zero value of each field is a safe default.
@@ -81,20 +81,20 @@ func checkTimes(typ string, ttl, wait, timeout time.Duration) error {
 }
 
 func checkDuration(typ, field string, d time.Duration) error {
-	if d == 0 || time.Millisecond <= d && d <= defaults.DurationLimit {
+	if d == 0 || time.Millisecond <= d && d <= settings.DurationLimit {
 		return nil
 	}
 	return fmt.Errorf("idempotency: %s.%s is %v: want 1ms to 50 years, or zero for the default", typ, field, d)
 }
 
 func (c Config) withDefaults() Config {
-	c.TTL = cmp.Or(c.TTL, defaults.TTL)
-	c.UnknownTTL = cmp.Or(c.UnknownTTL, defaults.UnknownTTL)
-	c.Lease = cmp.Or(c.Lease, defaults.Lease)
-	c.Wait = cmp.Or(c.Wait, defaults.Wait)
-	c.Timeout = cmp.Or(c.Timeout, defaults.Timeout)
-	c.Settle = cmp.Or(c.Settle, defaults.Settle)
-	c.StoreTimeout = cmp.Or(c.StoreTimeout, defaults.StoreTimeout)
+	c.TTL = cmp.Or(c.TTL, settings.TTL)
+	c.UnknownTTL = cmp.Or(c.UnknownTTL, settings.UnknownTTL)
+	c.Lease = cmp.Or(c.Lease, settings.Lease)
+	c.Wait = cmp.Or(c.Wait, settings.Wait)
+	c.Timeout = cmp.Or(c.Timeout, settings.Timeout)
+	c.Settle = cmp.Or(c.Settle, settings.Settle)
+	c.StoreTimeout = cmp.Or(c.StoreTimeout, settings.StoreTimeout)
 	if c.Instance == "" {
 		host, _ := os.Hostname() // the process id alone will do
 		c.Instance = host + ":" + strconv.Itoa(os.Getpid())

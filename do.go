@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/settings"
 	"github.com/idempotency/idempotency/internal/storage/counted"
 )
 
@@ -184,7 +184,7 @@ func (t *Task[P, R]) validate() error {
 	if t.Name == "" {
 		errs = append(errs, errors.New("idempotency: Task.Name is empty"))
 	}
-	if t.MaxResultBytes < 0 || t.MaxResultBytes > defaults.ResponseBytesLimit {
+	if t.MaxResultBytes < 0 || t.MaxResultBytes > settings.ResponseBytesLimit {
 		errs = append(errs, fmt.Errorf("idempotency: Task.MaxResultBytes is %d: want 0 to 128 MiB", t.MaxResultBytes))
 	}
 	if slices.Contains(t.Errors, nil) {
@@ -244,7 +244,7 @@ func (t *Task[P, R]) failed(err error) Result {
 	return res
 }
 
-func (t *Task[P, R]) limit() int64 { return cmp.Or(t.MaxResultBytes, defaults.MaxResponseBytes) }
+func (t *Task[P, R]) limit() int64 { return cmp.Or(t.MaxResultBytes, settings.MaxResponseBytes) }
 
 func (t *Task[P, R]) decode(out Outcome) (value R, err error) {
 	res := &out.Result

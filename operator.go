@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A State says where a record stands.
@@ -201,7 +201,7 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 	keep := w.TTL + time.Hour
 	if r.state == StateDone {
 		// A result does not say when it expires, and its replacement must outlast it.
-		w.TTL, keep = max(g.cfg.TTL, g.cfg.UnknownTTL), defaults.DurationLimit
+		w.TTL, keep = max(g.cfg.TTL, g.cfg.UnknownTTL), settings.DurationLimit
 	}
 
 	return r.apply(ctx, VerdictResolvedHappened, res.Status, func() error {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A Route says which requests [Guard.Middleware] guards, and how. The zero Route
@@ -154,8 +154,8 @@ func (r Route) Validate() error {
 	check(r.Intent == nil || r.Fingerprint == nil, "Fingerprint cannot go with Intent: say in Intent.Ignore what may differ")
 	check(!r.Shadow || !r.Transactional && r.Resume == 0, "Shadow cannot go with Transactional or Resume, which need the store")
 	check(!r.ReadBeforeWrite || r.Reconcile != nil, "ReadBeforeWrite needs Reconcile")
-	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= defaults.RequestBytesLimit, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
-	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= defaults.ResponseBytesLimit, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
+	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= settings.RequestBytesLimit, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
+	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= settings.ResponseBytesLimit, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
 	return errors.Join(errs...)
 }
 
@@ -167,9 +167,9 @@ func (r Route) withDefaults() Route {
 	if len(r.Methods) == 0 {
 		r.Methods = []string{http.MethodPost, http.MethodPatch}
 	}
-	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, defaults.KeyHeader))
-	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaults.MaxRequestBytes)
-	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaults.MaxResponseBytes)
+	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, settings.KeyHeader))
+	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, settings.MaxRequestBytes)
+	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, settings.MaxResponseBytes)
 	if r.WriteError == nil {
 		r.WriteError = WriteError
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A window is the time in which one use of a key may be resumed. Each attempt
@@ -22,7 +22,7 @@ type window struct {
 func (a *attempt) newWindow() *window {
 	return &window{
 		use: newOwner(a.claimSent), opened: a.claimSent, length: a.call.Resume, timeout: a.timeout,
-		life: min(a.call.Resume+a.timeout+a.unknownTTL, defaults.DurationLimit),
+		life: min(a.call.Resume+a.timeout+a.unknownTTL, settings.DurationLimit),
 	}
 }
 

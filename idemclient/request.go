@@ -12,8 +12,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 type givenKey struct{}
@@ -29,7 +29,7 @@ func WithKey(ctx context.Context, key string) context.Context {
 // again. The key is that of the request that was redirected here, if any. It is
 // returned also with an error, if it is known by then.
 func (t *Transport) prepare(req *http.Request, key string) (string, error) {
-	header := cmp.Or(t.Header, defaults.KeyHeader)
+	header := cmp.Or(t.Header, settings.KeyHeader)
 	var inHeader []string
 	for name, values := range req.Header {
 		if strings.EqualFold(name, header) { // the map may have been filled in directly

@@ -10,9 +10,9 @@ import (
 	"strconv"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 const (
@@ -212,7 +212,7 @@ func (c *toolCall) explicitKey() (string, error) {
 			return "", errors.New("it is not a string")
 		}
 	}
-	if values := c.who.header[defaults.KeyHeader]; len(values) > 0 {
+	if values := c.who.header[settings.KeyHeader]; len(values) > 0 {
 		return keyheader.Parse(values)
 	}
 	return "", nil

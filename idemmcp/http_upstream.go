@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/settings"
 	"github.com/idempotency/idempotency/internal/timing"
 )
 
@@ -229,7 +229,7 @@ func (u *httpUpstream) newRequest(ctx context.Context, method string, req reques
 	r.Method, r.Header = method, u.r.Header.Clone()
 	r.Header.Set("Content-Length", strconv.Itoa(len(req.body)))
 	r.Header.Del("Accept-Encoding")  // we must be able to read the answer
-	r.Header.Del(defaults.KeyHeader) // the body differs in each attempt, by its id
+	r.Header.Del(settings.KeyHeader) // the body differs in each attempt, by its id
 	if req.method == "" || r.Header.Get("Mcp-Method") == "" {
 		return r
 	}

@@ -16,9 +16,9 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // Config is what the Configs of idemgrpc and idemconnect convert to. They document it.
@@ -50,7 +50,7 @@ func New(name string, guard *idempotency.Guard, cfg Config) (*Front, error) {
 	f := &Front{guard: guard, cfg: cfg}
 	f.cfg.Methods, f.cfg.Labels = slices.Clone(cfg.Methods), slices.Clone(cfg.Labels)
 	f.cfg.Credentials, f.cfg.Vary = fingerprint.HeaderNames(cfg.Credentials), fingerprint.HeaderNames(cfg.Vary)
-	f.cfg.MaxResponseBytes = cmp.Or(cfg.MaxResponseBytes, defaults.MaxResponseBytes)
+	f.cfg.MaxResponseBytes = cmp.Or(cfg.MaxResponseBytes, settings.MaxResponseBytes)
 	if in := cfg.Intent; in != nil {
 		f.intent = &intent.Spec{
 			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore), Labels: f.cfg.Labels,

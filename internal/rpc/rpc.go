@@ -19,7 +19,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/effect/rpcerr"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
@@ -27,6 +26,7 @@ import (
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
 	"github.com/idempotency/idempotency/internal/identity/protocanon"
 	"github.com/idempotency/idempotency/internal/resumed"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // frontName is one for every protocol, so that a retry may come by another.
@@ -61,7 +61,7 @@ func (f *Front) Guards(r *Request) bool {
 	if len(f.cfg.Methods) > 0 && !slices.Contains(f.cfg.Methods, r.Method) || r.Schema != nil && hasNoSideEffects(r.Schema) {
 		return false
 	}
-	return f.cfg.Required || f.intent != nil || len(r.Header[defaults.KeyHeader]) > 0 || f.keyInField(r) != ""
+	return f.cfg.Required || f.intent != nil || len(r.Header[settings.KeyHeader]) > 0 || f.keyInField(r) != ""
 }
 
 // guardedKey holds the message of the request that a context is guarded for.
@@ -234,7 +234,7 @@ func (f *Front) deriveKey(call *idempotency.Call, r *Request, hasUnknown bool) e
 }
 
 func (f *Front) key(r *Request) (string, *idempotency.Error) {
-	inField, values := f.keyInField(r), r.Header[defaults.KeyHeader]
+	inField, values := f.keyInField(r), r.Header[settings.KeyHeader]
 	switch {
 	case len(values) > 0:
 		key, err := keyheader.Parse(values)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/idempotency/idempotency/cmd/idem/internal/audit"
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 const progressPause = 200 * time.Millisecond
@@ -55,7 +55,7 @@ The exit status is 0 if the two agree, 1 on a finding, and 2 on an error.`,
 	flags.StringVar(&f.opts.Format.Sheet, "sheet", "", "the `NAME` of the sheet to read from an .xlsx workbook")
 	flags.BoolVar(&f.opts.Format.NoHeader, "no-header", false, "the table has no header; give its columns by number, as in --match invoice=2")
 	flags.BoolVar(&f.opts.Loose, "loose", false, "compare values regardless of letter case and leading zeros")
-	flags.DurationVar(&f.opts.Margin, "margin", defaults.Timeout+defaults.Settle, "how long after it began a lost attempt may take to reach the export; its record's own timeout plus settle, if that is longer")
+	flags.DurationVar(&f.opts.Margin, "margin", settings.Timeout+settings.Settle, "how long after it began a lost attempt may take to reach the export; its record's own timeout plus settle, if that is longer")
 	flags.IntVar(&f.limit, "limit", 50, "how many findings of each kind to print as text; 0 for all")
 	return cmd
 }

@@ -16,11 +16,11 @@ import (
 
 	"github.com/idempotency/idempotency/cmd/idem/internal/printable"
 	"github.com/idempotency/idempotency/cmd/idem/internal/proxy"
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // maxSampleBytes is one more than any route takes.
-const maxSampleBytes = defaults.RequestBytesLimit + 1
+const maxSampleBytes = settings.RequestBytesLimit + 1
 
 func explainCommand() *cobra.Command {
 	var (

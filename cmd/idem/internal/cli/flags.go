@@ -12,7 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 const defaultStore = "sqlite:idem.db"
@@ -72,10 +72,10 @@ func (f *guardFlags) register(cmd *cobra.Command) {
 	f.storeFlags.register(cmd)
 	f.registerSeal(cmd)
 	flags := cmd.Flags()
-	flags.DurationVar(&f.cfg.Lease, "lease", defaults.Lease, "how long an attempt may go unheard of before its outcome is unknown")
-	flags.DurationVar(&f.cfg.Wait, "wait", defaults.Wait, "how long a duplicate waits for the running attempt; 0 for not at all")
-	flags.DurationVar(&f.cfg.Timeout, "timeout", defaults.Timeout, "the longest an attempt may take")
-	flags.DurationVar(&f.cfg.Settle, "settle", defaults.Settle, "how long after the timeout a lost attempt might still take effect")
+	flags.DurationVar(&f.cfg.Lease, "lease", settings.Lease, "how long an attempt may go unheard of before its outcome is unknown")
+	flags.DurationVar(&f.cfg.Wait, "wait", settings.Wait, "how long a duplicate waits for the running attempt; 0 for not at all")
+	flags.DurationVar(&f.cfg.Timeout, "timeout", settings.Timeout, "the longest an attempt may take")
+	flags.DurationVar(&f.cfg.Settle, "settle", settings.Settle, "how long after the timeout a lost attempt might still take effect")
 	flags.BoolVar(&f.AllowEviction, "allow-eviction", false, "start on a Redis that may evict records, which lets writes repeat")
 	flags.StringVar(&f.keep, "journal-keep", "", "delete journal entries past this `AGE`, such as 400d (default: never)")
 	fromEnvironment(flags, "journal-keep", "lease", "wait", "timeout", "settle", "allow-eviction")

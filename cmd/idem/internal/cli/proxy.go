@@ -15,7 +15,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/config"
 	"github.com/idempotency/idempotency/cmd/idem/internal/proxy"
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // configFlag names the config file.
@@ -119,7 +119,7 @@ else passes through.`,
 func (f *serverFlags) checkRoutes(file string, routes []config.Route) error {
 	var errs []error
 	for _, r := range routes {
-		if err := r.CheckResume(cmp.Or(f.cfg.Timeout, defaults.Timeout), cmp.Or(f.cfg.Lease, defaults.Lease)); err != nil {
+		if err := r.CheckResume(cmp.Or(f.cfg.Timeout, settings.Timeout), cmp.Or(f.cfg.Lease, settings.Lease)); err != nil {
 			errs = append(errs, fmt.Errorf("%s:%d: resume %w", file, r.Line, err))
 		}
 		if !r.LooksUpInBackground() {

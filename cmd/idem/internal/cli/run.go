@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency/idempotency/cmd/idem/internal/command"
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A runError ends "idem run" with a status, after printing its notes if it has any.
@@ -69,7 +69,7 @@ it is --store mcp.`,
 	flags.IntVar(&f.spec.AbsentExit, "absent-exit", 0, "the `STATUS` with which the check says that there is no effect")
 	flags.BoolVar(&f.spec.ReadBeforeWrite, "read-before-write", false, "ask the check before every run")
 	flags.IntSliceVar(&f.spec.NoEffectExits, "no-effect-exit", nil, "a `STATUS` with which the command says that it did nothing, so that a repeat runs (repeatable)")
-	flags.DurationVar(&f.cfg.TTL, "ttl", defaults.TTL, "how long a result is replayed, after which the command would run again")
+	flags.DurationVar(&f.cfg.TTL, "ttl", settings.TTL, "how long a result is replayed, after which the command would run again")
 	f.register(cmd)
 	flags.Lookup("store").DefValue = "mcp"
 	return cmd

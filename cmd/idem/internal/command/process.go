@@ -10,11 +10,11 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/child"
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 const (
-	maxStdoutBytes = defaults.MaxResponseBytes
+	maxStdoutBytes = settings.MaxResponseBytes
 	maxStderrBytes = 64 << 10
 
 	// linger is how long the outputs may stay open after the program has ended.

@@ -68,7 +68,7 @@ func Parse(file string, data []byte) (*Config, error) {
 func parse(file string, data []byte) (*Config, *decoder) {
 	d, c := &decoder{file: file}, new(Config)
 	if root, ok := d.document(data); ok {
-		given := d.mapping(root, settings{
+		given := d.mapping(root, readers{
 			"scope": into(&c.Scope, d.scope), "credentials": into(&c.Credentials, d.credentials), "routes": later,
 			"vary": into(&c.Vary, d.vary), "preserve_host": into(&c.PreserveHost, d.boolean), "cors": into(&c.CORS, d.cors),
 			"tools": into(&c.MCP.Tools, d.tools), "mcp": func(n node) { d.mcp(n, &c.MCP) },
@@ -147,7 +147,7 @@ func (d *decoder) scope(n node) (s Scope) {
 		}
 		return Scope{Single: true}
 	}
-	given := d.mapping(n, settings{"header": into(&s.Header, d.headerName), "trusted": into(&s.Trusted, d.boolean)})
+	given := d.mapping(n, readers{"header": into(&s.Header, d.headerName), "trusted": into(&s.Trusted, d.boolean)})
 	if !given["header"].given() {
 		d.failf(n, "needs a header, such as {header: X-Tenant-Id}")
 	}
@@ -161,7 +161,7 @@ func (d *decoder) intent(n node) *idempotency.Intent {
 		d.want(n, "{fields: […]}, or {} for the whole request")
 		return in
 	}
-	given := d.mapping(n, settings{
+	given := d.mapping(n, readers{
 		"name":    into(&in.Name, d.text),
 		"fields":  into(&in.Fields, d.texts),
 		"headers": into(&in.Headers, d.texts),

@@ -25,7 +25,7 @@ func (d *decoder) cors(n node) (c CORS) {
 		return c
 	}
 	before := d.failures
-	given := d.mapping(n, settings{"origins": into(&c.Origins, d.texts), "credentials": into(&c.Credentials, d.boolean)})
+	given := d.mapping(n, readers{"origins": into(&c.Origins, d.texts), "credentials": into(&c.Credentials, d.boolean)})
 	if d.failures > before {
 		return c
 	}

@@ -14,7 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A Mistake is one thing that is wrong in a file.
@@ -147,12 +147,12 @@ func (d *decoder) entries(n node, limit int, each func(key string, value node)) 
 	return true
 }
 
-// settings say how to read each key of a mapping.
-type settings map[string]func(node)
+// readers say how to read each key of a mapping.
+type readers map[string]func(node)
 
 // mapping reads a mapping with fixed keys, and returns the values that it has.
 // It returns nil if n is not a mapping.
-func (d *decoder) mapping(n node, known settings) map[string]node {
+func (d *decoder) mapping(n node, known readers) map[string]node {
 	given := map[string]node{}
 	ok := d.entries(n, maxEntries, func(key string, value node) {
 		if read := known[key]; read != nil {
@@ -240,7 +240,7 @@ func (d *decoder) duration(n node) time.Duration {
 	perHour, err1 := time.ParseDuration(days + "h")
 	part, err2 := time.ParseDuration(rest)
 	total := 24*perHour + part
-	if err1 != nil || err2 != nil || perHour > defaults.DurationLimit/24 || total < time.Millisecond || total > defaults.DurationLimit {
+	if err1 != nil || err2 != nil || perHour > settings.DurationLimit/24 || total < time.Millisecond || total > settings.DurationLimit {
 		d.want(n, "a duration from 1ms to 50 years, such as 90s, 12h or 30d")
 		return 0
 	}

@@ -81,7 +81,7 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 			d.failf(n, "%.64q is not %s or a wildcard of match", name, what)
 		}
 	}
-	given := d.mapping(n, settings{
+	given := d.mapping(n, readers{
 		"get":              into(&r.Get, d.template),
 		"forward_query":    into(&r.ForwardQuery, d.texts),
 		"absent":           into(&r.Absent, d.absent),

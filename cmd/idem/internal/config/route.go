@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/effect/lookup"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 const maxRoutes = 1000
@@ -94,7 +94,7 @@ func register(mux *http.ServeMux, patterns ...string) (err error) {
 // route leaves Match empty if it is missing or wrong.
 func (d *decoder) route(n node, c *Config) (r Route, match node) {
 	r = c.DefaultRoute()
-	given := d.mapping(n, settings{
+	given := d.mapping(n, readers{
 		"match":              func(n node) { r.Match, r.Pattern = d.pattern(n) },
 		"methods":            into(&r.Methods, d.methods),
 		"scope":              into(&r.Scope, d.scope),
@@ -112,8 +112,8 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		"wait":               into(&r.Wait, d.wait),
 		"timeout":            into(&r.Timeout, d.duration),
 		"resume":             into(&r.Resume, d.duration),
-		"max_request_bytes":  into(&r.MaxRequestBytes, d.size(defaults.RequestBytesLimit>>20)),
-		"max_response_bytes": into(&r.MaxResponseBytes, d.size(defaults.ResponseBytesLimit>>20)),
+		"max_request_bytes":  into(&r.MaxRequestBytes, d.size(settings.RequestBytesLimit>>20)),
+		"max_response_bytes": into(&r.MaxResponseBytes, d.size(settings.ResponseBytesLimit>>20)),
 	})
 	match = given["match"]
 	if r.Line = match.line; given != nil && !match.given() {
@@ -147,7 +147,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 	}
 	if err := r.CheckResume(0, 0); err != nil {
 		d.failf(given["resume"], "%v", err)
-	} else if err := r.CheckResume(defaults.Timeout, defaults.Lease); err != nil {
+	} else if err := r.CheckResume(settings.Timeout, settings.Lease); err != nil {
 		d.warnings = append(d.warnings, Mistake{d.file, given["resume"].line, "resume: with the default --timeout and --lease it " + err.Error()})
 	}
 	return r, match

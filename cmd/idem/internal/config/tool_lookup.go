@@ -12,7 +12,7 @@ import (
 // lookup reads a tool's reconcile, once its intent is known.
 func (d *decoder) lookup(n node, in *idempotency.Intent) *idemmcp.Lookup {
 	l := new(idemmcp.Lookup)
-	d.warnOfPages(d.mapping(n, settings{
+	d.warnOfPages(d.mapping(n, readers{
 		"tool":        into(&l.Tool, d.text),
 		"arguments":   into(&l.Arguments, d.paths),
 		"list":        into(&l.List, d.text),

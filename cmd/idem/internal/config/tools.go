@@ -12,7 +12,7 @@ const maxTools = 10_000
 
 // mcp reads the settings that hold for all of a server's tools.
 func (d *decoder) mcp(n node, c *idemmcp.Config) {
-	d.mapping(n, settings{
+	d.mapping(n, readers{
 		"distrust_hints":    into(&c.DistrustHints, d.boolean),
 		"repeats":           into(&c.Repeats, d.repeats),
 		"repeat_of":         func(n node) { c.NoRepeat = !d.boolean(n) },
@@ -29,7 +29,7 @@ func (d *decoder) tools(n node) map[string]idemmcp.Tool {
 
 func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 	before := d.failures
-	given := d.mapping(n, settings{
+	given := d.mapping(n, readers{
 		"guard":  func(n node) { t.Mode = idemmcp.Mode(d.oneOf(n, "auto", "always", "never")) },
 		"intent": into(&t.Intent, d.intent),
 		"labels": into(&t.Labels, d.labels),

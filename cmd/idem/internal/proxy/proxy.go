@@ -16,8 +16,8 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/config"
-	"github.com/idempotency/idempotency/internal/defaults"
 	"github.com/idempotency/idempotency/internal/httpio/spool"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // Options set up a [Proxy].
@@ -130,9 +130,9 @@ type route struct {
 }
 
 func newRoute(r config.Route, proxyName string) *route {
-	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, defaults.KeyHeader))
-	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, defaults.MaxRequestBytes)
-	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, defaults.MaxResponseBytes)
+	r.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, settings.KeyHeader))
+	r.MaxRequestBytes = cmp.Or(r.MaxRequestBytes, settings.MaxRequestBytes)
+	r.MaxResponseBytes = cmp.Or(r.MaxResponseBytes, settings.MaxResponseBytes)
 	return &route{Route: r, proxyName: proxyName}
 }
 

@@ -4,7 +4,7 @@ import (
 	"time"
 	"unique"
 
-	"github.com/idempotency/idempotency/internal/defaults"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 var callerMismatch = unique.Make("caller_mismatch")
@@ -46,7 +46,7 @@ func lifetime(w *write) time.Duration {
 	case w.has(contentKey):
 		return 10 * time.Minute
 	case w.has(unknown):
-		return defaults.UnknownTTL
+		return settings.UnknownTTL
 	}
-	return defaults.TTL
+	return settings.TTL
 }

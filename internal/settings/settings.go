@@ -1,7 +1,7 @@
-// Package defaults holds the library's default settings and their limits, so
+// Package settings holds the library's default settings and their limits, so
 // that the fronts and the binary cannot drift from it. The fields of Config and
 // Route with the same names say what each means.
-package defaults
+package settings
 
 import "time"
 
