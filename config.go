@@ -2,8 +2,6 @@ package idempotency
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"strconv"
@@ -60,31 +58,43 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Config returns the guard's settings, with its default for each duration that was zero.
+// With [Guard.HasTransactions], it lets a front find a mistake in its own settings at start.
+func (g *Guard) Config() Config { return g.cfg }
+
+// HasTransactions reports whether the store is a [TxStore], as [Call.Transactional] needs.
+func (g *Guard) HasTransactions() bool { return g.store.txStore != nil }
+
 func (c *Config) validate() error {
-	return errors.Join(
-		checkTimes("Config", c.TTL, c.Wait, c.Timeout),
-		checkDuration("Config", "UnknownTTL", c.UnknownTTL),
-		checkDuration("Config", "Lease", c.Lease),
-		checkDuration("Config", "Settle", c.Settle),
-		checkDuration("Config", "StoreTimeout", c.StoreTimeout),
-		c.Keyring.validate(),
-	)
+	check := checkOf("Config")
+	check.Times(c.TTL, c.Wait, c.Timeout)
+	check.Duration("UnknownTTL", c.UnknownTTL)
+	check.Duration("Lease", c.Lease)
+	check.Duration("Settle", c.Settle)
+	check.Duration("StoreTimeout", c.StoreTimeout)
+	check.Add(c.Keyring.validate())
+	return check.Err()
 }
 
-// checkTimes checks the durations that routes and calls can override.
+// checkOf starts a check of the settings of one of this package's types.
+func checkOf(typ string) settings.Check { return settings.Check{Package: "idempotency", Type: typ} }
+
 func checkTimes(typ string, ttl, wait, timeout time.Duration) error {
-	return errors.Join(
-		checkDuration(typ, "TTL", ttl),
-		checkDuration(typ, "Wait", max(wait, 0)),
-		checkDuration(typ, "Timeout", timeout),
-	)
+	c := checkOf(typ)
+	c.Times(ttl, wait, timeout)
+	return c.Err()
 }
 
 func checkDuration(typ, field string, d time.Duration) error {
-	if d == 0 || time.Millisecond <= d && d <= settings.DurationLimit {
-		return nil
-	}
-	return fmt.Errorf("idempotency: %s.%s is %v: want 1ms to 50 years, or zero for the default", typ, field, d)
+	c := checkOf(typ)
+	c.Duration(field, d)
+	return c.Err()
+}
+
+func checkResume(typ string, resume, timeout, lease time.Duration, transactional bool) error {
+	c := checkOf(typ)
+	c.Resume(resume, timeout, lease, transactional)
+	return c.Err()
 }
 
 func (c Config) withDefaults() Config {

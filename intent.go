@@ -95,7 +95,9 @@ func (in *Intent) validate() error {
 
 // validateLabels reports every mistake in the Labels of the type named owner.
 func validateLabels(owner string, labels []string) error {
-	return intent.Spec{Labels: labels}.Validate("idempotency: " + owner + ".")
+	c := checkOf(owner)
+	c.Labels(labels)
+	return c.Err()
 }
 
 var errHeadersWithoutRequest = errors.New("idempotency: Intent.Headers needs an HTTP request: put the value in the parameters, and name it in Fields")

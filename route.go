@@ -2,11 +2,8 @@ package idempotency
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
@@ -132,31 +129,25 @@ func SingleCaller(*http.Request) string { return "(single caller)" }
 
 // Validate reports every mistake in the route.
 func (r Route) Validate() error {
-	errs := []error{checkTimes("Route", r.TTL, r.Wait, r.Timeout), r.Intent.validate(), validateLabels("Route", r.Labels)}
-	errs = append(errs, checkResume("Route", r.Resume, r.Timeout, 0, r.Transactional))
-	check := func(ok bool, format string, args ...any) {
-		if !ok {
-			errs = append(errs, fmt.Errorf("idempotency: Route."+format, args...))
-		}
-	}
+	c := checkOf("Route")
+	c.Times(r.TTL, r.Wait, r.Timeout)
+	c.Resume(r.Resume, r.Timeout, 0, r.Transactional)
+	c.Labels(r.Labels)
+	c.Credentials(r.Credentials, r.Scope != nil, r.BindCredentials)
+	c.Vary(r.Vary)
+	c.ReadBeforeWrite(r.ReadBeforeWrite, r.Reconcile != nil)
+	c.Size("MaxRequestBytes", r.MaxRequestBytes, settings.RequestBytesLimit)
+	c.Size("MaxResponseBytes", r.MaxResponseBytes, settings.ResponseBytesLimit)
 	for _, m := range r.Methods {
-		check(isToken(m) && m == strings.ToUpper(m), "Methods has %q: want a method in upper case, such as POST", m)
+		c.That(settings.IsMethod(m), "Methods has %q: want a method in upper case, such as POST", m)
 	}
-	for _, name := range r.Credentials {
-		check(isToken(name) && !strings.EqualFold(name, "Host"), "Credentials has %q: want the name of a header other than Host", name)
+	c.That(r.Header == "" || settings.IsToken(r.Header), "Header is %q: want the name of a header", r.Header)
+	if r.Intent != nil {
+		c.Intent(r.Intent.spec(nil), r.Scope != nil, "use SingleCaller")
+		c.That(r.Fingerprint == nil, "Fingerprint cannot go with Intent: say in Intent.Ignore what may differ")
 	}
-	for _, name := range r.Vary {
-		check(isToken(name), "Vary has %q: want the name of a header", name)
-	}
-	check(len(r.Credentials) == 0 || r.Scope == nil || r.BindCredentials, "Credentials needs BindCredentials, since Scope is set")
-	check(r.Header == "" || isToken(r.Header), "Header is %q: want the name of a header", r.Header)
-	check(r.Intent == nil || r.Scope != nil, "Intent needs Scope, since a derived key can be guessed: if there is one caller, use SingleCaller")
-	check(r.Intent == nil || r.Fingerprint == nil, "Fingerprint cannot go with Intent: say in Intent.Ignore what may differ")
-	check(!r.Shadow || !r.Transactional && r.Resume == 0, "Shadow cannot go with Transactional or Resume, which need the store")
-	check(!r.ReadBeforeWrite || r.Reconcile != nil, "ReadBeforeWrite needs Reconcile")
-	check(0 <= r.MaxRequestBytes && r.MaxRequestBytes <= settings.RequestBytesLimit, "MaxRequestBytes is %d: want 0 to 1 GiB", r.MaxRequestBytes)
-	check(0 <= r.MaxResponseBytes && r.MaxResponseBytes <= settings.ResponseBytesLimit, "MaxResponseBytes is %d: want 0 to 128 MiB", r.MaxResponseBytes)
-	return errors.Join(errs...)
+	c.That(!r.Shadow || !r.Transactional && r.Resume == 0, "Shadow cannot go with Transactional or Resume, which need the store")
+	return c.Err()
 }
 
 // withDefaults returns a copy that shares nothing with the caller's.
@@ -174,11 +165,4 @@ func (r Route) withDefaults() Route {
 		r.WriteError = WriteError
 	}
 	return r
-}
-
-// isToken reports whether s is a token in the sense of RFC 9110, section 5.6.2.
-func isToken(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(c rune) bool {
-		return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
-	})
 }

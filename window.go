@@ -1,8 +1,6 @@
 package idempotency
 
 import (
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/settings"
@@ -53,18 +51,4 @@ func (w window) reopened(recordAge, settle time.Duration) *window {
 		return nil
 	}
 	return &w
-}
-
-// checkResume checks a setting of Resume against those beside it. A timeout or a lease that is not known is zero.
-func checkResume(typ string, resume, timeout, lease time.Duration, transactional bool) error {
-	switch {
-	case resume == 0:
-		return nil
-	case transactional:
-		return errors.New("idempotency: " + typ + ".Resume cannot go with Transactional: put the transaction in a Step")
-	case resume > 0 && resume <= timeout+lease:
-		return fmt.Errorf("idempotency: %s.Resume is %v, in which no lost attempt could be run again: want more than Timeout plus Lease (%v)",
-			typ, resume, timeout+lease)
-	}
-	return checkDuration(typ, "Resume", resume)
 }

@@ -19,13 +19,13 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/receipt"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // Config sets up a [Guard] for one server.
@@ -142,10 +142,8 @@ type Guard struct {
 }
 
 const (
-	defaultWindow   = 10 * time.Minute
-	unknownWindow   = 24 * time.Hour
-	defaultMaxBytes = 16 << 20
-	maxMaxBytes     = 128 << 20
+	defaultWindow = 10 * time.Minute
+	unknownWindow = 24 * time.Hour
 )
 
 // New returns a Guard that keeps its records through guard. It reports every
@@ -159,7 +157,7 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 		return nil, err
 	}
 	cfg.Window = cmp.Or(cfg.Window, defaultWindow)
-	cfg.MaxMessageBytes = cmp.Or(cfg.MaxMessageBytes, defaultMaxBytes)
+	cfg.MaxMessageBytes = cmp.Or(cfg.MaxMessageBytes, settings.MaxRequestBytes)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	cfg.Credentials = fingerprint.HeaderNames(cfg.Credentials)
 	cfg.Tools = maps.Clone(cfg.Tools)
@@ -177,49 +175,33 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 }
 
 func (c *Config) validate() error {
-	errs := []error{c.Repeats.validate()}
-	if c.Name == "" {
-		errs = append(errs, errors.New("idemmcp: Config.Name is empty"))
-	}
-	if err := (idempotency.Route{Scope: c.Scope, BindCredentials: c.BindCredentials, Credentials: c.Credentials}).Validate(); err != nil {
-		errs = append(errs, errors.New(strings.ReplaceAll(err.Error(), "idempotency: Route.", "idemmcp: Config.")))
-	}
-	if c.Window < 0 || (idempotency.Route{TTL: c.Window}).Validate() != nil {
-		errs = append(errs, fmt.Errorf("idemmcp: Config.Window is %v: want 1ms to 50 years, or zero for the default", c.Window))
-	}
-	if c.MaxMessageBytes < 0 || c.MaxMessageBytes > maxMaxBytes {
-		errs = append(errs, fmt.Errorf("idemmcp: Config.MaxMessageBytes is %d: want 0 to 128 MiB", c.MaxMessageBytes))
-	}
+	check := settings.Check{Package: "idemmcp", Type: "Config"}
+	check.That(c.Name != "", "Name is empty")
+	c.Repeats.check(&check)
+	check.Credentials(c.Credentials, c.Scope != nil, c.BindCredentials)
+	check.Duration("Window", c.Window)
+	check.Size("MaxMessageBytes", c.MaxMessageBytes, settings.ResponseBytesLimit)
 	for _, name := range slices.Sorted(maps.Keys(c.Tools)) {
 		if err := c.Tools[name].Validate(name); err != nil {
-			errs = append(errs, fmt.Errorf("idemmcp: tool %q: %w", name, err))
+			check.Add(fmt.Errorf("idemmcp: tool %q: %w", name, err))
 		}
 	}
-	return errors.Join(errs...)
+	return check.Err()
 }
 
 // Validate reports every mistake in the settings of the tool with this name.
 func (t Tool) Validate(name string) error {
-	errs := []error{
-		t.spec(name).Validate(""),
-		t.Repeats.validate(),
-		idempotency.Route{TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout}.Validate(),
-		t.Reconcile.validate(name),
-		t.validateErrors(),
-	}
-	switch {
-	case t.Mode > ModeExempt:
-		errs = append(errs, fmt.Errorf("there is no Mode %d", t.Mode))
-	case t.Mode == ModeExempt && (t.Intent != nil || t.Reconcile != nil):
-		errs = append(errs, errors.New("an exempt tool cannot have an Intent or a Reconcile"))
-	}
-	if t.Intent != nil && t.Repeats != "" {
-		errs = append(errs, errors.New("a tool with an Intent cannot have Repeats: the same intent is always a retry"))
-	}
-	if t.ReadBeforeWrite && t.Reconcile == nil {
-		errs = append(errs, errors.New("ReadBeforeWrite needs Reconcile"))
-	}
-	return errors.Join(errs...)
+	var check settings.Check // the caller says which tool it is
+	check.Add(t.spec(name).Validate(""))
+	t.Repeats.check(&check)
+	check.Times(t.TTL, t.Wait, t.Timeout)
+	check.Add(t.Reconcile.validate(name))
+	check.Add(t.validateErrors())
+	check.That(t.Mode <= ModeExempt, "there is no Mode %d", t.Mode)
+	check.That(t.Mode != ModeExempt || t.Intent == nil && t.Reconcile == nil, "an exempt tool cannot have an Intent or a Reconcile")
+	check.That(t.Intent == nil || t.Repeats == "", "a tool with an Intent cannot have Repeats: the same intent is always a retry")
+	check.ReadBeforeWrite(t.ReadBeforeWrite, t.Reconcile != nil)
+	return check.Err()
 }
 
 // private returns a copy that shares nothing with the caller's, and has its mode settled.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // Repeats says what becomes of a call with no intent and no key that equals an
@@ -33,11 +33,8 @@ const (
 	RepeatsRun Repeats = "run"
 )
 
-func (r Repeats) validate() error {
-	if !slices.Contains([]Repeats{"", RepeatsAuto, RepeatsReplay, RepeatsAsk, RepeatsRun}, r) {
-		return fmt.Errorf("idemmcp: Repeats is %q: want auto, replay, ask or run", r)
-	}
-	return nil
+func (r Repeats) check(c *settings.Check) {
+	c.That(slices.Contains([]Repeats{"", RepeatsAuto, RepeatsReplay, RepeatsAsk, RepeatsRun}, r), "Repeats is %q: want auto, replay, ask or run", r)
 }
 
 func (g *Guard) repeatsOf(t *Tool) Repeats { return cmp.Or(t.Repeats, g.cfg.Repeats, RepeatsAuto) }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -42,10 +40,8 @@ func New(name string, guard *idempotency.Guard, cfg Config) (*Front, error) {
 	if guard == nil {
 		return nil, errors.New(name + ": the guard is nil")
 	}
-	if err := errors.Join(cfg.checkAsRoute(guard), cfg.checkSchema()); err != nil {
-		return nil, errors.New(strings.NewReplacer(
-			"idempotency: Route.", name+": Config.", "idempotency: ", name+": ", "use SingleCaller", "return a constant",
-		).Replace(err.Error()))
+	if err := cfg.validate(name, guard); err != nil {
+		return nil, err
 	}
 	f := &Front{guard: guard, cfg: cfg}
 	f.cfg.Methods, f.cfg.Labels = slices.Clone(cfg.Methods), slices.Clone(cfg.Labels)
@@ -59,25 +55,35 @@ func New(name string, guard *idempotency.Guard, cfg Config) (*Front, error) {
 	return f, nil
 }
 
-// checkSchema finds names that match nothing, since a misspelt one would leave writes unguarded.
-func (c *Config) checkSchema() error {
-	var errs []error
-	check := func(ok bool, format string, args ...any) {
-		if !ok {
-			errs = append(errs, fmt.Errorf("idempotency: Config."+format, args...))
-		}
+func (c *Config) validate(name string, guard *idempotency.Guard) error {
+	check := settings.Check{Package: name, Type: "Config"}
+	check.Times(c.TTL, c.Wait, c.Timeout)
+	check.Resume(c.Resume, cmp.Or(c.Timeout, guard.Config().Timeout), guard.Config().Lease, c.Transactional)
+	check.Labels(c.Labels)
+	check.Credentials(c.Credentials, c.Scope != nil, c.BindCredentials)
+	check.Vary(c.Vary)
+	check.ReadBeforeWrite(c.ReadBeforeWrite, c.Reconcile != nil)
+	check.Size("MaxResponseBytes", c.MaxResponseBytes, settings.ResponseBytesLimit)
+	check.That(!c.Transactional || guard.HasTransactions(), "Transactional needs a store with transactions, such as sqlstore's for PostgreSQL")
+	if in := c.Intent; in != nil {
+		check.Intent(intent.Spec{Name: in.Name, Fields: in.Fields, Headers: in.Headers, Ignore: in.Ignore}, c.Scope != nil, "return a constant")
 	}
+	c.checkSchema(&check)
+	return check.Err()
+}
+
+// checkSchema finds names that match nothing, since a misspelt one would leave writes unguarded.
+func (c *Config) checkSchema(check *settings.Check) {
 	for _, name := range c.Methods {
 		m := FindMethod(name)
-		check(m != nil, "Methods has %q: want a method whose generated code is in this program, as /package.Service/Method", name)
-		check(m == nil || !m.IsStreamingClient() && !m.IsStreamingServer() && !hasNoSideEffects(m),
+		check.That(m != nil, "Methods has %q: want a method whose generated code is in this program, as /package.Service/Method", name)
+		check.That(m == nil || !m.IsStreamingClient() && !m.IsStreamingServer() && !hasNoSideEffects(m),
 			"Methods has %q, which streams or is marked NO_SIDE_EFFECTS, and so cannot be guarded", name)
 	}
 	if c.KeyField != "" {
-		check(c.Intent == nil, "KeyField cannot go with Intent: put the field in Intent.Ignore")
-		check(c.someRequestHasKeyField(), "KeyField is %q, but no request has a string field of that name in its .proto file", c.KeyField)
+		check.That(c.Intent == nil, "KeyField cannot go with Intent: put the field in Intent.Ignore")
+		check.That(c.someRequestHasKeyField(), "KeyField is %q, but no request has a string field of that name in its .proto file", c.KeyField)
 	}
-	return errors.Join(errs...)
 }
 
 func (c *Config) someRequestHasKeyField() (found bool) {
@@ -116,27 +122,4 @@ func FindMethod(name string) protoreflect.MethodDescriptor {
 func hasNoSideEffects(m protoreflect.MethodDescriptor) bool {
 	options, _ := m.Options().(*descriptorpb.MethodOptions)
 	return options.GetIdempotencyLevel() == descriptorpb.MethodOptions_NO_SIDE_EFFECTS
-}
-
-// checkAsRoute holds the settings to the rules of a route. Only Middleware knows those
-// that depend on the guard's store and times, and it tells of a mistake by a panic.
-func (c *Config) checkAsRoute(guard *idempotency.Guard) (err error) {
-	route := idempotency.Route{
-		BindCredentials: c.BindCredentials, Credentials: c.Credentials, Vary: c.Vary, Intent: c.Intent, Labels: c.Labels,
-		ReadBeforeWrite: c.ReadBeforeWrite, Transactional: c.Transactional, Resume: c.Resume,
-		TTL: c.TTL, Wait: c.Wait, Timeout: c.Timeout, MaxResponseBytes: c.MaxResponseBytes,
-	}
-	if c.Scope != nil {
-		route.Scope = idempotency.SingleCaller
-	}
-	if c.Reconcile != nil {
-		route.Reconcile = func(*http.Request) (*idempotency.Response, error) { return nil, errors.ErrUnsupported }
-	}
-	defer func() {
-		if mistake := recover(); mistake != nil {
-			err = fmt.Errorf("%v", mistake)
-		}
-	}()
-	guard.Middleware(route)
-	return nil
 }

@@ -1,6 +1,6 @@
-// Package settings holds the library's default settings and their limits, so
-// that the fronts and the binary cannot drift from it. The fields of Config and
-// Route with the same names say what each means.
+// Package settings holds the defaults, the limits and the checks of the library's
+// settings, so that the fronts and the binary cannot drift from it. The fields of
+// Config and Route with the same names say what each means.
 package settings
 
 import "time"

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // LooksUpInBackground reports whether the watcher asks the route's look-up.
@@ -37,7 +39,7 @@ func (d *decoder) headersFromEnv(n node) map[string]string {
 	d.entries(n, maxEntries, func(name string, value node) {
 		canonical := http.CanonicalHeaderKey(name)
 		switch {
-		case !token.MatchString(name) || canonical == "Host":
+		case !settings.IsToken(name) || canonical == "Host":
 			d.failf(value, "want the name of a header, other than Host, as the key")
 		case variables[canonical] != "":
 			d.failf(value, "is given twice")

@@ -218,14 +218,13 @@ func (d *decoder) boolean(n node) bool {
 
 func (d *decoder) headerName(n node) string {
 	name := d.text(n)
-	if name != "" && !token.MatchString(name) {
+	if name != "" && !settings.IsToken(name) {
 		d.want(n, "the name of a header")
 	}
 	return name
 }
 
 var (
-	token    = regexp.MustCompile("^[!#$%&'*+.^_`|~0-9A-Za-z-]+$") // RFC 9110, section 5.6.2
 	withDays = regexp.MustCompile(`^(\d+(?:\.\d+)?)d(\d.*)?$`)
 	byteSize = regexp.MustCompile(`^(\d{1,10}) ?(B|KiB|MiB|GiB)?$`)
 )
@@ -240,7 +239,7 @@ func (d *decoder) duration(n node) time.Duration {
 	perHour, err1 := time.ParseDuration(days + "h")
 	part, err2 := time.ParseDuration(rest)
 	total := 24*perHour + part
-	if err1 != nil || err2 != nil || perHour > settings.DurationLimit/24 || total < time.Millisecond || total > settings.DurationLimit {
+	if err1 != nil || err2 != nil || perHour > settings.DurationLimit/24 || !settings.IsDuration(total) {
 		d.want(n, "a duration from 1ms to 50 years, such as 90s, 12h or 30d")
 		return 0
 	}

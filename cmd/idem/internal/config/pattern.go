@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A Pattern is a pattern of [http.ServeMux], in parts.
@@ -76,7 +78,7 @@ func (d *decoder) pattern(n node) (string, Pattern) {
 		}
 	}
 	switch {
-	case p.Method != "" && !isMethod(p.Method):
+	case p.Method != "" && !settings.IsMethod(p.Method):
 		problem = "needs its method in upper case"
 	case strings.Contains(host, ":"):
 		problem = "has a scheme or a port, but a pattern is only a method, a host and a path"

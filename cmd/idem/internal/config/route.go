@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -155,8 +154,8 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 
 // CheckResume reports a window that is too short under this --timeout and --lease.
 func (r *Route) CheckResume(timeout, lease time.Duration) error {
-	if least := cmp.Or(r.Timeout, timeout) + lease; 0 < r.Resume && r.Resume <= least {
-		return fmt.Errorf("is %v, in which no lost attempt could be sent again: want more than the timeout plus the lease (%v)", r.Resume, least)
+	if timeout = cmp.Or(r.Timeout, timeout); settings.ResumeIsTooShort(r.Resume, timeout, lease) {
+		return fmt.Errorf("is %v, in which no lost attempt could be sent again: want more than the timeout plus the lease (%v)", r.Resume, timeout+lease)
 	}
 	return nil
 }
@@ -189,8 +188,6 @@ func (r *Route) OmittedFields() []string {
 	return lookup.Omitted(r.Intent.Fields, r.Reconcile.Fields())
 }
 
-func isMethod(s string) bool { return token.MatchString(s) && s == strings.ToUpper(s) }
-
 func (d *decoder) methods(n node) []string {
 	before := d.failures
 	methods := d.texts(n)
@@ -198,7 +195,7 @@ func (d *decoder) methods(n node) []string {
 		d.failf(n, "is empty, so the route would guard nothing")
 	}
 	for _, m := range methods {
-		if !isMethod(m) {
+		if !settings.IsMethod(m) {
 			d.failf(n, "has %.64q: want a method in upper case, such as POST", m)
 		}
 	}

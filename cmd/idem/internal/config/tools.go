@@ -6,6 +6,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/idemmcp"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 const maxTools = 10_000
@@ -17,7 +18,7 @@ func (d *decoder) mcp(n node, c *idemmcp.Config) {
 		"repeats":           into(&c.Repeats, d.repeats),
 		"repeat_of":         func(n node) { c.NoRepeat = !d.boolean(n) },
 		"window":            into(&c.Window, d.duration),
-		"max_message_bytes": into(&c.MaxMessageBytes, d.size(128)),
+		"max_message_bytes": into(&c.MaxMessageBytes, d.size(settings.ResponseBytesLimit>>20)),
 	})
 }
 
