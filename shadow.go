@@ -1,27 +1,56 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/idempotency/idempotency/internal/shadow"
 )
 
 const (
-	maxShadowQueue = 4096
-	dropLogPause   = 10 * time.Second
+	maxShadowQueue  = 4096
+	maxShadowFields = 64
+	dropLogPause    = 10 * time.Second
+
+	// verdictShadowDropped is what an observer gets for a write whose entry the journal lacks.
+	verdictShadowDropped Verdict = "shadow_dropped"
 )
 
 var errShadowQueueFull = errors.New("too many entries are waiting for the journal")
 
-func init() {
-	shadow.Record = func(ctx context.Context, g shadow.Guard, w *shadow.Write) { g.(*Guard).recordShadow(ctx, w, nil) }
+// A ShadowedCall is a write that a front has let pass unguarded, as it describes it
+// to [Guard.RecordShadow].
+type ShadowedCall struct {
+	// Call is what the front would have given to [Guard.Run]. Only Front, Scope, Key, Caller,
+	// Endpoint, Params, Operation and Fields count. Key is empty if there was no usable one.
+	Call Call
+
+	// These go to the journal as the fields of [Shadow] with the same names.
+	KeyFrom, Route, Refusal string
+	Delivered, Partial      bool
+
+	// FieldDigests has a SHA-256 of each field's value, by its name in an [Intent].
+	// The journal keeps the first 64 by name.
+	FieldDigests map[string][32]byte
+
+	// Began is when the write began. Status and Effect are as in its [Result].
+	Began  time.Time
+	Status int
+	Effect Effect
+
+	// Complete, if set, fills in what takes too long to work out while the caller waits.
+	// It runs on another goroutine, and not at all if too many entries are waiting.
+	Complete func(context.Context)
+
+	// Release, if set, frees what the front has kept for Complete, once that has run or been skipped.
+	Release func()
 }
 
 // A shadowQueue counts the entries of shadow mode that are on their way. Each has a
@@ -31,19 +60,17 @@ type shadowQueue struct {
 	logged, loggedAt atomic.Int64 // the count of drops that was last logged, and when
 }
 
-// A sighting is the work on a write that is put off until its caller has the answer.
-type sighting interface {
-	complete(context.Context)
-	free()
-}
-
-// recordShadow never waits. rest may be nil.
-func (g *Guard) recordShadow(ctx context.Context, w *shadow.Write, rest sighting) {
+// RecordShadow gives a front shadow mode: it journals a write that has just ended, with
+// [VerdictShadowed], and does not use the store. After the call only w.Complete may touch w.
+//
+// It never waits, since shadow mode must not slow a service down. If the journal fails or
+// falls behind, the entry is dropped, and the log and the observer are told.
+func (g *Guard) RecordShadow(ctx context.Context, w *ShadowedCall) {
 	ended := time.Now()
 	if g.shadows.waiting.Add(1) > maxShadowQueue {
 		g.shadows.waiting.Add(-1)
-		if rest != nil {
-			rest.free()
+		if w.Release != nil {
+			g.shielded(ctx, w.Release)
 		}
 		g.dropShadow(ctx, g.shadowEntry(w, ended), errShadowQueueFull)
 		return
@@ -52,9 +79,11 @@ func (g *Guard) recordShadow(ctx context.Context, w *shadow.Write, rest sighting
 		defer g.shadows.waiting.Add(-1)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.cfg.StoreTimeout)
 		defer cancel()
-		if rest != nil {
-			g.shielded(ctx, func() { rest.complete(ctx) })
-			rest.free()
+		if w.Complete != nil {
+			g.shielded(ctx, func() { w.Complete(ctx) })
+		}
+		if w.Release != nil {
+			g.shielded(ctx, w.Release)
 		}
 		e, err := g.shadowEntry(w, ended), errors.New("the journal panicked")
 		g.shielded(ctx, func() { err = g.journal(ctx, e) })
@@ -82,7 +111,7 @@ func (g *Guard) dropShadow(ctx context.Context, e Entry, why error) {
 	if last := q.loggedAt.Load(); now-last > int64(dropLogPause) && q.loggedAt.CompareAndSwap(last, now) {
 		g.logDrops(ctx, slog.Any("error", why))
 	}
-	e.Verdict, e.Shadow = shadow.Dropped, nil
+	e.Verdict, e.Shadow = verdictShadowDropped, nil
 	g.cfg.observe(func(o Observer) { o.Attempt(ctx, e) })
 }
 
@@ -94,34 +123,37 @@ func (g *Guard) logDrops(ctx context.Context, attrs ...slog.Attr) {
 	}
 }
 
-// shadowEntry makes a write's entry. How it hashes is a stored format.
-func (g *Guard) shadowEntry(w *shadow.Write, ended time.Time) Entry {
-	a := attempt{g: g, owner: newOwner(ended), call: Call{Front: w.Front, Scope: w.Scope, Operation: w.Operation, Fields: w.Labels}}
+// shadowEntry makes a write's entry. How it hashes is a stored format. Fronts hand over whole
+// digests, so that only this function decides how much of them a reader of the journal sees.
+func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
+	c := &w.Call
+	a := attempt{g: g, owner: newOwner(ended), call: Call{Front: clip(c.Front, maxFrontBytes), Scope: c.Scope, Operation: c.Operation, Fields: c.Fields}}
 	s := &Shadow{
 		Route: clip(w.Route, maxOperationBytes), Refusal: w.Refusal,
-		Effect: Effect(w.Effect).String(), Delivered: w.Delivered, Partial: w.Digests.Partial,
+		Effect: cmp.Or(w.Effect, EffectDone).String(), Delivered: w.Delivered, Partial: w.Partial || len(w.FieldDigests) > maxShadowFields,
 	}
-	if w.Key != "" {
-		a.id, s.KeyFrom = RecordID(w.Scope, w.Key), w.KeyFrom
+	if c.Key != "" {
+		a.id, s.KeyFrom = RecordID(c.Scope, c.Key), w.KeyFrom
 	}
 	keys := g.cfg.Keyring
 	if keys != nil {
 		s.HashKey = keys.shortHash(4, []byte("hash key"))
 	}
-	if w.Params != [32]byte{} {
-		s.Fingerprint = keys.shortHash(16, append(w.Endpoint[:], w.Params[:]...))
+	if c.Params != (Digest{}) {
+		s.Fingerprint = keys.shortHash(16, append(c.Endpoint[:], c.Params[:]...))
 	}
-	if w.Caller != [32]byte{} {
-		s.Caller = keys.shortHash(8, w.Caller[:])
+	if c.Caller != (Digest{}) {
+		s.Caller = keys.shortHash(8, c.Caller[:])
 	}
-	if len(w.Digests.Fields) > 0 {
-		s.Fields = make(map[string]string, len(w.Digests.Fields))
-		for name, digest := range w.Digests.Fields {
+	if names := slices.Sorted(maps.Keys(w.FieldDigests)); len(names) > 0 {
+		s.Fields = map[string]string{}
+		for _, name := range names[:min(len(names), maxShadowFields)] {
+			digest := w.FieldDigests[name]
 			s.Fields[name] = keys.shortHash(8, digest[:])
 		}
 	}
 	e := a.entry(VerdictShadowed)
-	e.Time, e.Status, e.Duration, e.Shadow = ended.UTC(), w.Status, ended.Sub(w.Began), s
+	e.Time, e.Status, e.Duration, e.Shadow = ended.UTC(), w.Status, ended.Sub(cmp.Or(w.Began, ended)), s
 	return e
 }
 

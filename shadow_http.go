@@ -11,25 +11,26 @@ import (
 
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/httpio/spool"
+	"github.com/idempotency/idempotency/internal/httpio/tee"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
-	"github.com/idempotency/idempotency/internal/shadow"
 )
 
 // shadowed is the middleware of a route in shadow mode.
 type shadowed struct{ guarded }
 
-// A passage is one write on its way through. Little is done before it has ended.
-type passage struct {
+// A shadowedRequest is one write on its way through. Parsing and hashing wait until
+// it has ended, so that they do not delay its caller.
+type shadowedRequest struct {
 	h     *shadowed
-	write shadow.Write
+	write ShadowedCall
 	asked *http.Request // as it came, without its body
-	body  *shadow.Body
-	tap   shadow.Tap
+	body  *tee.Body
+	tap   tee.Response
 
 	// These are kept only for Route.Effect.
 	header http.Header
-	answer shadow.Copy
+	answer tee.Copy
 }
 
 func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
@@ -39,9 +40,9 @@ func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 		return
 	}
 	ctx := r.Context()
-	p := &passage{h: h, write: shadow.Write{Front: frontHTTP, Began: time.Now()}, asked: r.Clone(context.WithoutCancel(ctx))}
+	p := &shadowedRequest{h: h, write: ShadowedCall{Call: Call{Front: frontHTTP}, Began: time.Now()}, asked: r.Clone(context.WithoutCancel(ctx))}
 	if p.asked.Body = http.NoBody; h.route.Scope != nil {
-		h.g.shielded(ctx, func() { p.write.Scope = h.route.Scope(p.asked.WithContext(ctx)) })
+		h.g.shielded(ctx, func() { p.write.Call.Scope = h.route.Scope(p.asked.WithContext(ctx)) })
 	}
 	declared, ok := ctx.Value(declareKey{}).(*holder) // an outer guard must still hear Declare
 	if !ok {
@@ -49,7 +50,7 @@ func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 		ctx = context.WithValue(ctx, declareKey{}, declared)
 	}
 	r = r.WithContext(ctx)
-	p.body, p.tap.ResponseWriter = shadow.Tee(r, h.route.MaxRequestBytes), w
+	p.body, p.tap.ResponseWriter = tee.Request(r, h.route.MaxRequestBytes), w
 	if h.route.Effect != nil {
 		p.answer.Limit, p.tap.Copy = h.route.MaxResponseBytes, &p.answer
 	}
@@ -63,24 +64,25 @@ func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 			removeUploads(r)
 		}
 		p.end(r, returned, declared.effect())
-		h.g.recordShadow(ctx, &p.write, p)
+		p.write.Complete, p.write.Release = p.complete, p.free
+		h.g.RecordShadow(ctx, &p.write)
 	}()
 	h.next.ServeHTTP(&p.tap, r)
 	returned = true
 }
 
 // end notes what cannot be seen once the server has the response back.
-func (p *passage) end(r *http.Request, returned bool, declared Effect) {
+func (p *shadowedRequest) end(r *http.Request, returned bool, declared Effect) {
 	w, tap, gone := &p.write, &p.tap, r.Context().Err() != nil
-	w.Route, w.Status, w.Delivered = r.Pattern, tap.Status, returned && !gone && !tap.Failed
+	w.Route, w.Status, w.Delivered = r.Pattern, tap.Status, returned && tap.Delivered(r.Context())
 	switch {
 	case !returned:
-		w.Effect = effect.Unknown
+		w.Effect = EffectUnknown
 		return
 	case declared != 0:
-		w.Effect = effect.Effect(declared)
+		w.Effect = declared
 	case tap.Hijacked, gone && (tap.Status == 0 || tap.Flushed && tap.Status < 400):
-		w.Effect = effect.Unknown
+		w.Effect = EffectUnknown
 	}
 	if tap.Hijacked {
 		return
@@ -98,17 +100,17 @@ func (p *passage) end(r *http.Request, returned bool, declared Effect) {
 	}
 }
 
-func (p *passage) free() {
+func (p *shadowedRequest) free() {
 	p.body.Free()
 	p.answer.Free()
 }
 
-func (p *passage) complete(ctx context.Context) {
+func (p *shadowedRequest) complete(ctx context.Context) {
 	p.judge(ctx)
 	route, r, w := &p.h.route, p.asked, &p.write
-	w.Operation, w.Endpoint, w.Digests.Partial = r.Method+" "+fingerprint.Path(r), fingerprint.Endpoint(r), true
+	w.Call.Operation, w.Call.Endpoint, w.Partial = r.Method+" "+fingerprint.Path(r), fingerprint.Endpoint(r), true
 	if route.Scope == nil || route.BindCredentials {
-		w.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, route.Credentials)
+		w.Call.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, route.Credentials)
 	}
 
 	var call Call
@@ -117,18 +119,18 @@ func (p *passage) complete(ctx context.Context) {
 		call.Key, badKey = p.h.headerKey(r)
 		w.KeyFrom = "caller"
 	} else {
-		w.KeyFrom, w.Operation = "intent", cmp.Or(route.Intent.Name, w.Operation)
+		w.KeyFrom, w.Call.Operation = "intent", cmp.Or(route.Intent.Name, w.Call.Operation)
 	}
-	if route.Scope != nil && w.Scope == "" {
+	if route.Scope != nil && w.Call.Scope == "" {
 		noScope = refusef(ErrScopeMissing, ID{}, "")
 	}
 	var badBody *Error
 	p.h.g.shielded(ctx, func() { badBody = p.readBody(ctx, &call) })
-	if w.Labels = call.Fields; call.Params != (Digest{}) {
-		w.Params = fingerprint.Vary(call.Params, r, route.Vary)
+	if w.Call.Fields = call.Fields; call.Params != (Digest{}) {
+		w.Call.Params = fingerprint.Vary(call.Params, r, route.Vary)
 	}
 	if noScope == nil {
-		w.Key = call.Key
+		w.Call.Key = call.Key
 	}
 	if refusal := cmp.Or(badKey, noScope, badBody); refusal != nil && (route.Required || len(r.Header[route.Header]) > 0) {
 		w.Refusal = refusal.Code
@@ -136,7 +138,7 @@ func (p *passage) complete(ctx context.Context) {
 }
 
 // readBody identifies the call, if its whole body was seen.
-func (p *passage) readBody(ctx context.Context, call *Call) *Error {
+func (p *shadowedRequest) readBody(ctx context.Context, call *Call) *Error {
 	h, r := &p.h.guarded, p.asked
 	limit, whole := h.route.MaxRequestBytes, p.body.Whole()
 	body, size, kept := p.body.Bytes()
@@ -156,29 +158,30 @@ func (p *passage) readBody(ctx context.Context, call *Call) *Error {
 		return nil // the entry says that it is partial
 	}
 	defer leave()
-	p.write.Digests = intent.RequestDigests(r, body, limit)
+	digests := intent.RequestDigests(r, body, limit)
+	p.write.FieldDigests, p.write.Partial = digests.Fields, digests.Partial
 	if slices.ContainsFunc(h.route.Vary, func(name string) bool { return len(r.Header[name]) > 0 }) {
-		p.write.Digests.Partial = true
+		p.write.Partial = true
 	}
 	return h.identifyParams(call, r, body)
 }
 
 // judge works out the effect that a guard would have seen in the response.
-func (p *passage) judge(ctx context.Context) {
+func (p *shadowedRequest) judge(ctx context.Context) {
 	route, w := &p.h.route, &p.write
 	if w.Effect == 0 && route.Effect != nil {
 		body, _, _ := p.answer.Bytes()
-		w.Effect = effect.Unknown // should it panic
-		p.h.g.shielded(ctx, func() { w.Effect = effect.Effect(route.Effect(p.response(body))) })
+		w.Effect = EffectUnknown // should it panic
+		p.h.g.shielded(ctx, func() { w.Effect = route.Effect(p.response(body)) })
 	}
 	in := effect.Middleware
 	if route.Intent != nil {
 		in |= effect.Intent
 	}
-	w.Effect = cmp.Or(w.Effect, effect.OfResponse(in, w.Status, p.header.Get(headerError)), effect.Done)
+	w.Effect = cmp.Or(w.Effect, Effect(effect.OfResponse(in, w.Status, p.header.Get(headerError))))
 }
 
-func (p *passage) response(body []byte) *Response {
+func (p *shadowedRequest) response(body []byte) *Response {
 	resp := &Response{Status: p.write.Status, Header: p.header, Trailer: http.Header{}, Body: body}
 	for name, values := range p.header {
 		if name, ok := strings.CutPrefix(name, http.TrailerPrefix); ok {

@@ -16,9 +16,9 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/httpio/tee"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
-	"github.com/idempotency/idempotency/internal/shadow"
 )
 
 // maxShadowedCalls bounds the calls in shadow mode whose answers are awaited.
@@ -38,7 +38,7 @@ type shadowedCall struct {
 	ctx   context.Context
 	by    *onlooker
 	tool  string
-	write shadow.Write
+	write idempotency.ShadowedCall
 }
 
 // An onlooker reads copies of what passes on one connection, or in one HTTP exchange.
@@ -88,11 +88,12 @@ func (o *onlooker) note(m *message, inBatch bool) {
 	began := time.Now()
 	c := &toolCall{g: g, who: o.who, m: m, name: name, tool: g.tool(name), args: m.params.Get("arguments"), listed: &listed, shadowed: true}
 	call, refusal := c.identify(o.ctx)
-	seen := &shadowedCall{ctx: o.ctx, by: o, tool: name, write: shadow.Write{
-		Front: front, Operation: name, Scope: call.Scope, Key: call.Key, KeyFrom: "content",
-		Caller: call.Caller, Endpoint: call.Endpoint, Params: call.Params, Labels: call.Fields,
-		Digests: intent.JSONDigests(c.args), Began: began, Status: http.StatusBadGateway, Effect: effect.Unknown,
+	digests := intent.JSONDigests(c.args)
+	seen := &shadowedCall{ctx: o.ctx, by: o, tool: name, write: idempotency.ShadowedCall{
+		Call: call, KeyFrom: "content", FieldDigests: digests.Fields, Partial: digests.Partial,
+		Began: began, Status: http.StatusBadGateway, Effect: idempotency.EffectUnknown, // until an answer is seen
 	}}
+	seen.write.Call.Reconcile = nil // it would keep the whole message in memory
 	switch {
 	case refusal != nil:
 		seen.write.Refusal = refusal.Code
@@ -135,7 +136,7 @@ func (s *shadows) take(key shadowKey) *shadowedCall {
 // recordShadowed takes nil for no call.
 func (g *Guard) recordShadowed(c *shadowedCall) {
 	if c != nil {
-		shadow.Record(c.ctx, g.guard, &c.write)
+		g.guard.RecordShadow(c.ctx, &c.write)
 	}
 }
 
@@ -143,7 +144,7 @@ func (g *Guard) recordShadowed(c *shadowedCall) {
 func (o *onlooker) fromServer(out output, delivered bool) {
 	if errors.Is(out.err, errTooLarge) {
 		if c := o.g.shadows.take(o.key(out.id)); c != nil {
-			c.write.Status, c.write.Effect, c.write.Delivered = http.StatusOK, effect.Done, delivered
+			c.write.Status, c.write.Effect, c.write.Delivered = http.StatusOK, idempotency.EffectDone, delivered
 			o.g.recordShadowed(c)
 		}
 	}
@@ -160,7 +161,7 @@ func (o *onlooker) fromServer(out output, delivered bool) {
 			continue
 		}
 		res := (&toolCall{g: o.g, name: c.tool, tool: o.g.tool(c.tool)}).judge(v)
-		c.write.Status, c.write.Effect, c.write.Delivered = res.Status, max(effect.Effect(res.Effect), effect.Done), delivered
+		c.write.Status, c.write.Effect, c.write.Delivered = res.Status, res.Effect, delivered
 		o.g.recordShadowed(c)
 	}
 }
@@ -173,7 +174,7 @@ func (s *shadows) noteTools(response jsontree.Value) {
 }
 
 // end records the calls that got no answer, after settle, unless it is nil, has had its say.
-func (o *onlooker) end(settle func(*shadow.Write)) {
+func (o *onlooker) end(settle func(*idempotency.ShadowedCall)) {
 	s := &o.g.shadows
 	var left []*shadowedCall
 	s.mu.Lock()
@@ -201,7 +202,7 @@ func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next ht
 	ctx, limit := r.Context(), f.g.cfg.MaxMessageBytes
 	o := &onlooker{g: f.g, ctx: ctx, who: f.callerInShadow(r)}
 	r = r.WithContext(ctx)
-	body := shadow.Tee(r, limit)
+	body := tee.Request(r, limit)
 	defer body.Free()
 	read := sync.OnceFunc(func() {
 		data, _, _ := body.Bytes()
@@ -209,8 +210,8 @@ func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next ht
 	})
 	body.AtEnd = read
 
-	tap, whole, events := &shadow.Tap{ResponseWriter: w}, &bounded{limit: limit}, newSSEParser(limit)
-	answer := func(b *bounded) { o.fromServer(readOutput(b), !tap.Failed && ctx.Err() == nil) }
+	tap, whole, events := &tee.Response{ResponseWriter: w}, &bounded{limit: limit}, newSSEParser(limit)
+	answer := func(b *bounded) { o.fromServer(readOutput(b), tap.Delivered(ctx)) }
 	events.onMessage, events.onComment = answer, func() {}
 	tap.Copy = writerFunc(func(p []byte) (int, error) {
 		if read(); strings.HasPrefix(strings.ToLower(w.Header().Get("Content-Type")), "text/event-stream") {
@@ -222,9 +223,9 @@ func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next ht
 		if read(); len(whole.data) > 0 {
 			answer(whole)
 		}
-		o.end(func(seen *shadow.Write) {
+		o.end(func(seen *idempotency.ShadowedCall) {
 			if effect.OfResponse(effect.MCP, tap.Status, w.Header().Get("Idempotency-Error")) == effect.None {
-				seen.Status, seen.Effect, seen.Delivered = tap.Status, effect.None, !tap.Failed && ctx.Err() == nil
+				seen.Status, seen.Effect, seen.Delivered = tap.Status, idempotency.EffectNone, tap.Delivered(ctx)
 			}
 		})
 	}()

@@ -1,15 +1,16 @@
-package shadow
+package tee
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"io"
 	"net"
 	"net/http"
 )
 
-// A Tap is a ResponseWriter that passes everything on at once, and takes notes.
-type Tap struct {
+// A Response is a ResponseWriter that passes everything on at once, and takes notes.
+type Response struct {
 	http.ResponseWriter
 	Copy io.Writer // if set, gets the body after the client
 
@@ -20,20 +21,20 @@ type Tap struct {
 }
 
 // WriteHeader implements [http.ResponseWriter].
-func (t *Tap) WriteHeader(status int) {
+func (t *Response) WriteHeader(status int) {
 	t.ResponseWriter.WriteHeader(status)
 	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
 		t.start(status)
 	}
 }
 
-func (t *Tap) start(status int) {
+func (t *Response) start(status int) {
 	if t.Status == 0 {
 		t.Status = status
 	}
 }
 
-func (t *Tap) Write(p []byte) (int, error) {
+func (t *Response) Write(p []byte) (int, error) {
 	t.start(http.StatusOK)
 	n, err := t.ResponseWriter.Write(p)
 	t.Failed = t.Failed || err != nil && !errors.Is(err, http.ErrBodyNotAllowed)
@@ -44,10 +45,10 @@ func (t *Tap) Write(p []byte) (int, error) {
 }
 
 // Flush implements [http.Flusher].
-func (t *Tap) Flush() { _ = t.FlushError() }
+func (t *Response) Flush() { _ = t.FlushError() }
 
 // FlushError is for [http.ResponseController].
-func (t *Tap) FlushError() error {
+func (t *Response) FlushError() error {
 	err := http.NewResponseController(t.ResponseWriter).Flush()
 	if !errors.Is(err, http.ErrNotSupported) {
 		t.start(http.StatusOK)
@@ -57,11 +58,15 @@ func (t *Tap) FlushError() error {
 }
 
 // Hijack implements [http.Hijacker].
-func (t *Tap) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+func (t *Response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, rw, err := http.NewResponseController(t.ResponseWriter).Hijack()
 	t.Hijacked = t.Hijacked || err == nil
 	return conn, rw, err
 }
 
+// Delivered reports whether all that was written went out while the client was still
+// there. ctx is the request's.
+func (t *Response) Delivered(ctx context.Context) bool { return !t.Failed && ctx.Err() == nil }
+
 // Unwrap is for [http.ResponseController].
-func (t *Tap) Unwrap() http.ResponseWriter { return t.ResponseWriter }
+func (t *Response) Unwrap() http.ResponseWriter { return t.ResponseWriter }

@@ -1,4 +1,6 @@
-package shadow
+// Package tee copies a request and its response as they pass, without changing or
+// delaying either. Shadow mode works from the copies.
+package tee
 
 import (
 	"errors"
@@ -76,8 +78,8 @@ type Body struct {
 	whole    atomic.Bool
 }
 
-// Tee replaces the body of r, which must be a copy of the server's request.
-func Tee(r *http.Request, limit int64) *Body {
+// Request replaces the body of r, which must be a copy of the server's request.
+func Request(r *http.Request, limit int64) *Body {
 	b := &Body{from: r.Body, left: r.ContentLength, drainsIt: r.ProtoMajor == 1 && !r.Close && len(r.Header["Expect"]) == 0}
 	if b.Limit = limit; r.Body == nil || r.Body == http.NoBody {
 		b.whole.Store(true)
