@@ -53,6 +53,10 @@ type Options struct {
 	Made   time.Time
 	Margin time.Duration
 
+	// WholeUntil is the user's word that the export has every effect until then. No
+	// file can show that, so without it nothing follows from a row's absence.
+	WholeUntil time.Time
+
 	Lookup history.Lookup
 
 	// Progress, if set, is called now and then with the counts read so far.
@@ -76,11 +80,12 @@ type audit struct {
 	scratch  []string
 	begins   time.Time // of the journal's first entry
 
-	asides, cut int
-	leftOut     []string // some of the values for which Where left a row out
+	footers int      // rows skipped as totals or remarks
+	clipped int      // values longer than the journal keeps
+	leftOut []string // some of the values for which Where left a row out
 
-	leftOutStray int    // the line of a row that Where left out, and that matches no run
-	partial      string // why the export may not be whole
+	leftOutUnmatched int    // the line of a row that Where left out, and that matches no run
+	doubt            string // why the export may not be whole
 }
 
 // Run reads the journal and then the export, and changes nothing.
@@ -188,14 +193,14 @@ func (a *audit) readExport(ctx context.Context, effects io.Reader, entries int) 
 		return a.addRow(row)
 	})
 	a.report.Notes = append(a.report.Notes, summary.Notes...)
-	if a.partial = summary.Partial; a.partial != "" {
-		a.notef("the export may not be whole: %s", a.partial)
+	if a.doubt = summary.Doubt; a.doubt != "" {
+		a.notef("the export may not be whole: %s", a.doubt)
 	}
-	if a.asides > maxNoted {
-		a.notef("more totals and remarks were skipped: %d", a.asides-maxNoted)
+	if a.footers > maxNoted {
+		a.notef("more totals and remarks were skipped: %d", a.footers-maxNoted)
 	}
-	if a.cut > 0 {
-		a.notef("values were compared by their first %d bytes, as the journal has no more: %d", history.MaxValueBytes, a.cut)
+	if a.clipped > 0 {
+		a.notef("values were compared by their first %d bytes, as the journal has no more: %d", history.MaxValueBytes, a.clipped)
 	}
 	if len(a.leftOut) > 0 {
 		a.notef("--where left out rows with %.60q", a.leftOut)
@@ -209,16 +214,16 @@ func (a *audit) addRow(row rowfile.Row) error {
 	s := a.byKey[key]
 	known := s != nil && len(s.runs) > 0
 
-	if row.Aside != "" && !known {
-		if a.asides++; a.asides <= maxNoted {
-			a.notef("line %d was skipped as a total or a remark: %.60s", row.Line, row.Aside)
+	if row.Footer != "" && !known {
+		if a.footers++; a.footers <= maxNoted {
+			a.notef("line %d was skipped as a total or a remark: %.60s", row.Line, row.Footer)
 		}
 		return nil
 	}
 	kept := a.keeps(others)
 	for _, value := range values {
 		if len(value) > history.MaxValueBytes {
-			a.cut++
+			a.clipped++
 		}
 		if !known && isRounded(value) {
 			return fmt.Errorf("line %d: %.40s looks like a long number that a spreadsheet has rounded; "+
@@ -226,11 +231,13 @@ func (a *audit) addRow(row rowfile.Row) error {
 		}
 	}
 	switch {
+	case row.SpareCells && (!known || !kept): // the value that --where saw may be another column's
+		a.report.SpareCells = append(a.report.SpareCells, row.Line)
 	case !kept:
 		if a.report.Filtered++; known {
 			s.filtered = row.Line
-		} else if a.leftOutStray == 0 {
-			a.leftOutStray = row.Line
+		} else if a.leftOutUnmatched == 0 {
+			a.leftOutUnmatched = row.Line
 		}
 		return nil
 	case !whole:

@@ -49,7 +49,7 @@ func options() audit.Options {
 	return audit.Options{
 		Matches: []audit.Match{{Field: "invoice", Column: "invoice"}},
 		Where:   []audit.Filter{{Column: "status", Values: []string{"", "Paid"}}},
-		Made:    noon.AddDate(0, 0, 1), Margin: 6 * time.Minute,
+		Made:    noon.AddDate(0, 0, 1), WholeUntil: noon.AddDate(0, 0, 1), Margin: 6 * time.Minute,
 		Lookup: lostFor(time.Minute, nil),
 	}
 }
@@ -76,6 +76,9 @@ func findings(r *audit.Report) string {
 	}
 	for _, line := range r.NoValue {
 		all = append(all, fmt.Sprint("blank ", line))
+	}
+	for _, line := range r.SpareCells {
+		all = append(all, fmt.Sprint("spare ", line))
 	}
 	return strings.Join(all, ", ")
 }
@@ -111,8 +114,9 @@ func TestFindings(t *testing.T) {
 		{"both spellings exist", "A paid,a paid", "a A", "", nil},
 		{"loosely", "INV-007 paid,1.05 paid", "inv-7 1.5", "missing 1.05, unexplained 1.5", func(o *audit.Options) { o.Loose = true }},
 		{"the same number and letter", "42.0 paid,é paid,1E+5 paid", "42.00 e\u0301 1E+5", "", nil},
+		{"spare cells", "A paid,B paid", "A;paid;x B B;x;paid C;paid;x", "spare 4, spare 5", nil},
 		{"cut in the journal", long + " paid", long, "", nil},
-		{"a total, and an invoice named so", "Sum paid", "Sum Total", "", nil},
+		{"no row is dropped for its words", "Sum paid", "Sum Total", "unexplained Total", nil},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			opts := options()
@@ -158,7 +162,10 @@ func TestAbsenceSettlesOnlyFromASoundExport(t *testing.T) {
 		{"a row too many", both + "3,B,paid\n", "no attempt explains line 4", nil},
 		{"a near match is left out", both + "3,7,pending\n", "--where left out line 4", nil},
 		{"a blank is left out", both + "3,,pending\n", "--where left out line 4", nil},
-		{"one page", page + `"next_cursor":"abc"}`, "points to another page", nil},
+		{"nobody says that it is whole", page + `"has_more":false}`, "add --whole-until 2026-01-31T14:06:00Z", func(o *audit.Options) { o.WholeUntil = time.Time{} }},
+		{"whole until too early", both, "after --whole-until", func(o *audit.Options) { o.WholeUntil = noon.Add(125 * time.Minute) }},
+		{"an error for a page", page + `"n":2} {"message":"slow down"}`, "not a page of effects", nil},
+		{"spare cells", both + "3,x,007,paid\n", "spare cells, such as line 4", nil},
 		{"the record's time is longer", both, "until 2026-02-01T14:00:00Z", func(o *audit.Options) { o.Lookup = lostFor(24*time.Hour, nil) }},
 		{"the margin is longer", both, "until 2026-02-01T14:00:00Z", func(o *audit.Options) { o.Margin = 24 * time.Hour }},
 		{"no store", both, "its record cannot be read", func(o *audit.Options) { o.Lookup = lostFor(0, history.ErrNoStore) }},

@@ -27,13 +27,14 @@ type Report struct {
 	Unknown     []Settlement
 	NearMatches []NearMatch
 	NoValue     []int // the lines of rows that lack a value
+	SpareCells  []int // the lines of rows wider than the header that could not be counted for a run
 
 	Notes []string
 }
 
 // Findings returns how many things need a person's attention.
 func (r *Report) Findings() int {
-	return len(r.Twice) + len(r.Missing) + len(r.Unexplained) + len(r.Failed) + len(r.Unknown) + len(r.NearMatches) + len(r.NoValue)
+	return len(r.Twice) + len(r.Missing) + len(r.Unexplained) + len(r.Failed) + len(r.Unknown) + len(r.NearMatches) + len(r.NoValue) + len(r.SpareCells)
 }
 
 // An Item is what the two sides have for one set of values.
@@ -47,6 +48,7 @@ type Item struct {
 type NearMatch struct {
 	Item
 	Resembles []string
+	Loosely   bool // with Loose the two would match
 }
 
 // A Conclusion is what an export says of an unknown outcome.
@@ -74,7 +76,7 @@ type tally struct {
 	doubtful int // may have had one, in the period
 	failed   int // those of the doubtful that are saved failures
 	outside  int // may have had one, at another time
-	most     int
+	most     int // how many effects all its runs can explain
 }
 
 func (a *audit) tally(s *subject) (t tally) {
@@ -105,7 +107,7 @@ func (a *audit) tally(s *subject) (t tally) {
 }
 
 func (a *audit) judge() {
-	r, flaw := &a.report, sync.OnceValue(a.flaw)
+	r, doubt := &a.report, sync.OnceValue(a.doubtAboutAbsence)
 	late, shared, operations := 0, 0, map[string]bool{}
 	for _, s := range a.subjects {
 		t, effects := a.tally(s), len(s.lines)
@@ -136,7 +138,7 @@ func (a *audit) judge() {
 				operations[run.Operation] = true
 			}
 			if run.Open() {
-				conclusion, why := a.settle(s, t, run, flaw())
+				conclusion, why := a.settle(s, t, run, doubt())
 				r.Unknown = append(r.Unknown, Settlement{s.item(), run, conclusion, why})
 			}
 		}
@@ -156,10 +158,10 @@ func (a *audit) judge() {
 }
 
 // settle is wary of "did not happen", since that frees the key for another run.
-func (a *audit) settle(s *subject, t tally, run *history.Run, flaw string) (Conclusion, string) {
-	effects, lands := len(s.lines), run.LastBegan().Add(a.Margin)
-	if own := run.Began.Add(run.SettlesAfter); own.After(lands) {
-		lands = own
+func (a *audit) settle(s *subject, t tally, run *history.Run, doubt string) (Conclusion, string) {
+	effects, settled := len(s.lines), run.LastBegan().Add(a.Margin)
+	if own := run.Began.Add(run.SettlesAfter); own.After(settled) {
+		settled = own
 	}
 	switch {
 	case run.HasSteps:
@@ -178,21 +180,26 @@ func (a *audit) settle(s *subject, t tally, run *history.Run, flaw string) (Conc
 		return Undecided, fmt.Sprintf("--where left out its row, line %d", s.filtered)
 	case slices.ContainsFunc(s.runs, func(r *history.Run) bool { return r.Effect == history.Done || r.Effect == history.Found }):
 		return Undecided, "it is not in the export, but nor is a run that succeeded; freeing this key may repeat that effect"
-	case flaw != "":
-		return Undecided, "it is not in the export, but " + flaw
+	case doubt != "":
+		return Undecided, "it is not in the export, but " + doubt
 	case run.Inferred:
 		return Undecided, "it is not in the export, but the journal lacks its start, which may be earlier than the export's"
 	case run.SettlesAfter == 0:
 		return Undecided, "it is not in the export, but its record cannot be read to tell how long it could take effect"
 	case run.Settling:
 		return Undecided, "it is not in the export, but may still take effect"
-	case a.Made.Before(lands):
-		return Undecided, "it is not in the export, but could take effect until " + stamp(lands) + "; take a newer export"
-	case !a.Period.Has(lands):
+	case a.Made.Before(settled):
+		return Undecided, "it is not in the export, but could take effect until " + stamp(settled) + "; take a newer export"
+	case !a.Period.Has(settled):
 		return Undecided, "it is not in the export, but could have taken effect after --until"
+	case a.WholeUntil.IsZero():
+		return Undecided, fmt.Sprintf("it is not in the export; if that has every effect from %s to %s, with no page or row left out, add --whole-until %[2]s",
+			run.Began.UTC().Format(time.RFC3339), stamp(settled))
+	case a.WholeUntil.Before(settled):
+		return Undecided, "it is not in the export, but could take effect until " + stamp(settled) + ", which is after --whole-until"
 	}
-	return DidNotHappen, fmt.Sprintf("it is not in the export, which settles it only if the export was made after %s and covers all from %s until then",
-		stamp(lands), run.Began.UTC().Format(time.RFC3339))
+	return DidNotHappen, fmt.Sprintf("it is not in the export, which by --whole-until has every effect from %s to %s",
+		run.Began.UTC().Format(time.RFC3339), stamp(settled))
 }
 
 // stamp rounds up, so that "after" errs on the safe side.

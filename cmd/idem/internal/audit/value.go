@@ -72,17 +72,17 @@ func loosen(value string) string {
 	return string(out)
 }
 
-// likeness is [loosen], less the digits that a spreadsheet would turn into zeros.
-func likeness(value string) string {
+// spreadsheetForm is [loosen], less the digits that a spreadsheet would turn into zeros.
+func spreadsheetForm(value string) string {
 	if value = loosen(value); len(value) > rowfile.SpreadsheetDigits && strings.Trim(value, "0123456789") == "" {
 		return value[:rowfile.SpreadsheetDigits] + strings.Repeat("0", len(value)-rowfile.SpreadsheetDigits)
 	}
 	return value
 }
 
-// reading returns a function that reads a number with this decimal mark, less any
+// numberReader returns a function that reads a number with this decimal mark, less any
 // currency, exponent or marks between its thousands.
-func reading(mark rune) func(string) string {
+func numberReader(mark rune) func(string) string {
 	return func(value string) string {
 		if value = withoutExponent(withoutCurrency(unmarked(value))); grouped.MatchString(value) {
 			value = canonical(strings.Map(func(c rune) rune {
@@ -112,36 +112,39 @@ func mapValues(key string, f func(string) string) string {
 	return strings.Join(values, separator)
 }
 
+// looselyEqual reports whether Loose would make the values of two subjects the same.
+func looselyEqual(a, b *subject) bool { return mapValues(a.key, loosen) == mapValues(b.key, loosen) }
+
 // findNearMatches pairs the effects that have no run with the runs whose values
 // they resemble. Whether they are the same is for a person to say.
 func (a *audit) findNearMatches() {
-	strays := map[string][]*subject{}
+	unmatched := map[string][]*subject{}
 	for _, s := range a.subjects {
 		if len(s.runs) > 0 {
 			continue
 		}
-		forms := []string{mapValues(s.key, loosen), mapValues(s.key, reading('.')), mapValues(s.key, reading(','))}
+		forms := []string{mapValues(s.key, loosen), mapValues(s.key, numberReader('.')), mapValues(s.key, numberReader(','))}
 		slices.Sort(forms)
 		for _, form := range slices.Compact(forms) {
-			strays[form] = append(strays[form], s)
+			unmatched[form] = append(unmatched[form], s)
 		}
 	}
-	if len(strays) == 0 {
+	if len(unmatched) == 0 {
 		return
 	}
 	for _, s := range a.subjects {
 		if len(s.runs) == 0 {
 			continue
 		}
-		for _, form := range [...]string{mapValues(s.key, loosen), mapValues(s.key, likeness), mapValues(s.key, amount)} {
-			for _, stray := range strays[form] {
-				if s.near = true; !stray.near {
-					stray.near = true
-					a.report.NearMatches = append(a.report.NearMatches, NearMatch{stray.item(), s.values()})
+		for _, form := range [...]string{mapValues(s.key, loosen), mapValues(s.key, spreadsheetForm), mapValues(s.key, amount)} {
+			for _, effect := range unmatched[form] {
+				if s.near = true; !effect.near {
+					effect.near = true
+					a.report.NearMatches = append(a.report.NearMatches, NearMatch{effect.item(), s.values(), looselyEqual(effect, s)})
 				}
 			}
-			if n := len(strays[form]); n > 1 {
-				strays[form] = strays[form][:1] // all are reported, and one is enough to mark other subjects
+			if n := len(unmatched[form]); n > 1 {
+				unmatched[form] = unmatched[form][:1] // all are reported, and one is enough to mark other subjects
 			}
 		}
 	}

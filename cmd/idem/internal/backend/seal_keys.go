@@ -11,6 +11,9 @@ import (
 	"regexp"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/idempotency/idempotency/internal/storage/seal"
 )
 
@@ -19,11 +22,7 @@ const KeysVariable = "IDEM_SEAL_KEYS"
 
 const maxKeysFileBytes = 64 << 10
 
-var (
-	// Keys are ASCII, so without its mark and its zeros UTF-16 reads as UTF-8 does.
-	toASCII = strings.NewReplacer("\ufeff", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "")
-	notKeys = regexp.MustCompile(`#[^\r\n]*|(export +)?` + KeysVariable + ` *=|[,"']`)
-)
+var notKeys = regexp.MustCompile(`#[^\r\n]*|(export +)?` + KeysVariable + ` *=|[,"']`)
 
 // readKeys returns none only if none were asked for: a secret that came out empty must
 // not turn sealing off. Its errors quote nothing, not even the path, which may be a key.
@@ -66,7 +65,11 @@ func readKeysFile(path string) (string, error) {
 
 func parseKeys(text string) (keys [][]byte, err error) {
 	const want = `want 32 bytes in base64 or hex, as from "openssl rand -base64 32"`
-	for i, word := range strings.Fields(notKeys.ReplaceAllString(toASCII.Replace(text), " ")) {
+	// Windows saves text with a byte order mark, and PowerShell as UTF-16.
+	if text, _, err = transform.String(unicode.BOMOverride(transform.Nop), text); err != nil {
+		return nil, err
+	}
+	for i, word := range strings.Fields(notKeys.ReplaceAllString(text, " ")) {
 		key, err := hex.DecodeString(word)
 		if err != nil {
 			key, err = base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(word, "=")))

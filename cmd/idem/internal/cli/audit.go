@@ -22,6 +22,7 @@ type auditFlags struct {
 	reportFlags
 	periodFlags
 	effects        string
+	wholeUntil     string
 	matches, where []string
 	limit          int
 	opts           audit.Options
@@ -51,7 +52,8 @@ The exit status is 0 if the two agree, 1 on a finding, and 2 on an error.`,
 	flags.StringVar(&f.effects, "effects", "", "the export's `FILE`, with one row for each effect, or - for standard input")
 	flags.StringArrayVar(&f.matches, "match", nil, "a field that identifies an effect, and its column if that differs: `FIELD[=COLUMN]` (repeatable)")
 	flags.StringArrayVar(&f.where, "where", nil, "count only the rows with `COLUMN=VALUE` (repeatable; one column's values are alternatives)")
-	flags.StringVar(&f.opts.Format.Encoding, "encoding", "", "the `NAME` of the export's encoding, such as gbk or windows-1250")
+	flags.StringVar(&f.wholeUntil, "whole-until", "", "your word that the export has every effect until this `TIME`, with no page or row left out; without it no outcome is \"did not happen\"")
+	flags.StringVar(&f.opts.Format.Encoding, "encoding", "", "the `NAME` of the export's encoding, such as windows-1252 or gbk, if it is not UTF-8 and has no byte order mark")
 	flags.StringVar(&f.opts.Format.Sheet, "sheet", "", "the `NAME` of the sheet to read from an .xlsx workbook")
 	flags.BoolVar(&f.opts.Format.NoHeader, "no-header", false, "the table has no header; give its columns by number, as in --match invoice=2")
 	flags.BoolVar(&f.opts.Loose, "loose", false, "compare values regardless of letter case and leading zeros")
@@ -92,6 +94,9 @@ func (f *auditFlags) complete() (err error) {
 			i, f.opts.Where = len(f.opts.Where), append(f.opts.Where, audit.Filter{Column: column})
 		}
 		f.opts.Where[i].Values = append(f.opts.Where[i].Values, strings.TrimSpace(value))
+	}
+	if f.opts.WholeUntil, err = parseMoment("--whole-until", f.wholeUntil); err != nil {
+		return err
 	}
 	f.opts.Period, err = f.parse()
 	return err

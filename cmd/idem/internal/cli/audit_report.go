@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,7 @@ type auditView struct {
 	Unknown     []settlementView `json:"unknown"`
 	NearMatches []nearMatchView  `json:"near_matches"`
 	NoValue     []int            `json:"no_value_lines"`
+	SpareCells  []int            `json:"spare_cell_lines"`
 	Notes       []string         `json:"notes"`
 }
 
@@ -81,7 +83,7 @@ func (a auditPrinter) view(r *audit.Report) auditView {
 		NearMatches: operator.ViewAll(r.NearMatches, func(n audit.NearMatch) nearMatchView {
 			return nearMatchView{a.fields(n.Values), n.Lines, a.fields(n.Resembles)}
 		}),
-		NoValue: append([]int{}, r.NoValue...), Notes: append([]string{}, r.Notes...),
+		NoValue: append([]int{}, r.NoValue...), SpareCells: append([]int{}, r.SpareCells...), Notes: append([]string{}, r.Notes...),
 	}
 }
 
@@ -121,10 +123,11 @@ func (a auditPrinter) print(p *page, r *audit.Report) error {
 	section(p, a.limit, "Values that nearly match", r.NearMatches, func(n audit.NearMatch) {
 		p.linef("  %s%s is like the journal's %s", operator.FieldsText(a.fields(n.Values)), linesText(n.Lines), operator.FieldsText(a.fields(n.Resembles)))
 	})
-	if len(r.NearMatches) > 0 && !a.opts.Loose {
+	if slices.ContainsFunc(r.NearMatches, func(n audit.NearMatch) bool { return n.Loosely }) {
 		p.linef("  If letter case and leading zeros mean nothing here, add --loose.")
 	}
 	section(p, a.limit, "Rows without a value to match", r.NoValue, func(line int) { p.linef("  line %d", line) })
+	section(p, a.limit, "Rows with more cells than the header, whose columns are unclear", r.SpareCells, func(line int) { p.linef("  line %d", line) })
 
 	if p.linef(""); r.Findings() == 0 {
 		p.linef("The export and the journal agree.")

@@ -14,6 +14,7 @@ import (
 	"github.com/xuri/excelize/v2"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/simplifiedchinese"
+	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/idempotency/idempotency/cmd/idem/internal/rowfile"
 )
@@ -28,7 +29,7 @@ func outcome(file, column string, format rowfile.Format) string {
 	switch {
 	case err != nil:
 		return err.Error()
-	case summary.Partial != "":
+	case summary.Doubt != "":
 		return strings.Join(rows, " ") + " in doubt"
 	}
 	return strings.Join(rows, " ") + " whole"
@@ -44,15 +45,19 @@ func TestEncodingsShortRowsAndNumberedColumns(t *testing.T) {
 	}{
 		{gbk, "订单号", format{Encoding: "GBK"}, "2:甲 whole"},
 		{gbk, "订单号", format{}, "--encoding"},
-		{gbk, "订单号", format{Encoding: "utf-8"}, "line 1: the text does not decode as --encoding utf-8"},
+		{gbk, "订单号", format{Encoding: "utf-8"}, "--encoding"},
 		{gbk, "订单号", format{Encoding: "nope"}, `--encoding "nope" is not known`},
 		{encode(charmap.Windows1250, `[{"id":"Černý"}]`), "id", format{Encoding: "cp1250"}, "1:Černý whole"},
 		{encode(charmap.CodePage850, "id\nü\n"), "id", format{Encoding: "cp850"}, "2:ü whole"},
 		{encode(charmap.Windows1250, "id\nť\n"), "id", format{}, "--encoding"},
-		{"id,a,b\nA,1\nB,2", "id", format{}, "2:A 3:B whole"},
+		{encode(charmap.Windows1252, "id,für\nA,Müller\n"), "id", format{}, "2:A whole"},
+		{encode(charmap.Windows1252, `[{"id":"A","to":"Müller"}]`), "id", format{}, "1:A whole"},
+		{encode(utf32.UTF32(utf32.BigEndian, utf32.UseBOM), "id\nü\n"), "id", format{Encoding: "UTF-32"}, "2:ü whole"},
+		{"i\x00d\x00\n\x00", "id", format{}, "--encoding"},
+		{"id,a,b\nA,1\nB,2", "id", format{}, "2:A 3:B in doubt"},
 		{"id,a,b\nA,1\nB,2,3\nC,4", "id", format{}, "4:C in doubt"},
 		{"a,id,b\n1,A\n2", "id", format{}, "cut off"},
-		{"1/5/26,A,19.50\n", "id", format{}, "seems to have no header"},
+		{"1/5/26,A,19.50\n", "id", format{}, "--no-header"},
 		{"1/5/26,A,19.50\n1/6/26,B,2", "2", numbered, "1:A 2:B whole"},
 		{"5.1.26;A;19,50\n6.1.26;B;2,00\n", "2", numbered, "1:A 2:B whole"},
 		{"1/5/26,A,19.50\n1/6/26,B,2\n1/7/26,C,3\n", "2", format{}, "in doubt"},

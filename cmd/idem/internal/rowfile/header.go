@@ -1,128 +1,99 @@
 package rowfile
 
 import (
-	"bytes"
-	"io"
-	"iter"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 )
 
-const (
-	delimiters = ",;\t|"
+// maxTitleLines is how many lines may come before the header.
+const maxTitleLines = 100
 
-	// maxTitleLines is how many lines may come before the header.
-	maxTitleLines = 100
-)
-
-// A candidate is a row that may be the header.
-type candidate struct {
-	delimiter byte
-	offset    int
-	names     []string // those that are not empty
-	matched   int      // how many of the wanted columns it has
+// newTable finds the header among a file's first rows: the first that has the wanted
+// columns, under the separator that gives it the most cells.
+func (r *reader) newTable(rows []tableRow) (*table, error) {
+	if r.format.NoHeader {
+		return r.numberedTable(rows)
+	}
+	var best tableRow
+	var names []string
+	most := 0
+	for _, row := range rows {
+		// A name alone may be a title, such as "Invoice", so the search goes on.
+		if most == len(r.names) && row.line > best.line && len(names) > 1 {
+			break
+		}
+		has := headings(row.cells)
+		wanted := len(r.names) - len(r.lacking(has))
+		if wanted > most || wanted == most && len(has) > len(names) && (len(names) <= 1 || row.line == best.line) {
+			best, names, most = row, has, wanted
+		}
+	}
+	switch lacking := r.lacking(names); {
+	case most == 0:
+		return nil, fmt.Errorf("%w; if that is no header, add --no-header and give columns by number, as in --match invoice=2", noColumn(lacking[0], names))
+	case len(lacking) > 0:
+		return nil, noColumn(lacking[0], names)
+	}
+	return &table{reader: r, start: best, headings: names}, nil
 }
 
-// findColumns picks the delimiter, and skips what is above the header.
-func (t *tableReader) findColumns() error {
-	head, err := t.peek(MaxRowBytes)
-	if err != nil {
-		return err
-	}
-	choices := delimiters
-	first, _, _ := bytes.Cut(head, []byte("\n"))
-	if t.workbook {
-		choices = ","
-	} else if hint := strings.ToLower(strings.TrimPrefix(string(first), `"`)); len(hint) > 4 && hint[:4] == "sep=" && hint[4] < utf8.RuneSelf {
-		choices = hint[4:5]
-		if t.format.NoHeader {
-			t.skip(first)
-		}
-	}
-	if t.format.NoHeader {
-		return t.numberColumns(string(head), choices)
-	}
-
-	var best candidate
-	for _, delimiter := range []byte(choices) {
-		c := t.bestRow(string(head), delimiter)
-		if c.matched > best.matched || c.matched == best.matched && len(c.names) > len(best.names) {
-			best = c
-		}
-	}
-	for _, name := range t.names {
-		if !hasName(best.names, name) {
-			return missingColumn(name, best)
-		}
-	}
-	t.delimiter = best.delimiter
-	t.skip(head[:best.offset])
-	return nil
+func (r *reader) lacking(headings []string) []string {
+	return slices.DeleteFunc(slices.Clone(r.names), func(name string) bool {
+		return slices.ContainsFunc(headings, func(heading string) bool { return sameName(heading, name) })
+	})
 }
 
-// firstRows yields the offset and the cells of each line that may be the header.
-// Each is tried afresh, so that a stray quote in a title does no harm.
-func firstRows(head string, delimiter byte) iter.Seq2[int, []string] {
-	return func(yield func(int, []string) bool) {
-		var rest string
-		s := splitter{delimiter: delimiter, nextLine: func() (string, error) {
-			for line := range strings.Lines(rest) {
-				rest = rest[len(line):]
-				return line, nil
-			}
-			return "", io.EOF
-		}}
-		offset, tried := 0, 0
-		for line := range strings.Lines(head) {
-			rest = head[offset:]
-			if tried++; tried > maxTitleLines+1 || s.split() == nil && !yield(offset, s.cells) {
-				return
-			}
-			offset += len(line)
+// headings returns the cells that are not empty, as names.
+func headings(cells []string) (names []string) {
+	for _, cell := range cells {
+		if filled(cell) {
+			names = append(names, heading(cell))
 		}
-	}
-}
-
-// bestRow returns the first row that has the most of the wanted columns.
-func (t *tableReader) bestRow(head string, delimiter byte) (best candidate) {
-	for offset, cells := range firstRows(head, delimiter) {
-		c := candidate{delimiter: delimiter, offset: offset}
-		c.names = slices.DeleteFunc(headings(cells), func(name string) bool { return name == "" })
-		c.matched = t.countWanted(c.names)
-		// A title such as "Invoice" gives way to a wider row, unless that is data.
-		wider := len(c.names) > len(best.names) && !slices.ContainsFunc(c.names, startsWithDigit)
-		if c.matched > best.matched || len(best.names) == 0 || c.matched == best.matched && wider && (len(best.names) <= 2 || c.matched == 0) {
-			best = c
-		}
-	}
-	return best
-}
-
-func (t *tableReader) countWanted(names []string) (n int) {
-	for _, name := range t.names {
-		if hasName(names, name) {
-			n++
-		}
-	}
-	return n
-}
-
-func headings(cells []string) []string {
-	names := make([]string, len(cells))
-	for i, cell := range cells {
-		if !utf8.ValidString(cell) {
-			cell = fromWindows1252(cell)
-		}
-		names[i] = norm.NFC.String(cellValue(cell))
 	}
 	return names
 }
 
-func hasName(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(n string) bool { return sameName(n, name) })
+func heading(cell string) string { return norm.NFC.String(cellValue(cell)) }
+
+// columnNumber reads 2 or #2. It returns 0 for anything else.
+func columnNumber(name string) int {
+	n, err := strconv.Atoi(strings.TrimPrefix(Trim(name), "#"))
+	if err != nil || n < 1 || n > maxColumns {
+		return 0
+	}
+	return n
 }
 
-func startsWithDigit(s string) bool { return s[0]-'0' <= 9 }
+// numberedTable prepares for a table with no header. Its separator is the one that
+// gives the most lines the wanted columns. A comma loses a tie, as amounts hold commas.
+func (r *reader) numberedTable(rows []tableRow) (*table, error) {
+	t := &table{reader: r, start: tableRow{line: 1, separator: ','}, width: 1}
+	need := 0
+	for _, name := range r.names {
+		n := columnNumber(name)
+		if n == 0 {
+			return nil, fmt.Errorf("with --no-header a column is a number from 1, as in --match invoice=2, and not %q", name)
+		}
+		t.places, need = append(t.places, []int{n - 1}), max(need, n)
+	}
+	fitting, widest, most := map[rune]int{}, map[rune]int{}, 0
+	for _, row := range rows {
+		if len(row.cells) >= max(need, 2) {
+			fitting[row.separator]++
+			widest[row.separator] = max(widest[row.separator], len(row.cells))
+		}
+	}
+	for _, separator := range separators + "\x00" { // a workbook's rows have none
+		if n := fitting[separator]; n > 0 && n >= most {
+			t.start.separator, t.width, most = separator, widest[separator], n
+		}
+	}
+	if t.width < need {
+		return nil, fmt.Errorf("there is no column %d in its first %d lines", need, maxTitleLines)
+	}
+	return t, nil
+}

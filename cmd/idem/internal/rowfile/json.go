@@ -2,14 +2,15 @@ package rowfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/idempotency/idempotency/internal/effect/envelope"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
@@ -21,105 +22,130 @@ const (
 	maxKeyless = 1_000_000
 )
 
-// A jsonReader reads a run of JSON values. Each is a record, an array of them,
-// or an object wrapped around such an array.
+// A jsonReader reads JSON Lines, or pages: arrays of records, each perhaps inside
+// objects. The list of effects is the one whose records have a key column.
 type jsonReader struct {
 	*reader
+	text    *lineReader
+	decoder *json.Decoder
 
-	top      list
-	listPath string // of the wrapped array
-	lists    int    // how many wrapped arrays have proved to be it
-	records  int
-	extent   envelope.Extent
+	found   bool             // a record had a key
+	path    string           // of that record's list
+	keyless map[string][]int // until then, the lines of each list's records
+	held    int              // how many lines those are
+	lists   int              // how many arrays were met that may be the list
 
 	seen    []bool   // for each column, whether any record has it
 	example []string // the members of a record
-	outer   []string // the members of an object in which no list of effects was found
 }
 
-// A list holds back its records until one has a key, and so shows it to be the
-// list of effects.
-type list struct {
-	path    string
-	proven  bool
-	waiting []int // their lines
-}
-
-func (j *jsonReader) read() error {
-	for {
-		c, err := j.next()
-		switch {
-		case err != nil:
-		case c == 0:
-			return j.finish()
-		case c == '[':
-			err = j.array(&j.top)
-		case c == '{':
-			err = j.object()
-		default:
-			err = j.skipRemark()
-		}
-		if err != nil {
+func (r *reader) readJSON(text *lineReader, head []byte) error {
+	j := &jsonReader{reader: r, text: text, decoder: json.NewDecoder(text), keyless: map[string][]int{}, seen: make([]bool, len(r.names))}
+	j.decoder.UseNumber()
+	next := j.page
+	if j.isJSONLines(head) {
+		next = func() error { return j.record("") }
+	}
+	values := 0
+	for ; j.decoder.More(); values++ {
+		if err := next(); err != nil {
 			return err
 		}
 	}
-}
-
-func (j *jsonReader) finish() error {
-	missing := slices.Index(j.seen, false)
-	j.summary.Partial = j.partial()
-	switch {
-	case j.extent.MoreLine() > 0:
-		return errorAt(j.extent.MoreLine(), "the export says that it has more pages; append them to the file")
-	case missing >= 0 && j.example != nil:
+	if _, err := j.decoder.Token(); !errors.Is(err, io.EOF) { // More hides a failed read
+		return j.explain(err)
+	}
+	if missing := slices.Index(j.seen, false); missing >= 0 && (j.example != nil || j.lists == 0 || values > 1) {
 		return noColumn(j.names[missing], j.example)
-	case missing >= 0 && len(j.top.waiting) > 1:
-		return noColumn(j.names[missing], j.outer)
-	case missing >= 0 && len(j.top.waiting) == 1:
-		j.notef("the export was read as an empty list inside an object with %.40q", j.outer)
 	}
 	return nil
 }
 
-// object reads an object at the top, which is a record or a wrapper.
-func (j *jsonReader) object() error {
-	line := j.line
-	v, text, err := j.peekValue()
-	switch {
-	case errors.Is(err, errTooLarge) && !j.top.proven:
-		lists := j.lists
-		if err := j.wrapper("", 0); err != nil || j.lists > lists || j.example != nil {
-			return err
+// isJSONLines reports whether the objects at the top are themselves the records. One
+// alone that also wraps records is a report with an id of its own.
+func (j *jsonReader) isJSONLines(head []byte) bool {
+	lists := false
+	decoder := json.NewDecoder(bytes.NewReader(head))
+	for n := 0; ; n++ {
+		v, err := decodeValue(decoder)
+		switch {
+		case err != nil:
+			return n > 0 && !lists
+		case v.Kind() != jsontree.Object:
+			return false
+		case j.hasKey(v):
+			return n > 0 || decoder.More() || !hasList(v, j.hasKey)
 		}
-		return errorAt(line, "the record is longer than %d bytes", MaxRowBytes)
-	case err != nil:
-		return j.explain(err)
-	case j.top.proven:
-		j.skip(text)
-		return j.record(&j.top, v, line)
+		lists = lists || hasList(v, nil)
 	}
+}
 
-	own, inner := j.hasKey(v), j.wraps(v, 0)
-	if own && inner {
-		// One object alone is a report with an id of its own; several are records.
-		rest, err := j.peek(len(text) + MaxRowBytes)
-		if err != nil {
-			return err
-		}
-		text = rest[:len(text)]
-		if inner = j.lists > 0 || len(bytes.TrimFunc(rest[len(text):], isPadding)) == 0; inner && j.lists == 0 {
-			j.notef("the outer object has the column too; the records of the list inside it were taken for the effects")
+// hasList reports whether an object holds an array, and one with a wanted item unless that is nil.
+func hasList(v jsontree.Value, wanted func(jsontree.Value) bool) bool {
+	for _, m := range v.Members() {
+		if m.Kind() == jsontree.Array && (wanted == nil || slices.ContainsFunc(slices.Collect(m.Items()), wanted)) || hasList(m, wanted) {
+			return true
 		}
 	}
-	if inner || !own && hasList(v, 0) {
-		if err := j.wrapper("", 0); err != nil || j.lists > 0 {
-			return err
-		}
-		j.outer = memberPaths(v)
-		return j.hold(&j.top, line) // a record after all, if others follow
+	return false
+}
+
+func decodeValue(decoder *json.Decoder) (jsontree.Value, error) {
+	var raw json.RawMessage
+	if err := decoder.Decode(&raw); err != nil {
+		return jsontree.Value{}, err
 	}
-	j.skip(text)
-	return j.record(&j.top, v, line)
+	return jsontree.Parse(bytes.ToValidUTF8(raw, []byte("\uFFFD")))
+}
+
+func (j *jsonReader) explain(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || err != nil && j.text.unended {
+		return errorAt(j.text.line, "the JSON ends too soon; is the file cut off?")
+	}
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return errorAt(j.text.line, "invalid JSON: %w", err)
+	}
+	return err
+}
+
+func (j *jsonReader) token() (json.Token, error) {
+	j.text.startRow()
+	token, err := j.decoder.Token()
+	return token, j.explain(err)
+}
+
+func (j *jsonReader) page() error {
+	before, line := j.lists, j.text.line
+	err := j.walk("", 0)
+	if j.lists == before {
+		j.summary.Doubt = fmt.Sprintf("the value on line %d is not a page of effects", line)
+	}
+	return err
+}
+
+// walk reads one value by its tokens, as a page may be of any size.
+func (j *jsonReader) walk(path string, depth int) error {
+	open, err := j.token()
+	switch {
+	case err != nil || open != json.Delim('[') && open != json.Delim('{'):
+		return err
+	case depth > maxWrapping:
+		return errorAt(j.text.line, "objects are nested more than %d deep around the records", maxWrapping)
+	case open == json.Delim('[') && (!j.found || path == j.path):
+		j.lists++
+	}
+	for err == nil && j.decoder.More() {
+		var name json.Token
+		if open == json.Delim('[') {
+			err = j.record(path)
+		} else if name, err = j.token(); err == nil {
+			err = j.walk(fmt.Sprintf("%s.%.64s", path, name), depth+1)
+		}
+	}
+	if err == nil {
+		_, err = j.token()
+	}
+	return err
 }
 
 func (j *jsonReader) hasKey(v jsontree.Value) (found bool) {
@@ -129,115 +155,49 @@ func (j *jsonReader) hasKey(v jsontree.Value) (found bool) {
 	return found
 }
 
-// wraps reports whether v holds an array with a record that has a key.
-func (j *jsonReader) wraps(v jsontree.Value, depth int) bool {
-	for item := range v.Items() {
-		if item.Kind() == jsontree.Object && j.hasKey(item) {
-			return true
+// record reads the next item of the list at path.
+func (j *jsonReader) record(path string) error {
+	j.text.startRow()
+	v, err := decodeValue(j.decoder)
+	if err != nil {
+		return j.explain(err)
+	}
+	line, inList := j.text.line-strings.Count(v.Raw(), "\n"), j.found && path == j.path
+	switch {
+	case v.Kind() != jsontree.Object && (inList || path == "" || j.hasKey(v)):
+		return errorAt(line, "%.40s is not an object, as each effect must be", v.Raw())
+	case inList:
+	case !j.hasKey(v):
+		return j.hold(path, v, line)
+	case j.found:
+		return errorAt(line, "both %.64q and %.64q list records with the column; keep one, as with jq", j.path, path)
+	default:
+		j.found, j.path, j.example = true, path, memberPaths(v)
+		for _, line := range j.keyless[path] {
+			if err := j.give(Row{Line: line}); err != nil {
+				return err
+			}
 		}
 	}
-	for _, m := range v.Members() {
-		if depth < maxWrapping && j.wraps(m, depth+1) {
-			return true
-		}
-	}
-	return false
+	return j.giveRecord(v, line)
 }
 
-// hasList reports whether v holds an array that is empty or has objects.
-func hasList(v jsontree.Value, depth int) bool {
-	for item := range v.Items() {
-		return item.Kind() == jsontree.Object
-	}
-	for _, m := range v.Members() {
-		if depth < maxWrapping && hasList(m, depth+1) {
-			return true
-		}
-	}
-	return v.Kind() == jsontree.Array
-}
-
-func (j *jsonReader) wrapper(path string, depth int) error {
-	if depth == 0 {
-		j.extent.Turn()
-	}
-	return j.items('}', func(c byte) error {
-		if c != '"' {
-			return j.unexpected("a member's name")
-		}
-		name, err := j.readValue()
-		if err != nil {
-			return err
-		}
-		if ok, _ := j.accept(':'); !ok { // unexpected meets any error again
-			return j.unexpected("a colon")
-		}
-		if c, err = j.next(); err != nil {
-			return err
-		}
-		return j.member(path, name.Text(), c, depth)
-	})
-}
-
-// member reads the value of a wrapper's member, which starts with the byte first.
-func (j *jsonReader) member(path, name string, first byte, depth int) error {
-	line := j.line
-	if first != '[' && (first != '{' || depth >= maxWrapping) {
-		v, err := j.readValue()
-		j.extent.Read(name, v, line)
-		return err
-	}
-	v, _, _ := j.peekValue() // the read meets any error again
-	if first == '{' {
-		j.extent.Note(name, v, line)
-		j.extent.Enter(name, jsontree.Object)
-		defer j.extent.Leave()
-		return j.wrapper(path+"."+name, depth+1)
-	}
-	l := &list{path: path + "." + name}
-	err := j.array(l)
-	if !l.proven && l.path != j.listPath {
-		j.extent.Read(name, v, line)
-	}
-	return err
-}
-
-func (j *jsonReader) array(l *list) error {
-	return j.items(']', func(byte) error {
-		line := j.line
-		v, err := j.readValue()
-		switch {
-		case err != nil:
-			return err
-		case v.Kind() == jsontree.Object:
-			return j.record(l, v, line)
-		case l == &j.top || l.proven:
-			return errorAt(line, "%.40s is not an object, as each effect must be", v.Raw())
-		}
+// hold remembers a record without a key, which is an effect if its list proves to be the one.
+func (j *jsonReader) hold(path string, v jsontree.Value, line int) error {
+	if j.found || v.Kind() != jsontree.Object {
 		return nil
-	})
-}
-
-func (j *jsonReader) hold(l *list, line int) error {
-	if l.waiting = append(l.waiting, line); len(l.waiting) > maxKeyless {
+	}
+	if j.example == nil {
+		j.example = memberPaths(v)
+	}
+	if j.held++; j.held > maxKeyless {
 		return noColumn(j.names[0], j.example)
 	}
+	j.keyless[path] = append(j.keyless[path], line)
 	return nil
 }
 
-func (j *jsonReader) record(l *list, v jsontree.Value, line int) error {
-	if !l.proven {
-		keyed := j.hasKey(v)
-		if j.example == nil || keyed {
-			j.example = memberPaths(v)
-		}
-		if !keyed {
-			return j.hold(l, line)
-		}
-		if err := j.prove(l, line); err != nil {
-			return err
-		}
-	}
+func (j *jsonReader) giveRecord(v jsontree.Value, line int) error {
 	for i, name := range j.names {
 		var problem string
 		value, found := "", false
@@ -259,27 +219,7 @@ func (j *jsonReader) record(l *list, v jsontree.Value, line int) error {
 		}
 		j.values[i], j.seen[i] = value, j.seen[i] || found
 	}
-	j.records++
-	return j.each(Row{Line: line, Values: j.values})
-}
-
-func (j *jsonReader) prove(l *list, line int) error {
-	if l != &j.top {
-		if j.lists++; j.lists > 1 && l.path != j.listPath {
-			return errorAt(line, "both %.64q and %.64q list records with the column; keep one, as with jq",
-				j.listPath, l.path)
-		}
-		j.listPath = l.path
-	}
-	l.proven = true
-	j.records += len(l.waiting)
-	clear(j.values)
-	for _, line := range l.waiting {
-		if err := j.each(Row{Line: line, Values: j.values}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return j.give(Row{Line: line})
 }
 
 // visit calls each with all that a dotted path leads to. A name may hold dots

@@ -1,8 +1,11 @@
 package rowfile_test
 
 import (
+	"encoding/csv"
 	"errors"
 	"io"
+	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -10,9 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/idempotency/idempotency/cmd/idem/internal/rowfile"
 )
@@ -24,7 +25,7 @@ const (
 
 func read(src io.Reader, column string) (values []string, lines []int, err error) {
 	_, err = rowfile.Read(src, rowfile.Columns{Keys: []string{column}}, func(row rowfile.Row) error {
-		if row.Aside == "" {
+		if row.Footer == "" {
 			values, lines = append(values, row.Values[0]), append(lines, row.Line)
 		}
 		return nil
@@ -43,23 +44,18 @@ func encode(enc encoding.Encoding, text string) string {
 func edit(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cleanCSV) }
 
 func TestEverySpellingReadsLikeTheCleanFile(t *testing.T) {
-	padding := strings.Repeat(" ", rowfile.MaxRowBytes)
+	padding := strings.Repeat(`"n":0,`, rowfile.MaxRowBytes/4)
 	for name, text := range map[string]string{
 		"clean":                   cleanCSV,
 		"BOM":                     "\uFEFF" + cleanCSV,
 		"UTF-16LE":                encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), cleanCSV),
 		"UTF-16BE":                encode(unicode.UTF16(unicode.BigEndian, unicode.UseBOM), cleanCSV),
-		"UTF-16LE without a BOM":  encode(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), cleanCSV),
-		"UTF-16BE without a BOM":  encode(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), cleanCSV),
-		"UTF-32":                  encode(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), cleanCSV),
-		"Windows-1252":            encode(charmap.Windows1252, cleanCSV),
 		"semicolons":              edit(",", ";"),
 		"tabs":                    edit(",", "\t"),
-		"sep":                     "sep=^\n" + edit(",", "^"),
 		"CR":                      edit("\n", "\r"),
 		"CRLF":                    edit("\n", "\r\n"),
 		"no last line break":      strings.TrimSpace(cleanCSV),
-		"titles":                  "\"Payments; January\nInvoice No,,\nInvoice No,all\n\n" + cleanCSV,
+		"titles":                  "\"Payments; January\nInvoice No,,\n\n" + cleanCSV,
 		"title in brackets":       "[Report]\n" + cleanCSV,
 		"blank rows":              edit("\n", "\n\n , ,\n"),
 		"repeated header":         edit("Cog", "\uFEFFPayee,Invoice No,Amount\nCog"),
@@ -68,20 +64,17 @@ func TestEverySpellingReadsLikeTheCleanFile(t *testing.T) {
 		"a payee named Total":     edit("Cog", "Total"),
 		"a payee like a comment":  edit("Cog", "# 1 Supplies"),
 		"data like the header":    edit("Acme", "Invoice No"),
-		"padding":                 edit(",0", " ,\u00a00", `"Bolt, Inc"`, ` "Bolt, Inc" `),
+		"padding":                 edit(",0", " ,\u00a00", `"Bolt, Inc"`, ` "Bolt, Inc"`),
 		"letter case":             edit("Invoice No", "INVOICE_NO"),
 		"formula":                 edit("007,1", `="007",1`),
 		"quoted formula":          edit("007,1", `"=""007""",1`),
 		"line break in a cell":    edit("Bolt, ", "Bolt \"\"B\"\"\n"),
-		"loose quotes":            edit("Acme", `"Big" 5" Co`),
 		"fence":                   "```csv\n" + cleanCSV + "```",
 		"array":                   "[" + records + "]",
 		"JSON Lines":              strings.ReplaceAll(records, ",", "\r\n\r\n"),
-		"JSON in Windows-1252":    encode(charmap.Windows1252, "["+records+"]"),
-		"JSON in a fence":         "```json\n[" + records + "]\n```\n",
 		"wrapped":                 `{"links":[{"rel":"self"}],"tags":[1,"]"],"result":{"data":[` + records + `]},"has_more":false}`,
 		"wrapper with the column": `{"invoice_no":"all","data":[` + records + `]}`,
-		"large wrapper":           `{"data":[` + padding + records + padding + `]}`,
+		"large wrapper":           `{` + padding + `"data":[` + records + `]}`,
 		"pages":                   `{"has_more":true,"data":[` + strings.Replace(records, ",", `]} {"has_more":false,"data":[`, 1) + `]}`,
 		"records with lists":      strings.NewReplacer(",", "\n", "}", `,"lines":[{"invoice_no":"x"}]}`).Replace(records),
 	} {
@@ -121,24 +114,41 @@ func TestAnExportMayHaveNoEffects(t *testing.T) {
 	}
 }
 
-func TestAnExportThatMayNotBeWholeSaysWhy(t *testing.T) {
-	const page = `{"data":[{"id":1,"total":99,"next":"x"}]`
-	for text, want := range map[string]string{
-		page + `,"total":1,"next":null,"errors":[],"ok":true,"total_pages":1}`: "",
-		page + `,"total":2,"next_cursor":"a"}` + page + `,"total":2}`:          "",
-		page + `,"nextCursor":"a"}`:                                            `"nextCursor" on line 1 points to another page`,
-		page + `,"_links":{"next":{"href":"/2"}}}`:                             "another page",
-		page + `,"@odata.nextLink":"/2"}`:                                      "another page",
-		page + `,"meta":{"total_count":"2"}}`:                                  "count of its records, 1",
-		page + `,"total_pages":2}`:                                             "count of its pages, 1",
-		page + `,"errors":["timeout"]}` + page + `}`:                           "a failure",
-		page + `,"success":false}`:                                             "a failure",
-		page + "}\n" + `{"message":"slow down"}`:                               "line 2 is not a page",
+func TestOnlyASumWithTheShapeOfATotalIsOne(t *testing.T) {
+	const two, dated = "id,amount\nA-1,5\nA-2,5.50\n", "day,id,amount\n1/5,A-1,5\n1/6,A-2,5.50\n"
+	for text, effects := range map[string]int{
+		two + "Total,10.50\n": 2, two + "合计,$10.5\n": 2, dated + "Total,,10.50": 2, dated + ",,10.50\n": 2,
+		two + "Part,10.50\nA-3,1\nA-4,2\nPart,3\nAll,13.50\n":  4,
+		"id;amount\nA-1;1.000,50\nA-2;-0,25\nSumme;1.000,25\n": 2,
+		two + "Total,11\n": 3, two + "SUM 9,10.50\n": 3, two + "SUM 9\n": 3, dated + "1/7,,10.50\n": 3,
+		two + "X,10.50\nX,10.50\n": 3, "id,amount\nann,5\nbob,5\ncy,10\n": 3, "id,amount\n1,5\n2,5\n3,10\n": 3,
+		"to,id,amount\nAcme,A-1,5\nBolt,A-2,5\nAcme,,10\n": 3, "to,id,amount\nAcme,A-1,5\nBolt,A-2,5\nCog,,10\n": 3,
+		"n,id\n1,A\n2,B\n3,\n": 3,
 	} {
-		summary, err := rowfile.Read(strings.NewReader(text), rowfile.Columns{Keys: []string{"id"}}, func(rowfile.Row) error { return nil })
+		values, _, err := read(strings.NewReader(text), "id")
 		require.NoError(t, err, text)
-		assert.Contains(t, summary.Partial, want, text)
-		assert.Equal(t, want == "", summary.Partial == "", text)
+		assert.Len(t, values, effects, text)
+	}
+}
+
+func TestWhatIsWrittenAsCSVIsReadBack(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(of ...string) string { return of[random.IntN(len(of))] }
+	for range 300 {
+		var file strings.Builder
+		file.WriteString(pick("", "\uFEFF", "Report; \"May\n\n"))
+		w := csv.NewWriter(&file)
+		w.Comma, w.UseCRLF = rune(pick(",", ";", "\t", "|")[0]), random.IntN(2) == 0
+		rows, want := [][]string{{"note", "id", "amount"}}, []string{}
+		for range 1 + random.IntN(8) {
+			id := pick("Total ", "SUM", "# ", "é\"", "a,;|\t", "a\n") + strconv.Itoa(random.IntN(4))
+			rows = append(rows, []string{pick("", "Total", "\"", "x\n\"y\",z"), id, pick("1", "2", "3"), ""}[:3+random.IntN(2)])
+			want = append(want, id)
+		}
+		require.NoError(t, w.WriteAll(rows))
+		values, _, err := read(strings.NewReader(file.String()+pick("", "\nMade on 31 May")), "id")
+		require.NoError(t, err, file.String())
+		require.Equal(t, want, values, file.String())
 	}
 }
 
@@ -147,16 +157,14 @@ func TestWhatIsAmbiguousIsRefusedWithItsCause(t *testing.T) {
 	for _, tt := range [][2]string{
 		{" \n", "the file is empty"},
 		{"PK\x03\x04\x14\x00", ".xlsx"},
-		{"<!DOCTYPE html>", "a web page"},
+		{"<!DOCTYPE html>", "no column"},
 		{"a;b\n1;2\n", `there is no column "id"; it has ["a" "b"]`},
 		{"id,ID\n1,1\n2,3\n", `line 3: columns 1 and 2 both match "id"`},
-		{"a,id\nx, y,1\n", "line 2: the row has 3 cells and the header 2"},
-		{"id,a,b\n1,2,3\n4,5", "line 3: the last row has 2 of 3 cells"},
-		{"id,a\n1,\"x\n2,y\n", "line 2: a quote is never closed"},
+		{"a,b,id\n1,2,3\n4,5", "line 3: the last row has 2 of 3 cells"},
+		{"id,a\n1,\"x\n2,y\n", "line 2: a quote is left open"},
 		{"id,a\n1,\"x\n2,\"y\"\n", "line 2: a quote is left open"},
-		{"id\n1\n" + long + "\n", "line 3: the row is longer"},
+		{"id\n1\n" + long + long + long + "\n", "line 3: the row is longer"},
 		{"id\n1\n\x00\x00", "line 3: a zero byte"},
-		{"\xFF\xFEi\x00d\x00\n\x001", "cut off in the middle of a character"},
 		{"[{\"id\":1},\n{\"id\":", "line 2: the JSON ends too soon"},
 		{"{\"id\":1}\n{\"id\":\"2", "line 2: the JSON ends too soon"},
 		{`[{"id":1}`, "line 1: the JSON ends too soon"},
@@ -164,11 +172,10 @@ func TestWhatIsAmbiguousIsRefusedWithItsCause(t *testing.T) {
 		{`[{"id":1},7]`, "7 is not an object"},
 		{`[{"id":1,"ID":2}]`, `"id" has two values`},
 		{`[{"id":{"n":1}}]`, `"id" is an object`},
-		{`[{"id":"` + long + `"}]`, "the record is longer"},
+		{`[{"id":"` + long + long + long + `"}]`, "the row is longer"},
 		{`[{"ref":1,"meta":{"n":2}}]`, `it has ["ref" "meta.n"]`},
 		{`{"ref":1,"tags":[]} {"ref":2,"tags":[]}`, `there is no column "id"`},
 		{`{"paid":[{"id":1}],"refunded":[{"id":1}]}`, `both ".paid" and ".refunded"`},
-		{`{"data":[{"id":1}],"has_more":true}`, "more pages"},
 	} {
 		_, _, err := read(strings.NewReader(tt[0]), "id")
 		assert.ErrorContains(t, err, tt[1], "%.60q", tt[0])

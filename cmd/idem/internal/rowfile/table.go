@@ -1,153 +1,116 @@
 package rowfile
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"regexp"
 	"slices"
 	"strings"
 )
 
-// maxColumns bounds the work of telling a repeated header from a row.
+// maxColumns is how many cells a row may have, as in a spreadsheet.
 const maxColumns = 16_384
 
-var totalsLabel = regexp.MustCompile(`(?i)^((grand|sub)[ -]?)?(totals?|totale|totaal|totaux|sum|summe|gesamt|gesamtsumme|suma|somme)($|[ :(])`)
+// A tableRow is a row of a CSV file or of a sheet.
+type tableRow struct {
+	line      int
+	cells     []string
+	separator rune // 0 in a sheet
+	unended   bool // the file ends in it, with no line break
+}
 
-// A tableReader reads CSV and its kin.
-type tableReader struct {
+// A table picks the wanted columns from rows.
+type table struct {
 	*reader
-	splitter
-
-	header []string
-	known  map[string]bool // the header's names, in lower case
-	places [][]int         // of each wanted column, which the header may have twice
-
-	narrowest, widest int // the counts of cells in the rows so far
+	start    tableRow // the header, or where the rows begin if there is none
+	headings []string
+	width    int
+	places   [][]int // of each wanted column, which the header may have twice
+	above    rowsAbove
 }
 
-func (t *tableReader) read() error {
-	if err := t.findColumns(); err != nil {
-		return err
+func (t *table) add(row tableRow) error {
+	cells := row.cells
+	if len(cells) > maxColumns {
+		return errorAt(row.line, "the row has more than %d cells", maxColumns)
 	}
-	if !t.format.NoHeader && !slices.ContainsFunc(t.names, func(name string) bool { return columnNumber(name) == 0 }) {
-		t.summary.Partial = "its header may be a row that holds the columns' numbers; if so, add --no-header"
+	for i, cell := range cells {
+		cells[i] = cellValue(cell)
 	}
-	t.nextLine = t.readLine
-	for {
-		line := t.line
-		switch err := t.split(); {
-		case err == nil && len(t.cells) > maxColumns:
-			return errorAt(line, "the row has more than %d cells", maxColumns)
-		case err == nil:
-		case errors.Is(err, io.EOF):
-			return nil
-		case errors.As(err, new(*lineError)):
-			return err
-		default:
-			return errorAt(line, "%v", err)
-		}
-		if err := t.take(line); err != nil {
-			return err
-		}
-	}
-}
-
-func (t *tableReader) take(line int) error {
-	first := slices.IndexFunc(t.cells, filled)
 	switch {
-	case first < 0:
+	case row.line < t.start.line || !slices.ContainsFunc(cells, filled):
 		return nil
-	case t.header == nil || t.repeatsHeader(first):
-		t.setHeader()
+	case !t.format.NoHeader && (row.line == t.start.line || t.repeatsHeader(cells)):
+		t.setHeader(cells)
 		return nil
 	}
-	row := Row{Line: line, Values: t.values}
 	for i, places := range t.places {
-		t.values[i] = t.value(places[0])
+		t.values[i] = cellAt(cells, places[0])
 		for _, other := range places[1:] {
-			if t.value(other) != t.values[i] {
-				return errorAt(line, "columns %d and %d both match %q, and hold %.64q and %.64q; rename one",
-					places[0]+1, other+1, t.names[i], t.values[i], t.value(other))
+			if cellAt(cells, other) != t.values[i] {
+				return errorAt(row.line, "columns %d and %d both match %q, and hold %.64q and %.64q; rename one",
+					places[0]+1, other+1, t.names[i], t.values[i], cellAt(cells, other))
 			}
 		}
 	}
-
-	label := cellValue(t.cells[first])
-	keys := t.values[:t.keys]
-	endsShort := !t.ended && len(t.cells) < len(t.header)
+	footer := t.above.footer(row, t.places[:t.keys], t.width)
+	if footer != "" && t.above.mayBePayee && t.summary.Doubt == "" {
+		t.summary.Doubt = fmt.Sprintf("line %d was skipped as a total, but may be an effect without a value; if it is a total, delete it", row.line)
+	}
 	switch {
-	case (slices.Contains(keys, "") || slices.Contains(keys, label)) && mayBeTotal(label) && totalsLabel.MatchString(label):
-		row.Aside = label
-	case strings.HasPrefix(label, "```"):
-		row.Aside = label
-	case endsShort && !t.mayOmitCells():
-		return errorAt(line, "the last row has %d of %d cells and no line break; is the file cut off?", len(t.cells), len(t.header))
-	case len(t.header) > 1 && (isRemark(label) && !slices.ContainsFunc(t.cells[first+1:], filled) || len(t.cells) == 1 && strings.Contains(label, " ")):
-		row.Aside = label
-	case !t.format.NoHeader && !t.workbook && len(t.cells) > len(t.header) && slices.ContainsFunc(t.cells[len(t.header):], filled):
-		return errorAt(line, "the row has %d cells and the header %d, so its columns are unclear; quote any value that holds %q",
-			len(t.cells), len(t.header), t.delimiter)
-	case t.open && slices.ContainsFunc(t.places, func(p []int) bool { return p[0] == len(t.cells)-1 }):
-		t.notef("line %d ends the file without a line break; if the file is cut off, so is its last value", line)
+	case footer != "" || !row.unended:
+	case len(cells) < t.width && slices.Contains(t.values[:t.keys], ""):
+		return errorAt(row.line, "the last row has %d of %d cells and no line break; is the file cut off?", len(cells), t.width)
+	case len(cells) < t.width:
+		t.summary.Doubt = fmt.Sprintf("line %d ends it with %d of %d cells and no line break", row.line, len(cells), t.width)
+	case slices.ContainsFunc(t.places, func(p []int) bool { return p[0] == len(cells)-1 }):
+		t.notef("line %d ends the file without a line break; if the file is cut off, so is its last value", row.line)
 	}
-	if row.Aside == "" {
-		if endsShort && (t.narrowest != len(t.cells) || t.widest != len(t.cells)) {
-			t.summary.Partial = fmt.Sprintf("line %d ends it with %d of %d cells and no line break", line, len(t.cells), len(t.header))
-		}
-		if t.widest == 0 || len(t.cells) < t.narrowest {
-			t.narrowest = len(t.cells)
-		}
-		t.widest = max(t.widest, len(t.cells))
-	}
-	return t.each(row)
+	// A sheet's cells cannot slip into the next column, as text with a separator in it does.
+	spare := row.separator != 0 && !t.format.NoHeader && len(cells) > t.width && slices.ContainsFunc(cells[t.width:], filled)
+	return t.give(Row{Line: row.line, Footer: footer, SpareCells: spare})
 }
 
-// mayOmitCells reports whether a short last row can be whole: it has its keys, and
-// the rows before it, if any, do not all have every cell.
-func (t *tableReader) mayOmitCells() bool {
-	return t.narrowest < len(t.header) && !slices.Contains(t.values[:t.keys], "")
-}
-
-func filled(cell string) bool { return cellValue(cell) != "" }
-
-// mayBeTotal spares most rows the regular expression.
-func mayBeTotal(label string) bool { return strings.IndexByte("tsg", label[0]|0x20) >= 0 }
-
-func (t *tableReader) value(place int) string {
-	if place >= len(t.cells) {
-		return ""
-	}
-	if t.workbook {
-		return cellValue(strings.ReplaceAll(t.cells[place], cellBreak, "\n"))
-	}
-	return cellValue(t.text(t.cells[place]))
-}
-
-// repeatsHeader reports whether the row is the header of a further page or file,
-// whose columns may be in another order.
-func (t *tableReader) repeatsHeader(first int) bool {
-	if !t.known[strings.ToLower(cellValue(t.cells[first]))] {
+// repeatsHeader reports whether a row is the header of a further page or file, whose
+// columns may be in another order.
+func (t *table) repeatsHeader(cells []string) bool {
+	if !slices.ContainsFunc(cells, func(cell string) bool { return sameName(cell, t.headings[0]) }) {
 		return false
 	}
-	names, known := headings(t.cells), 0
-	for _, name := range names {
-		if t.known[strings.ToLower(name)] {
-			known++
-		}
-	}
-	return 2*known > len(names) && t.countWanted(names) == len(t.names)
+	return slices.Equal(slices.Sorted(slices.Values(headings(cells))), slices.Sorted(slices.Values(t.headings)))
 }
 
-func (t *tableReader) setHeader() {
-	t.header, t.known, t.places = headings(t.cells), map[string]bool{}, make([][]int, len(t.names))
-	for place, heading := range t.header {
-		t.known[strings.ToLower(heading)] = true
-		t.known[strings.ToLower(cellValue(t.cells[place]))] = true // before it was decoded
+func (t *table) setHeader(cells []string) {
+	t.width, t.places = len(cells), make([][]int, len(t.names))
+	for place, cell := range cells {
 		for i, name := range t.names {
-			if heading != "" && sameName(heading, name) {
+			if cell != "" && sameName(heading(cell), name) {
 				t.places[i] = append(t.places[i], place)
 			}
 		}
 	}
+	for i, places := range t.places {
+		if places == nil { // a name of nothing but hyphens
+			t.places[i] = []int{maxColumns}
+		}
+	}
+	if !slices.ContainsFunc(t.names, func(name string) bool { return columnNumber(name) == 0 }) {
+		t.summary.Doubt = "its header may be a row that holds the columns' numbers; if so, add --no-header"
+	}
+}
+
+func cellAt(cells []string, place int) string {
+	if place >= len(cells) {
+		return ""
+	}
+	return cells[place]
+}
+
+func filled(cell string) bool { return cellValue(cell) != "" }
+
+// cellValue removes padding, and the formula that makes a spreadsheet keep zeros.
+func cellValue(cell string) string {
+	cell = Trim(cell)
+	if len(cell) >= 3 && strings.HasPrefix(cell, `="`) && strings.HasSuffix(cell, `"`) {
+		return Trim(strings.ReplaceAll(cell[2:len(cell)-1], `""`, `"`))
+	}
+	return cell
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/xuri/excelize/v2"
@@ -19,21 +20,25 @@ const (
 	maxSheets = 100
 	zipMagic  = "PK\x03\x04"
 
-	// cellBreak stands for a line break in a cell, so that lines are numbered as rows are.
-	cellBreak = "\v"
+	// cellBytes is the memory that a cell takes besides its text.
+	cellBytes = 16
 )
 
-var (
-	errWorkbookTooLarge = fmt.Errorf("the workbook holds more than %d MiB when unzipped; save the sheet as CSV", MaxWorkbookBytes>>20)
+var errWorkbookTooLarge = fmt.Errorf("the workbook holds more than %d MiB when unzipped; save the sheet as CSV", MaxWorkbookBytes>>20)
 
-	cellEscaper = strings.NewReplacer(`"`, `""`, "\r\n", cellBreak, "\n", cellBreak, "\r", cellBreak)
-)
-
-// A sheet is a worksheet that has cells, written as CSV.
+// A sheet is a worksheet that has cells.
 type sheet struct {
-	name     string
-	text     []byte
-	valueGap int // a row that has only formulas with no saved value
+	name        string
+	rows        [][]string
+	size        int
+	formulaLine int // of a row that has only formulas with no saved value
+}
+
+func (s *sheet) firstRows() (rows []tableRow) {
+	for i, cells := range s.rows[:min(len(s.rows), maxTitleLines+1)] {
+		rows = append(rows, tableRow{line: i + 1, cells: cells})
+	}
+	return rows
 }
 
 // readWorkbook reads the sheet that was named, or else the only one with the columns.
@@ -42,12 +47,11 @@ func (r *reader) readWorkbook(src io.Reader) error {
 	if err != nil {
 		return err
 	}
-	r.workbook = true
 	var chosen *sheet
 	var all, fitting []string
 	for _, s := range sheets {
-		r.start(bytes.NewReader(s.text))
-		fits := (&tableReader{reader: r}).findColumns() == nil
+		_, err := r.newTable(s.firstRows())
+		fits := err == nil
 		if all = append(all, s.name); fits {
 			fitting = append(fitting, s.name)
 		}
@@ -65,14 +69,17 @@ func (r *reader) readWorkbook(src io.Reader) error {
 	case r.format.Sheet == "" && len(fitting) > 1:
 		return fmt.Errorf("the sheets %.40q all have the columns; name one with --sheet", fitting)
 	case len(fitting) > 1:
-		r.summary.Partial = fmt.Sprintf("the sheets %.40q all have the columns, and only %q was read", fitting, chosen.name)
+		r.summary.Doubt = fmt.Sprintf("the sheets %.40q all have the columns, and only %q was read", fitting, chosen.name)
 	case r.format.Sheet == "" && len(sheets) > 1:
-		r.summary.Partial = fmt.Sprintf("of the sheets %.40q only %q was read; if it has every effect, name it with --sheet", all, chosen.name)
-	case chosen.valueGap > 0:
-		r.summary.Partial = fmt.Sprintf("row %d has only formulas with no saved value", chosen.valueGap)
+		r.summary.Doubt = fmt.Sprintf("of the sheets %.40q only %q was read; if it has every effect, name it with --sheet", all, chosen.name)
+	case chosen.formulaLine > 0:
+		r.summary.Doubt = fmt.Sprintf("row %d has only formulas with no saved value", chosen.formulaLine)
 	}
-	r.start(bytes.NewReader(chosen.text))
-	if err := (&tableReader{reader: r}).read(); err != nil {
+	t, err := r.newTable(chosen.firstRows())
+	for i := 0; err == nil && i < len(chosen.rows); i++ {
+		err = t.add(tableRow{line: i + 1, cells: chosen.rows[i]})
+	}
+	if err != nil {
 		return fmt.Errorf("sheet %q: %w", chosen.name, err)
 	}
 	return nil
@@ -105,7 +112,7 @@ func loadSheets(src io.Reader) (sheets []sheet, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("sheet %q: %w", name, err)
 		}
-		if room -= len(s.text); len(bytes.Trim(s.text, "\n\", ")) > 0 {
+		if room -= s.size; slices.ContainsFunc(s.rows, func(cells []string) bool { return slices.ContainsFunc(cells, filled) }) {
 			sheets = append(sheets, s)
 		}
 	}
@@ -182,19 +189,16 @@ func loadSheet(book *excelize.File, name string, room int) (sheet, error) {
 		}
 		blank := len(stored) > 0
 		for i, cell := range stored {
-			if i > 0 {
-				s.text = append(s.text, ',')
-			}
 			if i < len(shown) {
 				cell = cellText(cell, shown[i])
 			}
 			blank = blank && cell == ""
-			if s.text = append(s.text, `"`+cellEscaper.Replace(cell)+`"`...); len(s.text) > room {
+			if stored[i], s.size = cell, s.size+cellBytes+len(cell); s.size > room {
 				return s, errWorkbookTooLarge
 			}
 		}
-		if s.text = append(s.text, '\n'); blank {
-			s.valueGap = row
+		if s.rows, s.size = append(s.rows, stored), s.size+2*cellBytes; blank {
+			s.formulaLine = row
 		}
 	}
 	return s, errors.Join(storedRows.Close(), shownRows.Close())
