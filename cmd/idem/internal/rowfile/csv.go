@@ -25,6 +25,9 @@ func newCSV(text io.Reader, separator rune) *csv.Reader {
 func (r *reader) readCSV(text *lineReader, head string) error {
 	t, err := r.newTable(firstRows(head))
 	if err != nil {
+		if _, rest, _ := strings.Cut(head, "\n"); strings.TrimSpace(rest) != "" && jsonStart.MatchString(rest) {
+			return errorAt(1, "JSON allows no comment or fence around it; delete those lines")
+		}
 		if undecoded(head) || strings.Contains(head, "\x00") {
 			return fmt.Errorf("%w (the file is not all text: it needs --encoding, or it is an .xls, a PDF or an archive, and must be saved as CSV)", err)
 		}

@@ -169,6 +169,7 @@ func TestWhatIsAmbiguousIsRefusedWithItsCause(t *testing.T) {
 		{"{\"id\":1}\n{\"id\":\"2", "line 2: the JSON ends too soon"},
 		{`[{"id":1}`, "line 1: the JSON ends too soon"},
 		{"[{\"id\":1},\n{\"id\":NaN}]", "line 2: invalid JSON"},
+		{"// May\n[{\"id\":1}]", "line 1: JSON allows no comment"},
 		{`[{"id":1},7]`, "7 is not an object"},
 		{`[{"id":1,"ID":2}]`, `"id" has two values`},
 		{`[{"id":{"n":1}}]`, `"id" is an object`},
