@@ -2,6 +2,7 @@ package idempotency_test
 
 import (
 	"context"
+	"crypto/fips140"
 	"crypto/rand"
 	"encoding/hex"
 	"log/slog"
@@ -9,6 +10,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -95,7 +98,10 @@ func redisCalls(s idempotency.Store, w idempotency.Write) map[string]func(contex
 		"Finish":   func(ctx context.Context) error { return s.Finish(ctx, w) },
 		"Release":  func(ctx context.Context) error { return s.Release(ctx, w.ID, w.Owner) },
 		"TakeOver": func(ctx context.Context) error { return s.TakeOver(ctx, w.Owner, redisRival(w)) },
-		"Forget":   func(ctx context.Context) error { return s.Forget(ctx, w.ID, w.Owner) },
+		"Replace": func(ctx context.Context) error {
+			return s.Replace(ctx, idempotency.Record{Owner: w.Owner, Data: w.Data}, redisRival(w), true)
+		},
+		"Forget": func(ctx context.Context) error { return s.Forget(ctx, w.ID, w.Owner) },
 	}
 }
 
@@ -573,6 +579,10 @@ func TestRedisAtMaxmemoryRefusesOnlyNewKeys(t *testing.T) {
 	assert.Equal(t, running.Owner, held.Owner)
 	assert.ElementsMatch(t, []idempotency.ID{running.ID, lapsed.ID}, redisListed(t, s, ""))
 
+	read, err := s.Get(ctx, lapsed.ID)
+	require.NoError(t, err)
+	lapsed.Data = make([]byte, 1<<16)
+	assert.NoError(t, s.Replace(ctx, read, lapsed, false))
 	assert.NoError(t, s.TakeOver(ctx, lapsed.Owner, redisRival(lapsed)))
 	assert.NoError(t, s.Renew(ctx, running))
 	for _, w := range []idempotency.Write{running, redisWrite()} {
@@ -580,6 +590,33 @@ func TestRedisAtMaxmemoryRefusesOnlyNewKeys(t *testing.T) {
 		require.NoError(t, s.Finish(ctx, w))
 		redisReplays(t, s, w)
 	}
+}
+
+func TestRedisWorksWhenOnlyFIPS140IsAllowed(t *testing.T) {
+	addr := os.Getenv("FIPS_TEST_MINIREDIS")
+	if addr == "" {
+		// The setting is read at start, and miniredis itself needs SHA-1.
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), "GODEBUG=fips140=only", "FIPS_TEST_MINIREDIS="+testenv.StartMiniredis(t).Addr())
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return
+	}
+	require.True(t, fips140.Enforced())
+	client := redisClientAt(t, addr)
+	var inFull atomic.Int32
+	client.AddHook(redisHook(func(cmds []redis.Cmder) {
+		if cmds[0].Name() == "eval" {
+			inFull.Add(1)
+		}
+	}))
+	s := redisStoreOn(client)
+	for range 2 {
+		w := redisClaimed(t, s, redisWrite())
+		require.NoError(t, s.Finish(t.Context(), w))
+		redisReplays(t, s, w)
+	}
+	assert.EqualValues(t, 1, inFull.Load(), "the second save names its script by its hash")
 }
 
 func TestRedisSurvivesARestartThatForgetsScripts(t *testing.T) {

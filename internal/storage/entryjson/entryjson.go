@@ -1,5 +1,6 @@
 // Package entryjson reads the usual form of a journal entry several times faster
-// than encoding/json, to which its callers leave every other.
+// than encoding/json, to which its callers leave every other. Decoding is most of the
+// time of a command that reads a whole journal, such as idem audit or idem report.
 package entryjson
 
 import (

@@ -43,8 +43,7 @@ type Conn struct {
 	cfg      Config
 
 	calls      atomic.Int64 // under way
-	direct     *direct      // nil if every call needs a worker
-	answered   atomic.Bool  // a worker has had a reply
+	direct     bool         // a call that is alone needs no worker
 	noSetNXGet atomic.Bool  // the server is older than 7.0
 
 	slowCalls *batch.Queue[func(context.Context)] // whatever is not one command on one key
@@ -78,7 +77,7 @@ func New(client redis.UniversalClient, cfg Config) *Conn {
 	case cluster:
 		c.cluster = client
 	default:
-		c.single, c.direct = batch.New(queueLimits, c.flush), newDirect(client)
+		c.single, c.direct = batch.New(queueLimits, c.flush), obeysDeadlines(client)
 	}
 	c.slowCalls = batch.New(batch.Config{MaxBatch: 1, Workers: 8, MaxWorkers: 64},
 		func(ctx context.Context, calls []func(context.Context)) { calls[0](ctx) })
@@ -99,23 +98,6 @@ func (c *Conn) do(ctx context.Context, key string, args ...any) *redis.Cmd {
 		return redis.NewCmdResult(nil, err)
 	}
 	return cmd
-}
-
-// doDirectly sends a command on the caller's goroutine, and reports whether it did. With
-// nothing to share a pipeline with, the way to a worker and back would take as long
-// as the round trip. It is for the guard's calls, which end only at their deadline.
-func (c *Conn) doDirectly(ctx context.Context, cmd *redis.Cmd) bool {
-	if c.direct == nil || c.calls.Load() > 1 || !c.cfg.EndsOnlyAtDeadline(ctx) {
-		return false
-	}
-	client := c.direct.client(c.answered.Load())
-	if client == nil {
-		return false
-	}
-	if err := client.Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
-		c.cfg.Answered()
-	}
-	return true
 }
 
 // run runs a script on key.
@@ -198,7 +180,6 @@ func (c *Conn) flush(ctx context.Context, cmds []*redis.Cmd) {
 		}
 	}
 	if err == nil || errors.Is(err, redis.Nil) {
-		c.answered.Store(true)
 		c.cfg.Answered()
 	}
 }

@@ -1,69 +1,33 @@
 package redisconn
 
 import (
-	"reflect"
-	"sync"
+	"context"
+	"errors"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// A direct finds the client for a call on the caller's goroutine: one whose
-// sockets obey the context's deadline.
-type direct struct {
-	user     *redis.Client
-	hookless func() bool
-	twin     func() *redis.Client // on the user's pool
-}
-
-// newDirect returns nil unless the client sets deadlines on its sockets, and runs no
-// code of the user's while it connects.
-func newDirect(client redis.UniversalClient) *direct {
-	user, ok := client.(*redis.Client)
+// obeysDeadlines reports whether a call of the client returns at its context's
+// deadline: it sets that on its sockets, and runs no code of the user's while it connects.
+func obeysDeadlines(client redis.UniversalClient) bool {
+	single, ok := client.(*redis.Client)
 	if !ok {
-		return nil
+		return false
 	}
-	o := user.Options()
-	if o.ReadTimeout < 0 || o.WriteTimeout < 0 || o.OnConnect != nil || o.Limiter != nil ||
-		o.CredentialsProvider != nil || o.CredentialsProviderContext != nil || o.StreamingCredentialsProvider != nil {
-		return nil
-	}
-	return &direct{user, hookless(user), sync.OnceValue(func() *redis.Client {
-		twin := user.WithTimeout(o.ReadTimeout) // it has its own copy of the options
-		twin.Options().WriteTimeout, twin.Options().ContextTimeoutEnabled = o.WriteTimeout, true
-		return twin
-	})}
+	o := single.Options()
+	return o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0 && o.OnConnect == nil && o.Limiter == nil &&
+		o.CredentialsProvider == nil && o.CredentialsProviderContext == nil && o.StreamingCredentialsProvider == nil
 }
 
-// client returns nil if the call needs a worker. The twin waits until the user's
-// client has connected, as its first handshake changes the options to be copied.
-func (d *direct) client(connected bool) *redis.Client {
-	switch {
-	case d.user.Options().ContextTimeoutEnabled:
-		return d.user
-	case connected && d.hookless():
-		return d.twin()
+// doDirectly sends a command on the caller's goroutine, and reports whether it did. With
+// nothing to share a pipeline with, the way to a worker and back is only a delay. It is
+// for the guard's calls, which end only at their deadline.
+func (c *Conn) doDirectly(ctx context.Context, cmd *redis.Cmd) bool {
+	if !c.direct || c.calls.Load() > 1 || !c.cfg.EndsOnlyAtDeadline(ctx) {
+		return false
 	}
-	return nil
-}
-
-// hookless returns a function that reports whether the client is known to have no
-// hooks just now. A twin would skip some, and one that blocks would outlast the
-// deadline. go-redis has no call that tells, so this reads its list, which is in the
-// client in v9.18 and behind an atomic pointer in v9.24.
-func hookless(client *redis.Client) func() bool {
-	isEmpty := func(hooks reflect.Value) bool {
-		return hooks.IsValid() && hooks.Type() == reflect.TypeFor[[]redis.Hook]() && hooks.Len() == 0
+	if err := c.client.Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
+		c.cfg.Answered()
 	}
-	fields := reflect.ValueOf(client).Elem()
-	if state := fields.FieldByName("state"); state.Kind() == reflect.Pointer && !state.IsNil() {
-		load := reflect.NewAt(state.Type().Elem(), state.UnsafePointer()).MethodByName("Load")
-		if load.IsValid() && load.Type().NumIn() == 0 && load.Type().NumOut() == 1 {
-			return func() bool {
-				now := reflect.Indirect(load.Call(nil)[0])
-				return now.Kind() == reflect.Struct && isEmpty(now.FieldByName("slice"))
-			}
-		}
-	}
-	hooks := fields.FieldByName("slice")
-	return func() bool { return isEmpty(hooks) }
+	return true
 }

@@ -1,6 +1,10 @@
 package redisconn
 
-import "github.com/redis/go-redis/v9"
+import (
+	"crypto/fips140"
+	"crypto/sha1"
+	"encoding/hex"
+)
 
 // A script is an index into scripts. A script that writes answers 1,
 // or 0 if it refuses the owner; one that reads answers a value and its PTTL, or an
@@ -154,7 +158,11 @@ return touch(string.sub(head, 2, 2) == 'u' and {old, left} or {})`),
 // newScript returns the two ways to name a script, boxed once to be used
 // as arguments.
 func newScript(source string) struct{ source, hash any } {
-	return struct{ source, hash any }{source, redis.NewScript(source).Hash()}
+	// Redis names a script by its SHA-1. That protects nothing, so it is allowed
+	// where GODEBUG=fips140=only would make it panic.
+	var sum [sha1.Size]byte
+	fips140.WithoutEnforcement(func() { sum = sha1.Sum([]byte(source)) })
+	return struct{ source, hash any }{source, hex.EncodeToString(sum[:])}
 }
 
 // command returns the command that runs the script on key.
