@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/idempotency/idempotency/internal/storage/sqltx"
 )
 
 // A TxStore is a [Store] that can save a result in the same transaction as the
@@ -15,7 +13,8 @@ type TxStore interface {
 
 	// Begin opens a transaction. ctx bounds only the opening: the transaction
 	// lasts until Commit or Rollback. Open transactions, however many, must not
-	// keep the store's other methods from working.
+	// keep the store's other methods from working. [TxClaimFromContext] tells
+	// which record the transaction is for.
 	Begin(ctx context.Context) (Tx, error)
 }
 
@@ -56,6 +55,28 @@ func TxFromContext(ctx context.Context) (Tx, bool) {
 	return nil, false
 }
 
+// A TxClaim is the unfinished record that a guard opens a transaction for.
+type TxClaim struct {
+	ID    ID
+	Owner Owner
+
+	// Prolong renews the lease once for the whole attempt, so that the record does not
+	// change while the transaction is open. A transaction that works on one snapshot
+	// cannot write a record that has changed since, so its Begin calls Prolong first.
+	// Others should not: after a crash, the key then waits for the attempt's Timeout.
+	Prolong func() error
+}
+
+type txClaimKey struct{}
+
+// TxClaimFromContext returns the claim in the context that a guard gives to
+// [TxStore.Begin], and false for any other. Being in the context, it also reaches a
+// store that is inside a wrapper.
+func TxClaimFromContext(ctx context.Context) (TxClaim, bool) {
+	c, ok := ctx.Value(txClaimKey{}).(TxClaim)
+	return c, ok
+}
+
 var errNoTransactions = errors.New("idempotency: Transactional needs a store with transactions, such as sqlstore's for PostgreSQL")
 
 // isInTransaction reports whether ctx is that of transactional work that is running.
@@ -70,7 +91,7 @@ func isInTransaction(ctx context.Context) bool {
 
 // begin opens the holder's transaction, whose statements end with the attempt.
 func (h *holder) begin(ctx context.Context) error {
-	tx, err := h.g.store.begin(sqltx.WithClaim(ctx, &sqltx.Claim{ID: h.id, Owner: h.owner, Prolong: h.prolong}))
+	tx, err := h.g.store.begin(context.WithValue(ctx, txClaimKey{}, TxClaim{ID: h.id, Owner: h.owner, Prolong: h.prolong}))
 	if err != nil {
 		return err
 	}

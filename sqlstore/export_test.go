@@ -30,12 +30,12 @@ func Handle(tx idempotency.Tx) Querier { return querier{tx.(*transaction)} }
 // Sweep deletes one round of expired rows.
 func Sweep(p *Postgres) (int64, error) { return p.sweep() }
 
-// TidyEvery has a store do at this interval what it does once a minute.
-func TidyEvery(store idempotency.Store, every time.Duration) {
+// SweepEvery has a store do at this interval what it does once a minute.
+func SweepEvery(store idempotency.Store, every time.Duration) {
 	switch s := store.(type) {
 	case *SQLite:
-		keepTidy(weak.Make(s), every, (*SQLite).tidy)
+		sweepWhileOpen(weak.Make(s), every, (*SQLite).sweepAll)
 	case *Postgres:
-		keepTidy(weak.Make(s), every, (*Postgres).tidy)
+		sweepWhileOpen(weak.Make(s), every, (*Postgres).sweepAll)
 	}
 }

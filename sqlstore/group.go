@@ -17,8 +17,8 @@ const (
 	maxSharedBytes = 64 << 10
 
 	firstPause, longestPause = 200 * time.Microsecond, 20 * time.Millisecond
-	// The longest pauses of a call that is first in a [line], and of one that is not.
-	firstInLinePause, inLinePause = 4 * time.Millisecond, 500 * time.Millisecond
+	// The longest pauses of a call that is first in a [lockQueue], and of one that is not.
+	firstInQueuePause, inQueuePause = 4 * time.Millisecond, 500 * time.Millisecond
 )
 
 // An item has one of these errors if nothing was written for it, and it is to be
@@ -28,28 +28,28 @@ var (
 	errAlone  = errors.New("it cannot share a batch")
 )
 
-// A ticket is the part of an item that tells its caller how it fared.
-type ticket struct {
+// An itemStatus is the part of an item that tells its caller how it fared.
+type itemStatus struct {
 	err       error
 	abandoned bool // its caller has left, and a batch may still be using it
 }
 
-func (t *ticket) stub() *ticket { return t }
+func (t *itemStatus) status() *itemStatus { return t }
 
-type item interface{ stub() *ticket }
+type item interface{ status() *itemStatus }
 
 // A group lets concurrent calls share a commit. No batch waits for a lock: the
 // callers that need it come back later, each for as long as its context allows.
 type group[T item] struct {
 	shared, alone *batch.Queue[T]
 	undone        func(error) bool
-	line          *line // nil on PostgreSQL
+	lockQueue     *lockQueue // nil on PostgreSQL
 }
 
 // newGroup returns a group that gives its batches to commit, which leaves an
 // outcome in each item or returns an error for them all. undone says whether an
 // error may be the fault of one item, and has surely left nothing written.
-func newGroup[T item](cfg batch.Config, l *line, commit func(context.Context, []T) error, undone func(error) bool) group[T] {
+func newGroup[T item](cfg batch.Config, l *lockQueue, commit func(context.Context, []T) error, undone func(error) bool) group[T] {
 	flush := func(ctx context.Context, items []T) {
 		err := commit(ctx, items)
 		if err == nil {
@@ -59,12 +59,12 @@ func newGroup[T item](cfg batch.Config, l *line, commit func(context.Context, []
 			err = errAlone
 		}
 		for _, it := range items {
-			it.stub().err = err
+			it.status().err = err
 		}
 	}
 	single := cfg
 	cfg.MaxBatch, single.MaxBatch = maxBatch, 1
-	return group[T]{shared: batch.New(cfg, flush), alone: batch.New(single, flush), undone: undone, line: l}
+	return group[T]{shared: batch.New(cfg, flush), alone: batch.New(single, flush), undone: undone, lockQueue: l}
 }
 
 // do returns the item's outcome. After an error the item may still be in use.
@@ -73,14 +73,14 @@ func (g group[T]) do(ctx context.Context, it T, size int) error {
 	if size > maxSharedBytes {
 		queue = g.alone
 	}
-	return g.line.whileLocked(ctx, func() error {
+	return g.lockQueue.whileLocked(ctx, func() error {
 		for {
-			it.stub().err = nil
+			it.status().err = nil
 			if err := queue.Do(ctx, it); err != nil {
-				it.stub().abandoned = !errors.Is(err, batch.ErrNotSent)
+				it.status().abandoned = !errors.Is(err, batch.ErrNotSent)
 				return err
 			}
-			if err := it.stub().err; !errors.Is(err, errAlone) {
+			if err := it.status().err; !errors.Is(err, errAlone) {
 				return err
 			}
 			queue = g.alone
@@ -90,11 +90,11 @@ func (g group[T]) do(ctx context.Context, it T, size int) error {
 
 // whileLocked calls try until its error is not errLocked, or ctx ends.
 func whileLocked(ctx context.Context, try func() error) error {
-	return (*line)(nil).whileLocked(ctx, try)
+	return (*lockQueue)(nil).whileLocked(ctx, try)
 }
 
 // whileLocked is [whileLocked] with the waiting done in l, unless that is nil.
-func (l *line) whileLocked(ctx context.Context, try func() error) error {
+func (l *lockQueue) whileLocked(ctx context.Context, try func() error) error {
 	err := try()
 	pause := timing.Pause{First: firstPause, Max: longestPause}
 	var first <-chan struct{}
@@ -102,13 +102,13 @@ func (l *line) whileLocked(ctx context.Context, try func() error) error {
 		var leave func()
 		first, leave = l.join()
 		defer leave()
-		pause = timing.Pause{First: longestPause, Max: inLinePause}
+		pause = timing.Pause{First: longestPause, Max: inQueuePause}
 	}
 	for errors.Is(err, errLocked) {
 		select {
 		case <-ctx.Done():
 		case <-first:
-			first, pause = nil, timing.Pause{First: firstPause, Max: firstInLinePause}
+			first, pause = nil, timing.Pause{First: firstPause, Max: firstInQueuePause}
 		case <-time.After(rand.N(pause.Next())):
 		}
 		if err = ctx.Err(); err == nil {

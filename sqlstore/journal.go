@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	maxEntryBytes = 1 << 20
-	maxDoubts     = 1 << 16
-	maxPageRows   = 1000
-	maxPageBytes  = 4 << 20
+	maxEntryBytes  = 1 << 20
+	maxUnconfirmed = 1 << 16
+	maxPageRows    = 1000
+	maxPageBytes   = 4 << 20
 )
 
 // A search walks one index in the order of seq and leaves every other condition
@@ -51,13 +51,13 @@ type journal struct {
 	// remove deletes entries, given their numbers and fields, in one commit.
 	remove func(context.Context, []*entry) error
 
-	doubts       doubts
-	noRidesUntil atomic.Pointer[time.Time]
+	unconfirmed       unconfirmed
+	attachPausedUntil atomic.Pointer[time.Time]
 }
 
 // An entry is an [idempotency.Entry] on its way through a batch.
 type entry struct {
-	ticket
+	itemStatus
 	micros int64
 	id     idempotency.ID
 	json   []byte
@@ -85,7 +85,7 @@ func (j *journal) Append(ctx context.Context, e idempotency.Entry) error {
 		return err
 	}
 	stored := false
-	if j.doubts.take(it) {
+	if j.unconfirmed.take(it) {
 		err = j.read(ctx, func(conn *sql.Conn) error {
 			return conn.QueryRowContext(ctx, j.table.sql(journalHas), it.micros, it.json).Scan(&stored)
 		})
@@ -94,38 +94,38 @@ func (j *journal) Append(ctx context.Context, e idempotency.Entry) error {
 		err = j.entries.do(ctx, it, it.size())
 	}
 	if err != nil {
-		j.doubts.add(it)
+		j.unconfirmed.add(it)
 		return j.explain(err)
 	}
 	return nil
 }
 
-// doubts remembers the entries that may or may not be stored. When it is full it
+// unconfirmed remembers the entries that may or may not be stored. When it is full it
 // starts over, at the price that an entry may be stored twice.
-type doubts struct {
+type unconfirmed struct {
 	mu      sync.Mutex
-	entries map[doubtKey]bool
+	entries map[entryKey]bool
 }
 
-type doubtKey struct {
+type entryKey struct {
 	id     idempotency.ID
 	micros int64
 }
 
-func (d *doubts) add(e *entry) {
+func (d *unconfirmed) add(e *entry) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.entries == nil || len(d.entries) == maxDoubts {
-		d.entries = map[doubtKey]bool{}
+	if d.entries == nil || len(d.entries) == maxUnconfirmed {
+		d.entries = map[entryKey]bool{}
 	}
-	d.entries[doubtKey{e.id, e.micros}] = true
+	d.entries[entryKey{e.id, e.micros}] = true
 }
 
 // take forgets e, and reports whether it was in doubt.
-func (d *doubts) take(e *entry) bool {
+func (d *unconfirmed) take(e *entry) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	key := doubtKey{e.id, e.micros}
+	key := entryKey{e.id, e.micros}
 	found := d.entries[key]
 	delete(d.entries, key)
 	return found

@@ -1,38 +1,24 @@
 package sqlstore
 
 import (
-	"cmp"
 	"encoding/json"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
-// An entryRow is the stored form of an entry.
-//
-// A row has no version that would stop an older reader, and that reader would take
-// the verdict commit_unknown for "no effect". So the verdict is stored as
-// store_unavailable, which in a transactional entry it reads as a commit in doubt.
-// Likewise interrupted is stored as unknown, and shadowed as ran, beside its Shadow.
-type entryRow struct {
-	idempotency.Entry
-	CommitUnknown bool `json:"commit_unknown,omitzero"`
-	Interrupted   bool `json:"interrupted,omitzero"`
+func encodeEntry(e idempotency.Entry) ([]byte, error) {
+	e.Time = e.Time.UTC()
+	return json.Marshal(e)
 }
 
-func encodeEntry(e idempotency.Entry) ([]byte, error) {
-	row := entryRow{Entry: e}
-	row.Time = e.Time.UTC()
-	switch e.Verdict {
-	case entryjson.CommitUnknown:
-		row.Verdict, row.CommitUnknown = "store_unavailable", true
-	case idempotency.VerdictInterrupted:
-		row.Verdict, row.Interrupted = idempotency.VerdictUnknown, true
-	case idempotency.VerdictShadowed:
-		row.Verdict, row.Shadow = idempotency.VerdictRan, cmp.Or(e.Shadow, new(idempotency.Shadow))
-	default: // stored as it is
-	}
-	return json.Marshal(row)
+// An entryRow is an entry as it may be stored. Rows from earlier releases spell three
+// verdicts as another with a mark: commit_unknown and interrupted have a member of that
+// name, and shadowed has its Shadow.
+type entryRow struct {
+	idempotency.Entry
+	CommitUnknown bool `json:"commit_unknown"`
+	Interrupted   bool `json:"interrupted"`
 }
 
 func decodeEntry(text []byte) (idempotency.Entry, error) {

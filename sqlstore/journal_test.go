@@ -34,16 +34,30 @@ func journalBytes(t *testing.T, d dialect) {
 	assert.ErrorContains(t, j.Append(t.Context(), e), "the limit is 1048576")
 }
 
-func journalCommitUnknown(t *testing.T, d dialect) {
-	s, db := d.open(t)
-	e := journaltest.Entry(0)
-	e.Verdict, e.Transactional = "commit_unknown", true
-	journaltest.Append(t, s.Journal(), e)
+func journalVerdicts(t *testing.T, d dialect) {
+	for verdict, earlier := range map[idempotency.Verdict]string{
+		"commit_unknown":               `"verdict":"store_unavailable","commit_unknown":true`,
+		idempotency.VerdictInterrupted: `"verdict":"unknown","interrupted":true`,
+		idempotency.VerdictShadowed:    `"verdict":"ran"`,
+	} {
+		s, db := d.open(t)
+		e := journaltest.Entry(0)
+		if e.Verdict = verdict; verdict == idempotency.VerdictShadowed {
+			e.Shadow = &idempotency.Shadow{KeyFrom: "caller"}
+		}
+		journaltest.Append(t, s.Journal(), e)
 
-	var older idempotency.Entry
-	require.NoError(t, json.Unmarshal(scalar[[]byte](t, db, `SELECT entry FROM idempotency_journal`), &older))
-	e.Verdict = "store_unavailable"
-	assert.Equal(t, e, older)
+		text := scalar[[]byte](t, db, `SELECT entry FROM idempotency_journal`)
+		var stored idempotency.Entry
+		require.NoError(t, json.Unmarshal(text, &stored))
+		assert.Equal(t, e, stored)
+
+		old := strings.Replace(string(text), `"verdict":"`+string(verdict)+`"`, earlier, 1)
+		require.Contains(t, old, earlier)
+		_, err := db.ExecContext(t.Context(), `UPDATE idempotency_journal SET entry = $1`, []byte(old))
+		require.NoError(t, err)
+		assert.Equal(t, []idempotency.Entry{e}, journaltest.Search(t, s.Journal(), idempotency.Query{}))
+	}
 }
 
 func journalPages(t *testing.T, d dialect) {

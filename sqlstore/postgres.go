@@ -74,7 +74,7 @@ func NewPostgres(ctx context.Context, db *sql.DB, cfg Config) (*Postgres, error)
 		journal: &journal{database: base, table: t, entries: newGroup(workers, nil, p.append, postgresUndone), remove: p.remove},
 		list:    t.sql(postgresList), confirm: p.confirm,
 	}
-	keepTidy(weak.Make(p), idleSweepEvery, (*Postgres).tidy)
+	sweepWhileOpen(weak.Make(p), idleSweepEvery, (*Postgres).sweepAll)
 	return p, nil
 }
 

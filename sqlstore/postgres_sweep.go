@@ -55,12 +55,12 @@ func (p *Postgres) resize(bytes uint64) {
 func (p *Postgres) sweepSoon() {
 	if last := p.lastSweep.Load(); last == nil || time.Since(*last) >= sweepEvery {
 		p.lastSweep.Store(new(time.Now()))
-		go func() { _ = p.tidy() }() // it logs its error
+		go func() { _ = p.sweepAll() }() // it logs its error
 	}
 }
 
-// tidy deletes the expired rows, unless another call is doing so.
-func (p *Postgres) tidy() error {
+// sweepAll deletes the expired rows, unless another call is doing so.
+func (p *Postgres) sweepAll() error {
 	if p.sweeping.Swap(true) {
 		return nil
 	}

@@ -156,6 +156,7 @@ func TestPostgresDoesNotAcknowledgeWhatNoStandbyHas(t *testing.T) {
 		"a claim":              func(ctx context.Context) error { _, _, err := s.Claim(ctx, write(2)); return err },
 		"a repeated claim":     func(ctx context.Context) error { _, _, err := s.Claim(ctx, running); return err },
 		"a repeated take-over": func(ctx context.Context) error { return s.TakeOver(ctx, idempotency.Owner{2}, running) },
+		"a repeated Replace":   func(ctx context.Context) error { return s.Replace(ctx, idempotency.Record{}, done, true) },
 		"a repeated save":      func(ctx context.Context) error { return s.Finish(ctx, done) },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/storage/sqltx"
 )
 
 // maxCommitIdle is the longest that the server waits for COMMIT while the
@@ -62,7 +61,10 @@ func (p *Postgres) Begin(ctx context.Context) (idempotency.Tx, error) {
 	if err := p.pool.enter(ctx); err != nil {
 		return nil, explainPostgres(err)
 	}
-	t := &transaction{store: p, claim: sqltx.ClaimFrom(ctx)}
+	t := &transaction{store: p}
+	if claim, ok := idempotency.TxClaimFromContext(ctx); ok {
+		t.claim = &claim
+	}
 	if t.claim != nil && p.hasSnapshot() {
 		if err := t.claim.Prolong(); err != nil {
 			p.pool.leave()
@@ -127,7 +129,7 @@ type transaction struct {
 	tx    *sql.Tx
 	ended atomic.Bool
 
-	claim    *sqltx.Claim // nil unless a guard has opened it
+	claim    *idempotency.TxClaim // nil unless a guard has opened it
 	failures failures
 
 	driverConn any

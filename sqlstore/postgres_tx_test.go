@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -126,6 +127,7 @@ func TestPostgresTransactions(t *testing.T) {
 			require.NoError(t, h.store.Release(t.Context(), h.w.ID, h.w.Owner))
 		}, notOwner},
 		"a take-over": {func(t *testing.T, h *handler) { require.NoError(t, takeOver(t, h.store, h.w)) }, notOwner},
+		"a Replace":   {func(t *testing.T, h *handler) { require.NoError(t, replace(t, h.store, h.w)) }, notOwner},
 		"a save":      {func(t *testing.T, h *handler) { require.NoError(t, h.store.Finish(t.Context(), h.w)) }, notOwner},
 		"expiry":      {func(t *testing.T, h *handler) { exec(t, h.db, `UPDATE idempotency SET expires_at = now()`) }, notOwner},
 		"a failed statement": {func(t *testing.T, h *handler) {
@@ -178,6 +180,7 @@ func TestPostgresTransactions(t *testing.T) {
 			for i, meanwhile := range []func(idempotency.Write) error{
 				func(idempotency.Write) error { return nil },
 				func(w idempotency.Write) error { return takeOver(t, s, w) },
+				func(w idempotency.Write) error { return replace(t, s, w) },
 				func(w idempotency.Write) error { return s.Release(t.Context(), w.ID, w.Owner) },
 			} {
 				w, tx := claim(t, s, write(i)), begin(t, s)
@@ -189,6 +192,32 @@ func TestPostgresTransactions(t *testing.T) {
 			assert.Equal(t, "{0}", scalar[string](t, db, `SELECT array_agg(n)::text FROM effects`))
 		})
 	}
+
+	t.Run("of a commit and a Replace at once, one wins", func(t *testing.T) {
+		db := d.connect(t, d.newDSN(t))
+		s := newPostgres(t, db)
+		exec(t, db, `CREATE TABLE effects (n integer)`)
+		for i := range 40 {
+			w := write(i)
+			w.Lease = 0
+			claim(t, s, w)
+			tx, next := begin(t, s), w
+			next.Owner = idempotency.Owner{9}
+			exec(t, sqlstore.Handle(tx), `INSERT INTO effects VALUES ($1)`, i)
+			replaced := make(chan error, 1)
+			go func() {
+				time.Sleep(time.Duration(i) * 25 * time.Microsecond) // to try different overlaps
+				replaced <- s.Replace(t.Context(), idempotency.Record{Owner: w.Owner, Data: w.Data}, next, false)
+			}()
+			winner, loser, effects := tx.Commit(t.Context(), w), <-replaced, 1
+			if winner != nil {
+				winner, loser, effects = loser, winner, 0
+			}
+			require.NoError(t, winner)
+			require.ErrorIs(t, loser, idempotency.ErrNotOwner)
+			assert.Equal(t, effects, scalar[int](t, db, `SELECT count(*) FROM effects WHERE n = `+strconv.Itoa(i)))
+		}
+	})
 
 	t.Run("a serialization failure frees the key", func(t *testing.T) {
 		db := d.connect(t, d.newDSN(t))
@@ -263,6 +292,16 @@ func takeOver(t *testing.T, s idempotency.Store, w idempotency.Write) error {
 		return err
 	}
 	return s.TakeOver(ctx, w.Owner, next)
+}
+
+// replace lets w's lease lapse, and swaps its record for another owner's.
+func replace(t *testing.T, s idempotency.Store, w idempotency.Write) error {
+	ctx, next := within(t, patience), w
+	w.Lease, next.Owner = 0, idempotency.Owner{2}
+	if err := s.Renew(ctx, w); err != nil {
+		return err
+	}
+	return s.Replace(ctx, idempotency.Record{Owner: w.Owner, Data: w.Data}, next, false)
 }
 
 func TestPostgresTransactionsLeaveTheStoreAConnection(t *testing.T) {

@@ -37,7 +37,7 @@ const (
 
 // An op is one call of the store on its way through a batch.
 type op struct {
-	ticket
+	itemStatus
 	kind kind
 	idempotency.Write
 	from  idempotency.Owner // the owner that the record must have

@@ -64,7 +64,7 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 	if err != nil {
 		return nil, explainSQLite(err)
 	}
-	waiting := &line{path: path + "-wal"}
+	waiting := &lockQueue{path: path + "-wal"}
 	base := database{read: s.query, explain: explainSQLite}
 	s.records = records{
 		database: base, ops: newGroup(batch.Config{}, waiting, s.apply, sqliteUndone), large: make(chan struct{}, maxLargeWrites),
@@ -72,7 +72,7 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 		list:    t.sql(sqliteList),
 	}
 	s.prepare(ctx, s.readSQL+"(?)", s.clockSQL, s.putSQL, s.deleteSQL, s.sweepSQL, s.entrySQL, s.fieldSQL)
-	keepTidy(weak.Make(s), idleSweepEvery, (*SQLite).tidy)
+	sweepWhileOpen(weak.Make(s), idleSweepEvery, (*SQLite).sweepAll)
 	return s, nil
 }
 

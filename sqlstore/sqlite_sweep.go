@@ -15,9 +15,9 @@ const (
 	walLimit, walLimitPages = "16777216", 4096
 )
 
-// tidy does what otherwise only writes bring about: it deletes the expired rows,
+// sweepAll does what otherwise only writes bring about: it deletes the expired rows,
 // and shrinks a log that grew during a long read. What meets a lock waits for the next call.
-func (s *SQLite) tidy() error {
+func (s *SQLite) sweepAll() error {
 	var err error
 	for more := true; more && err == nil; {
 		start := time.Now()

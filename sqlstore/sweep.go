@@ -12,12 +12,12 @@ const (
 	idleSweepEvery = time.Minute
 )
 
-// keepTidy calls tidy at every interval, until the store is garbage or its handle is
+// sweepWhileOpen calls sweepAll at every interval, until the store is garbage or its handle is
 // closed. Between calls there is only a timer, which does not keep the store alive.
-func keepTidy[S any](store weak.Pointer[S], every time.Duration, tidy func(*S) error) {
+func sweepWhileOpen[S any](store weak.Pointer[S], every time.Duration, sweepAll func(*S) error) {
 	time.AfterFunc(every, func() {
-		if s := store.Value(); s != nil && !isClosed(tidy(s)) {
-			keepTidy(store, every, tidy)
+		if s := store.Value(); s != nil && !isClosed(sweepAll(s)) {
+			sweepWhileOpen(store, every, sweepAll)
 		}
 	})
 }

@@ -18,7 +18,7 @@ func idleSweeping(t *testing.T, d dialect) {
 	s, db := d.open(t)
 	fill(t, d, db, 1200, -time.Hour)
 	fill(t, d, db, 3, time.Hour)
-	sqlstore.TidyEvery(s, 10*time.Millisecond)
+	sqlstore.SweepEvery(s, 10*time.Millisecond)
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
 		assert.Equal(c, 3, scalar[int](t, db, `SELECT count(*) FROM idempotency`))
 	}, patience, 10*time.Millisecond)
@@ -52,7 +52,7 @@ func TestSQLiteShrinksItsLogAfterALongRead(t *testing.T) {
 		require.NoError(t, reader.Rollback())
 
 		if idle {
-			sqlstore.TidyEvery(s, 10*time.Millisecond)
+			sqlstore.SweepEvery(s, 10*time.Millisecond)
 		} else {
 			require.NoError(t, firstRun(t.Context(), s, write(1)))
 		}

@@ -49,15 +49,15 @@ type Queue[T any] struct {
 	flush func(context.Context, []T)
 	pool  sync.Pool // of *entry[T]
 
-	mu       sync.Mutex
-	waiting  list[T]
-	idle     []chan struct{} // the last to park is the first to be woken, so spare workers exit
-	coming   int             // workers woken or started that have yet to look at the queue
-	active   int             // workers that count against Workers
-	total    int             // those, and the ones taken for hung
-	era      uint64          // a worker of an earlier era was taken for hung
-	flights  uint64          // batches taken so far
-	watching bool
+	mu         sync.Mutex
+	waiting    list[T]
+	idle       []chan struct{} // the last to park is the first to be woken, so spare workers exit
+	coming     int             // workers woken or started that have yet to look at the queue
+	active     int             // workers that count against Workers
+	total      int             // those, and the ones taken for hung
+	generation uint64          // a worker of an earlier generation was taken for hung
+	flushes    uint64          // batches taken so far
+	watching   bool
 }
 
 // New returns a queue that passes its items to flush, which leaves its results
@@ -116,12 +116,12 @@ func (q *Queue[T]) leave(e *entry[T]) error {
 		return err
 	default:
 	}
-	if e.flight == nil {
+	if e.runningBatch == nil {
 		q.waiting.remove(e)
 		return notSent(e.ctx.Err())
 	}
-	if e.flight.callers--; e.flight.callers == 0 {
-		e.flight.cancel()
+	if e.runningBatch.callers--; e.runningBatch.callers == 0 {
+		e.runningBatch.cancel()
 	}
 	return e.ctx.Err()
 }
@@ -140,28 +140,28 @@ func (q *Queue[T]) dispatch() {
 		q.coming++
 		q.active++
 		q.total++
-		go q.work(q.era)
+		go q.work(q.generation)
 	case !q.watching:
 		q.watching = true
-		flights := q.flights
-		time.AfterFunc(q.cfg.Stall, func() { q.replaceHung(flights) })
+		flushes := q.flushes
+		time.AfterFunc(q.cfg.Stall, func() { q.replaceHung(flushes) })
 	}
 }
 
 // replaceHung writes off the workers if none has taken a batch since there had
-// been that many flights.
-func (q *Queue[T]) replaceHung(flights uint64) {
+// been that many flushes.
+func (q *Queue[T]) replaceHung(flushes uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.watching = false
-	if q.flights == flights && q.waiting.len > 0 && q.coming == 0 {
-		q.era++
+	if q.flushes == flushes && q.waiting.len > 0 && q.coming == 0 {
+		q.generation++
 		q.active = 0
 	}
 	q.dispatch()
 }
 
-func (q *Queue[T]) work(era uint64) {
+func (q *Queue[T]) work(generation uint64) {
 	var (
 		entries []*entry[T]
 		items   []T
@@ -172,7 +172,7 @@ func (q *Queue[T]) work(era uint64) {
 
 	q.mu.Lock()
 	q.coming--
-	for q.rejoin(&era) {
+	for q.rejoin(&generation) {
 		if q.waiting.len == 0 && !q.park(wake, timer) {
 			q.active--
 			break
@@ -181,13 +181,13 @@ func (q *Queue[T]) work(era uint64) {
 			continue
 		}
 		ctx, cancel := context.WithCancel(context.Background())
-		f := &flight{callers: len(entries), cancel: cancel}
+		f := &runningBatch{callers: len(entries), cancel: cancel}
 		items = items[:0]
 		for _, e := range entries {
-			e.flight = f
+			e.runningBatch = f
 			items = append(items, e.item)
 		}
-		q.flights++
+		q.flushes++
 		q.dispatch()
 		q.mu.Unlock()
 
@@ -210,12 +210,12 @@ func (q *Queue[T]) work(era uint64) {
 
 // rejoin reports whether a worker may go on. One that was taken for hung may
 // only if its place is still free. q.mu is held.
-func (q *Queue[T]) rejoin(era *uint64) bool {
-	if *era != q.era {
+func (q *Queue[T]) rejoin(generation *uint64) bool {
+	if *generation != q.generation {
 		if q.active == q.cfg.Workers {
 			return false
 		}
-		*era = q.era
+		*generation = q.generation
 		q.active++
 	}
 	return true
@@ -268,8 +268,8 @@ func (q *Queue[T]) flushSafely(ctx context.Context, items []T) (err error) {
 	return nil
 }
 
-// A flight is a batch that is being flushed.
-type flight struct {
+// A runningBatch is a batch that is being flushed.
+type runningBatch struct {
 	callers int // those that have not left
 	cancel  context.CancelFunc
 }

@@ -4,11 +4,11 @@ import "context"
 
 // An entry is one caller's place in the queue.
 type entry[T any] struct {
-	ctx        context.Context
-	item       T
-	done       chan error
-	flight     *flight // nil until the item is handed to a flush
-	prev, next *entry[T]
+	ctx          context.Context
+	item         T
+	done         chan error
+	runningBatch *runningBatch // nil until the item is handed to a flush
+	prev, next   *entry[T]
 }
 
 // A list is linked through its entries, so that joining allocates nothing and a

@@ -1,29 +1,8 @@
-// Package sqltx is what the guard, sqlstore and pgxstore tell each other about a
-// transaction, beyond the public interfaces.
+// Package sqltx lets pgxstore run a handler's statements on the connection of one of
+// sqlstore's transactions.
 package sqltx
 
 import "context"
-
-// A Claim is the record that a transaction is opened for.
-type Claim struct {
-	ID, Owner [16]byte
-	// Prolong makes the lease outlast the attempt's Timeout, so that it is not renewed.
-	// A transaction with one snapshot cannot write a record that has changed since.
-	Prolong func() error
-}
-
-type claimKey struct{}
-
-// WithClaim returns the context in which to open c's transaction.
-func WithClaim(ctx context.Context, c *Claim) context.Context {
-	return context.WithValue(ctx, claimKey{}, c)
-}
-
-// ClaimFrom returns what [WithClaim] was given, or nil.
-func ClaimFrom(ctx context.Context) *Claim {
-	c, _ := ctx.Value(claimKey{}).(*Claim)
-	return c
-}
 
 // A Lender is a transaction of sqlstore's that lets a handler work on its
 // connection without database/sql.

@@ -53,11 +53,11 @@ func kindOf(v idempotency.Verdict) Kind {
 // arrival is when the attempt of e began, as far as e alone can tell.
 func arrival(e idempotency.Entry) time.Time { return e.Time.Add(-e.Duration) }
 
-// A folder holds the attempts that may yet get a second entry.
-type folder map[string]Attempt
+// openAttempts holds the attempts that may yet get a second entry.
+type openAttempts map[string]Attempt
 
 // add returns the attempt that e completes, if it does.
-func (f folder) add(e idempotency.Entry) (Attempt, bool) {
+func (f openAttempts) add(e idempotency.Entry) (Attempt, bool) {
 	a := Attempt{Entry: e}
 	a.Time = arrival(e)
 	if first, ok := f[e.Attempt]; ok {

@@ -26,7 +26,7 @@ type Stats struct {
 // Summarize counts the attempts that began in p.
 func Summarize(ctx context.Context, j idempotency.Journal, p Period, lookup Lookup) (Stats, error) {
 	s := Stats{Verdicts: map[idempotency.Verdict]int{}}
-	unknown, err := survey(ctx, j, p, lookup, func(a Attempt) {
+	unknown, err := visitAttempts(ctx, j, p, lookup, func(a Attempt) {
 		if a.Step > 0 {
 			s.addStep(a)
 		} else {
@@ -64,7 +64,7 @@ func Daily(ctx context.Context, j idempotency.Journal, first time.Time, n int, l
 		days[i].Date = first.Add(time.Duration(i) * day)
 	}
 	dayOf := func(t time.Time) *Day { return &days[min(max(int(t.Sub(first)/day), 0), n-1)] }
-	unknown, err := survey(ctx, j, Period{first, days[n-1].Date.Add(day)}, lookup, func(a Attempt) {
+	unknown, err := visitAttempts(ctx, j, Period{first, days[n-1].Date.Add(day)}, lookup, func(a Attempt) {
 		switch kind := a.Kind(); {
 		case a.Step > 0:
 		case kind == Ran && a.Resumes == "":
@@ -79,16 +79,16 @@ func Daily(ctx context.Context, j idempotency.Journal, first time.Time, n int, l
 	return days, err
 }
 
-// survey visits the attempts that began in p, and returns the writes whose outcome was
+// visitAttempts visits the attempts that began in p, and returns the writes whose outcome was
 // unknown, with whether each still blocks a key. It reads the journal from the start of p
 // to its end, since what began in p may have ended or been settled later.
-func survey(ctx context.Context, j idempotency.Journal, p Period, lookup Lookup, visit func(Attempt)) (map[*Run]bool, error) {
+func visitAttempts(ctx context.Context, j idempotency.Journal, p Period, lookup Lookup, visit func(Attempt)) (map[*Run]bool, error) {
 	count := func(a Attempt) {
 		if p.Has(a.Time) {
 			visit(a)
 		}
 	}
-	f := folder{}
+	f := openAttempts{}
 	l := NewLedger(func(e idempotency.Entry) (string, bool) { return "", p.Has(arrival(e)) })
 	for e, err := range j.Search(ctx, idempotency.Query{Since: p.Since}) {
 		if err != nil {

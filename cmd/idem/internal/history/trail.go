@@ -41,23 +41,24 @@ func Follow(ctx context.Context, j idempotency.Journal, ids []idempotency.ID, si
 type tracker struct {
 	Trail
 	ledger *Ledger
-	open   folder
+	open   openAttempts
 	runs   map[idempotency.ID]int // how many each record has had
-	groups map[likeness]group
+	groups map[groupKey]group
 	calls  map[idempotency.ID]bool // those whose steps are counted apart
 }
 
-type likeness struct {
+// A groupKey is what attempts have in common when a trail shows them as one group.
+type groupKey struct {
 	id          idempotency.ID
 	verdict     idempotency.Verdict
 	run, status int
 }
 
-// A group is the listed attempts of one likeness; last is an index of Attempts.
+// A group is the listed attempts of one groupKey; last is an index of Attempts.
 type group struct{ listed, last int }
 
 func newTracker(subject func(idempotency.Entry) (string, bool)) *tracker {
-	return &tracker{ledger: NewLedger(subject), open: folder{}, runs: map[idempotency.ID]int{}, groups: map[likeness]group{}}
+	return &tracker{ledger: NewLedger(subject), open: openAttempts{}, runs: map[idempotency.ID]int{}, groups: map[groupKey]group{}}
 }
 
 // add takes the next entry. One that is not shown still tells of the runs.
@@ -81,7 +82,7 @@ func (t *tracker) list(a Attempt) {
 		t.Counts.Add(a)
 	}
 	if kind := a.Kind(); kind == Replayed || kind == Refused {
-		like := likeness{a.ID, a.Verdict, t.runs[a.ID], a.Status}
+		like := groupKey{a.ID, a.Verdict, t.runs[a.ID], a.Status}
 		g := t.groups[like]
 		if g.listed == listedAlike {
 			last := &t.Attempts[g.last]

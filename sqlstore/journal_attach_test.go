@@ -15,10 +15,8 @@ import (
 	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
-func ride(ctx context.Context, s store, e idempotency.Entry) (context.Context, func() bool) {
-	return s.Journal().(interface {
-		Attach(context.Context, idempotency.Entry) (context.Context, func() bool)
-	}).Attach(ctx, e)
+func attach(ctx context.Context, s store, e idempotency.Entry) (context.Context, func() bool) {
+	return s.Journal().(idempotency.StoreJournal).Attach(ctx, e)
 }
 
 func entryFor(w idempotency.Write, n int) idempotency.Entry {
@@ -30,7 +28,7 @@ func entryFor(w idempotency.Write, n int) idempotency.Entry {
 	return e
 }
 
-func ridesWithWinners(t *testing.T, d dialect) {
+func attachedToWinners(t *testing.T, d dialect) {
 	const keys, rivals = 40, 3
 	for _, goroutines := range []int{1, 32} {
 		s, _ := d.open(t)
@@ -39,13 +37,13 @@ func ridesWithWinners(t *testing.T, d dialect) {
 			w := write(i / rivals)
 			w.Owner[1] = byte(i % rivals)
 			started, ran := entryFor(w, 2*i), entryFor(w, 2*i+1)
-			ctx, written := ride(t.Context(), s, started)
+			ctx, written := attach(t.Context(), s, started)
 			_, claimed, err := s.Claim(ctx, w)
 			if assert.Equal(t, claimed, written()); !claimed {
 				return err
 			}
 			want[i/rivals] = []idempotency.Entry{started, ran}
-			ctx, written = ride(t.Context(), s, ran)
+			ctx, written = attach(t.Context(), s, ran)
 			err = s.Finish(ctx, w)
 			assert.True(t, written())
 			return err
@@ -61,11 +59,11 @@ func ridesWithWinners(t *testing.T, d dialect) {
 	}
 }
 
-func ridesWithNoOtherWrite(t *testing.T, d dialect) {
+func attachedToNoOtherWrite(t *testing.T, d dialect) {
 	s, _ := d.open(t)
 	other, _ := d.open(t)
 	w := claim(t, s, write(0))
-	ctx, written := ride(t.Context(), s, entryFor(w, 0))
+	ctx, written := attach(t.Context(), s, entryFor(w, 0))
 	require.NoError(t, firstRun(ctx, other, w))
 	require.NoError(t, firstRun(ctx, s, write(1)))
 	require.NoError(t, s.Renew(ctx, w))
@@ -73,18 +71,18 @@ func ridesWithNoOtherWrite(t *testing.T, d dialect) {
 	require.NoError(t, s.Finish(ctx, w), "the offer has ended")
 
 	w.Owner[1]++
-	ctx, written = ride(t.Context(), s, entryFor(w, 0))
+	ctx, written = attach(t.Context(), s, entryFor(w, 0))
 	require.ErrorIs(t, s.Finish(ctx, w), idempotency.ErrNotOwner)
 	assert.False(t, written())
 	assert.Empty(t, journaltest.Search(t, s.Journal(), idempotency.Query{}))
 	assert.Empty(t, journaltest.Search(t, other.Journal(), idempotency.Query{}))
 }
 
-func rideRefused(t *testing.T, d dialect) {
+func attachmentRefused(t *testing.T, d dialect) {
 	s, db := d.open(t)
 	w := claim(t, s, write(0))
 	exec(t, db, `DROP TABLE idempotency_journal_fields`)
-	ctx, written := ride(t.Context(), s, entryFor(w, 1))
+	ctx, written := attach(t.Context(), s, entryFor(w, 1))
 	require.NoError(t, s.Finish(ctx, w))
 	assert.False(t, written())
 	assert.Equal(t, 1, scalar[int](t, db, `SELECT count(*) FROM idempotency WHERE done`))
@@ -100,7 +98,7 @@ func TestPostgresSaysWhatWasSent(t *testing.T) {
 	s, w := d.on(t, db), write(0)
 
 	e := entryFor(w, 1)
-	ctx, written := ride(t.Context(), s, e)
+	ctx, written := attach(t.Context(), s, e)
 	dropped := proxy.DropReply(string(w.Data))
 	_, _, err := s.Claim(ctx, w)
 	<-dropped

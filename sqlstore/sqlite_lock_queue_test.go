@@ -13,7 +13,7 @@ import (
 func TestALineHasOneFirstAndHoldsNobodyUp(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "db-wal")
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	paused, other := &line{path: path}, &line{path: path}
+	paused, other := &lockQueue{path: path}, &lockQueue{path: path}
 	first, leave := paused.join()
 	<-first
 

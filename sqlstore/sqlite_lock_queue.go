@@ -5,11 +5,11 @@ import (
 	"sync"
 )
 
-// A line orders the processes that have met SQLite's write lock. SQLite has no queue
+// A lockQueue orders the processes that have met SQLite's write lock. SQLite has no queue
 // for it: if all of them polled, they would take the CPU from the one that holds it,
 // and the unlucky would starve. So they sleep on a lock of the kernel's, and only
 // the first polls often. No guarantee rests on that order.
-type line struct {
+type lockQueue struct {
 	// path names the log. SQLite sets no locks on that file, so closing it drops none.
 	path string
 
@@ -25,7 +25,7 @@ type place struct {
 
 // join returns a channel that is closed when the caller's turn has come, which may be
 // never, and a function that the caller must call when it waits no more.
-func (l *line) join() (first <-chan struct{}, leave func()) {
+func (l *lockQueue) join() (first <-chan struct{}, leave func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.place == nil {
@@ -44,7 +44,7 @@ func (l *line) join() (first <-chan struct{}, leave func()) {
 	}
 }
 
-func (l *line) wait(p *place) {
+func (l *lockQueue) wait(p *place) {
 	file, err := lockFile(l.path)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -58,7 +58,7 @@ func (l *line) wait(p *place) {
 	}
 }
 
-func (l *line) giveUp(p *place) {
+func (l *lockQueue) giveUp(p *place) {
 	_ = p.file.Close() // nothing was written
 	p.file, l.place = nil, nil
 }
