@@ -92,6 +92,9 @@ func TestMemoryStoreWhenFullRefusesOnlyNewClaims(t *testing.T) {
 	require.NoError(t, s.Renew(ctx, large))
 	large.Owner = idempotency.Owner{2}
 	require.NoError(t, s.TakeOver(ctx, idempotency.Owner{1}, large))
+	read := idempotency.Record{Owner: large.Owner, Data: large.Data}
+	large.Data = make([]byte, 2<<20)
+	require.NoError(t, s.Replace(ctx, read, large, false))
 	require.NoError(t, s.Finish(ctx, large))
 	require.NoError(t, s.Finish(ctx, memoryWrite(room)), "a result without a claim")
 
