@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,13 +28,18 @@ const (
 	owners         = 3
 )
 
-var methodMix = []method{claim, claim, claim, renew, renew, finish, release, release, takeOver, takeOver, forget, forget, get, list}
+var methodMix = []method{
+	claim, claim, claim, renew, renew, finish, release, release, takeOver, takeOver, replace, replace, replace, forget, forget, get, list,
+}
 
 // record has clients call the stores at random, all for one new id. Two calls
 // may lose their replies: the cost of the check doubles with each that does.
 func record(t *testing.T, n int, stores []idempotency.Store) []porcupine.Operation {
 	id, began := idempotency.RecordID("", fmt.Sprint(n)), time.Now()
 	ops := make([]porcupine.Operation, historyClients*callsPerClient)
+	// A Replace expects what any client has read last, as a guess would seldom fit.
+	var lastRead atomic.Pointer[state]
+	lastRead.Store(new(state))
 	var clients sync.WaitGroup
 	for client := range historyClients {
 		clients.Go(func() {
@@ -43,6 +49,7 @@ func record(t *testing.T, n int, stores []idempotency.Store) []porcupine.Operati
 				c := call{
 					method: methodMix[rng.IntN(len(methodMix))], data: fmt.Sprintf("data %d.%d", client, i),
 					owner: 1 + byte(rng.IntN(owners)), from: 1 + byte(rng.IntN(owners)), leased: rng.IntN(2) == 0,
+					old: *lastRead.Load(), done: rng.IntN(2) == 0,
 				}
 				limit, impatient := patience, client < 2 && i == impatientAt
 				if impatient {
@@ -53,6 +60,9 @@ func record(t *testing.T, n int, stores []idempotency.Store) []porcupine.Operati
 				r, err := c.send(ctx, stores[client%len(stores)], id)
 				op.Output, op.Return = r, int64(time.Since(began))
 				cancel()
+				if r.record != (state{}) {
+					lastRead.Store(&r.record)
+				}
 				if err != nil || impatient {
 					op.Output, op.Return = reply{lost: true}, math.MaxInt64
 				}
@@ -128,6 +138,16 @@ func (s racyStore) Claim(ctx context.Context, w idempotency.Write) (idempotency.
 	return idempotency.Record{}, true, err
 }
 
+// A blindStore replaces a record that has changed since it was read.
+type blindStore struct{ idempotency.Store }
+
+func (s blindStore) Replace(ctx context.Context, old idempotency.Record, w idempotency.Write, done bool) error {
+	if held, err := s.Get(ctx, w.ID); err == nil && held.Owner == old.Owner {
+		old = held
+	}
+	return s.Store.Replace(ctx, old, w, done)
+}
+
 // A staleStore reads from a replica that has the last result which it saw.
 type staleStore struct {
 	idempotency.Store
@@ -149,9 +169,10 @@ func TestTheModelRejectsABrokenStore(t *testing.T) {
 	t.Parallel()
 	memory := func() idempotency.Store { return idempotency.NewMemoryStore(idempotency.MemoryConfig{}) }
 	for name, store := range map[string]idempotency.Store{
-		"a claim that is not atomic":        racyStore{memory()},
-		"stale reads":                       staleStore{memory(), new(sync.Map)},
-		"a lapsed lease that frees the key": recklessStore{memory()},
+		"a claim that is not atomic":           racyStore{memory()},
+		"a Replace that checks only the owner": blindStore{memory()},
+		"stale reads":                          staleStore{memory(), new(sync.Map)},
+		"a lapsed lease that frees the key":    recklessStore{memory()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for n := range 2000 {

@@ -20,6 +20,7 @@ const (
 	finish   method = "Finish"
 	release  method = "Release"
 	takeOver method = "TakeOver"
+	replace  method = "Replace"
 	forget   method = "Forget"
 	get      method = "Get"
 	list     method = "ListUnfinished"
@@ -37,12 +38,19 @@ func stateOf(r idempotency.Record) state {
 	return state{r.Owner[0], string(r.Data), r.Done, r.Lease > 0}
 }
 
+func (s state) withoutLease() state {
+	s.leased = false
+	return s
+}
+
 // A call is one call of a store's method, for one id.
 type call struct {
 	method      method
 	owner, from byte
 	data        string
 	leased      bool
+	old         state // for Replace: the record as it was read
+	done        bool  // for Replace
 }
 
 type reply struct {
@@ -85,6 +93,15 @@ func (s state) apply(c call) (state, reply) {
 			return written, reply{}
 		}
 		return s, reply{notOwner: !holds}
+	case replace:
+		next := state{owner: c.owner, data: c.data, done: c.done}
+		if s.withoutLease() == next {
+			return s, reply{}
+		}
+		if !absent && s == c.old.withoutLease() {
+			return next, reply{}
+		}
+		return s, reply{notOwner: true}
 	case forget:
 		if s.owner == c.owner && s.done {
 			return state{}, reply{}
@@ -127,6 +144,8 @@ func (c call) send(ctx context.Context, s idempotency.Store, id idempotency.ID) 
 		err = s.Release(ctx, id, w.Owner)
 	case takeOver:
 		err = s.TakeOver(ctx, idempotency.Owner{c.from}, w)
+	case replace:
+		err = s.Replace(ctx, idempotency.Record{ID: id, Owner: idempotency.Owner{c.old.owner}, Data: []byte(c.old.data), Done: c.old.done}, w, c.done)
 	case forget:
 		err = s.Forget(ctx, id, w.Owner)
 	case get:
