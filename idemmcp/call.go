@@ -12,6 +12,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 	"github.com/idempotency/idempotency/internal/settings"
 )
 
@@ -23,7 +24,7 @@ const (
 // An upstream is a front's way to the server.
 type upstream interface {
 	// send delivers a request, once, and returns its response. Any error but the
-	// four below means that the server may have acted on it.
+	// three below and mcpwire.ErrTooLarge means that the server may have acted on it.
 	send(context.Context, request) (jsontree.Value, error)
 
 	// awaitEarlier returns when the client's earlier calls cannot be overtaken.
@@ -37,7 +38,6 @@ var (
 	errNotSent  = errors.New("the server could not be reached")
 	errRejected = errors.New("the server rejected the request before it reached a tool")
 	errDenied   = errors.New("the server does not let the caller in")
-	errTooLarge = errors.New("the server's response is too large, or cannot be read")
 )
 
 var errNotItsTurn = errors.New("the key is free, but not for this call")
@@ -58,25 +58,25 @@ type caller struct {
 	header       http.Header // nil on stdio
 	memory       *toolMemory // nil on HTTP
 	session      string      // empty if there is none
-	handover     *handover   // of the answer to the request in hand
+	answer       *openAnswer // to the request in hand
 }
 
 // wants reports whether a message is one for handle.
-func (g *Guard) wants(m *message) bool {
-	return m.method == methodCall || m.method == methodList && m.isRequest() && !g.cfg.NoRepeat
+func (g *Guard) wants(m *mcpwire.Message) bool {
+	return m.Method == mcpwire.MethodCall || m.Method == mcpwire.MethodList && m.IsRequest() && !g.cfg.NoRepeat
 }
 
 // handle returns the reply to a client's request, or nil if the front is to pass
 // the request on as it is.
-func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *message) []byte {
-	if m.method == methodList {
+func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *mcpwire.Message) []byte {
+	if m.Method == mcpwire.MethodList {
 		return g.listTools(ctx, up, who, m)
 	}
-	name := m.params.Get("name").Text()
-	c := &toolCall{g: g, up: up, who: who, m: m, name: name, tool: g.tool(name), args: m.params.Get("arguments")}
+	name := m.Params.Get("name").Text()
+	c := &toolCall{g: g, up: up, who: who, m: m, name: name, tool: g.tool(name), args: m.Params.Get("arguments")}
 	guarded := g.guards(name, func() bool { return c.definition(ctx).readOnly })
 	if c.listed != nil && c.listed.denied {
-		return errorReply(m.id.Raw(), codeInvalidRequest, "The server does not let this caller in.")
+		return mcpwire.ErrorReply(m.ID.Raw(), mcpwire.CodeInvalidRequest, "The server does not let this caller in.")
 	}
 	if up.awaitEarlier(ctx); !guarded {
 		return nil
@@ -96,7 +96,7 @@ type toolCall struct {
 	g    *Guard
 	up   upstream
 	who  caller
-	m    *message
+	m    *mcpwire.Message
 	name string
 	tool Tool
 	args jsontree.Value
@@ -125,16 +125,16 @@ func (c *toolCall) run(ctx context.Context) []byte {
 	if err != nil {
 		if refusal, ok := errors.AsType[*idempotency.Error](err); ok {
 			if refusal.Is(idempotency.ErrInProgress) && c.repeats == RepeatsRun {
-				c.g.handovers.promised.swap(refusal.ID, func(bool) bool { return true })
+				c.g.answers.promised.swap(refusal.ID, func(bool) bool { return true })
 			}
 			return c.refusalReply(refusal)
 		}
-		return errorReply(c.m.id.Raw(), codeInternalError, err.Error())
+		return mcpwire.ErrorReply(c.m.ID.Raw(), mcpwire.CodeInternalError, err.Error())
 	}
 	if c.repeats != "" && !out.DoneAt.IsZero() && c.sendErr == nil {
-		c.who.handover.ran = out.Verdict == idempotency.VerdictRan
-		if c.who.handover.result = resultAt(out.ID, out.DoneAt); c.repeats.needsReceipt() {
-			c.who.handover.keep = call.TTL
+		c.who.answer.ran = out.Verdict == idempotency.VerdictRan
+		if c.who.answer.result = resultAt(out.ID, out.DoneAt); c.repeats.needsReceipt() {
+			c.who.answer.keep = call.TTL
 		}
 	}
 	if out.Verdict == idempotency.VerdictReplayed || out.Verdict == idempotency.VerdictReconciled {
@@ -203,7 +203,7 @@ func (g *Guard) storedKey(key string) string {
 }
 
 func (c *toolCall) explicitKey() (string, error) {
-	for _, v := range [...]jsontree.Value{c.m.params.Get(keyMember), c.m.params.Get("_meta").Get(keyMember)} {
+	for _, v := range [...]jsontree.Value{c.m.Params.Get(keyMember), c.m.Params.Get("_meta").Get(keyMember)} {
 		switch v.Kind() {
 		case jsontree.Missing, jsontree.Null:
 		case jsontree.String:
@@ -224,9 +224,9 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 		c.sendErr = errNotItsTurn
 		return idempotency.Result{Status: http.StatusServiceUnavailable, Effect: idempotency.EffectNone}
 	}
-	req := request{id: newPrivateID(c.m.id)}
-	req.body = edit(c.m.root, func(e *jsontree.Edits) {
-		e.Replace(c.m.id, []byte(req.id))
+	req := request{id: mcpwire.NewPrivateID(c.m.ID)}
+	req.body = mcpwire.Edit(c.m.Root, func(e *jsontree.Edits) {
+		e.Replace(c.m.ID, []byte(req.id))
 		e.Remove(c.repeatOf)
 	})
 	c.response, c.sendErr = c.sendUnlessCancelled(ctx, req)
@@ -235,7 +235,7 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 	switch {
 	case c.sendErr == nil:
 		res = c.judge(c.response)
-	case errors.Is(c.sendErr, errTooLarge):
+	case errors.Is(c.sendErr, mcpwire.ErrTooLarge):
 		res = idempotency.Result{Status: http.StatusOK, NotKept: true}
 	case errors.Is(c.sendErr, errNotSent):
 		res = idempotency.Result{Status: http.StatusBadGateway, Effect: idempotency.EffectNone}
@@ -245,7 +245,7 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 		res = idempotency.Result{Status: http.StatusBadGateway, Effect: idempotency.EffectUnknown}
 	}
 	if res.Effect != idempotency.EffectNone {
-		c.g.handovers.noteWrite(&c.who)
+		c.g.answers.noteWrite(&c.who)
 	}
 	return res
 }
@@ -255,7 +255,7 @@ func (c *toolCall) sendUnlessCancelled(ctx context.Context, req request) (jsontr
 	if !c.tool.PassCancel {
 		return c.up.send(ctx, req)
 	}
-	cancelled := c.who.handover.cancelled
+	cancelled := c.who.answer.cancelled
 	if cancelled.Err() != nil {
 		return jsontree.Value{}, errNotSent
 	}
@@ -264,7 +264,7 @@ func (c *toolCall) sendUnlessCancelled(ctx context.Context, req request) (jsontr
 	defer context.AfterFunc(cancelled, stop)()
 	response, err := c.up.send(sending, req)
 	if cancelled.Err() != nil && err != nil && !errors.Is(err, errNotSent) {
-		c.up.notify(context.WithoutCancel(ctx), fmt.Appendf(nil, `{"jsonrpc":"2.0","method":"%s","params":{"requestId":%s}}`, methodCancelled, req.id))
+		c.up.notify(context.WithoutCancel(ctx), fmt.Appendf(nil, `{"jsonrpc":"2.0","method":"%s","params":{"requestId":%s}}`, mcpwire.MethodCancelled, req.id))
 	}
 	return response, err
 }

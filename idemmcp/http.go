@@ -17,6 +17,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 const (
@@ -74,15 +75,15 @@ func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
 	limit := f.g.cfg.MaxMessageBytes
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		writeJSON(w, http.StatusRequestEntityTooLarge, tooLargeReply(sniffID(body, nil), tooLarge.Limit))
+		writeJSON(w, http.StatusRequestEntityTooLarge, tooLargeReply(mcpwire.SniffID(body, nil), tooLarge.Limit))
 		return
 	} else if err != nil {
-		writeJSON(w, http.StatusBadRequest, errorReply("", codeParseError, "The message was cut off, and not passed on."))
+		writeJSON(w, http.StatusBadRequest, mcpwire.ErrorReply("", mcpwire.CodeParseError, "The message was cut off, and not passed on."))
 		return
 	}
 	m, refusal := screen(body)
 	if refusal == nil && !isPlainUTF8(r.Header) {
-		refusal = errorReply(m.id.Raw(), codeParseError, "The message was not passed on: it must be UTF-8, and not compressed.")
+		refusal = mcpwire.ErrorReply(m.ID.Raw(), mcpwire.CodeParseError, "The message was not passed on: it must be UTF-8, and not compressed.")
 	}
 	if refusal != nil {
 		writeJSON(w, http.StatusBadRequest, refusal)
@@ -90,14 +91,14 @@ func (f *httpFront) post(w http.ResponseWriter, r *http.Request) {
 	}
 	if f.g.anyShadow && f.g.isShadowed(&m) {
 		f.passInShadow(w, withBody(r.Context(), r, body), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			_, _ = io.Copy(io.Discard, r.Body) // for the onlooker, as forward needs a body that it can send again
+			_, _ = io.Copy(io.Discard, r.Body) // for the shadowReader, as forward needs a body that it can send again
 			f.forward(w, withBody(r.Context(), r, body))
 		}))
 		return
 	}
-	if m.method == methodCancelled {
+	if m.Method == mcpwire.MethodCancelled {
 		if f.g.anyShadow {
-			(&onlooker{g: f.g, who: caller{session: r.Header.Get(sessionHeader)}}).note(&m, false)
+			(&shadowReader{g: f.g, who: caller{session: r.Header.Get(sessionHeader)}}).note(&m, false)
 		}
 		f.g.noteCancellation(new(f.caller(r)), &m)
 	}
@@ -135,28 +136,28 @@ func (f *httpFront) caller(r *http.Request) caller {
 }
 
 // answer reports whether the guard has answered the request.
-func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *message) bool {
+func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *mcpwire.Message) bool {
 	who := f.caller(r)
-	who.handover = f.g.openHandover(&who, m.id.Raw())
-	defer who.handover.end()
-	if m.isModern() { // where a client cancels by leaving
-		defer context.AfterFunc(r.Context(), who.handover.cancel)()
+	who.answer = f.g.beginAnswer(&who, m.ID.Raw())
+	defer who.answer.end()
+	if m.IsModern() { // where a client cancels by leaving
+		defer context.AfterFunc(r.Context(), who.answer.cancel)()
 	}
 	closing, release := f.holdSession(who.session)
 	defer release()
-	up := &httpUpstream{front: f, r: r, modern: m.isModern(), closing: closing, client: &httpClient{w: w, gone: r.Context().Done()}}
+	up := &httpUpstream{front: f, r: r, modern: m.IsModern(), closing: closing, client: &httpClient{w: w, gone: r.Context().Done()}}
 	reply := f.g.handle(r.Context(), up, who, m)
 	if reply == nil {
 		return false
 	}
-	switch admitted := m.method != methodCall || up.admits(r.Context(), m); {
+	switch admitted := m.Method != mcpwire.MethodCall || up.admits(r.Context(), m); {
 	case up.rejection != nil:
-		up.rejection.relay(w, m.id.Raw())
+		up.rejection.relay(w, m.ID.Raw())
 	case !admitted:
-		writeJSON(w, http.StatusServiceUnavailable, errorReply(m.id.Raw(), codeInternalError,
+		writeJSON(w, http.StatusServiceUnavailable, mcpwire.ErrorReply(m.ID.Raw(), mcpwire.CodeInternalError,
 			"The server did not say whether it lets this page in. Send the same call again later."))
 	default:
-		who.handover.deliver(r.Context(), func() bool {
+		who.answer.deliver(r.Context(), func() bool {
 			// Asked first, as a client may leave as soon as it has the answer.
 			there := !up.client.isGone() && !isClosed(closing)
 			up.client.finish(reply, up.errorStatus)
@@ -265,8 +266,10 @@ func (c *httpClient) adopt(h http.Header) {
 	}
 }
 
-func (c *httpClient) event(data []byte) { c.stream("event: message\ndata: %s\n\n", oneLine(data)) }
-func (c *httpClient) keepAlive()        { c.stream(":%s\n\n", nil) }
+func (c *httpClient) event(data []byte) {
+	c.stream("event: message\ndata: %s\n\n", mcpwire.OneLine(data))
+}
+func (c *httpClient) keepAlive() { c.stream(":%s\n\n", nil) }
 
 func (c *httpClient) stream(format string, data []byte) {
 	if !c.streaming {
@@ -295,7 +298,7 @@ func (c *httpClient) finish(reply []byte, errorStatus int) {
 	switch {
 	case c.streaming:
 		c.event(reply)
-	case errorStatus != 0 && readOutput(&bounded{data: reply}).message.Get("error").Kind() == jsontree.Object:
+	case errorStatus != 0 && mcpwire.ReadOutput(&mcpwire.Buffer{Data: reply}).Message.Get("error").Kind() == jsontree.Object:
 		writeJSON(c.w, errorStatus, reply)
 	default:
 		writeJSON(c.w, http.StatusOK, reply)

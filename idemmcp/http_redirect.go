@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 const maxRedirects = 5
@@ -46,7 +48,7 @@ func (f *httpFront) forward(w http.ResponseWriter, r *http.Request) {
 		} else {
 			w.Header().Set("Idempotency-Error", "outcome_unknown")
 		}
-		writeJSON(w, http.StatusBadGateway, errorReply(sniffID(body, body), codeInternalError,
+		writeJSON(w, http.StatusBadGateway, mcpwire.ErrorReply(mcpwire.SniffID(body, body), mcpwire.CodeInternalError,
 			fmt.Sprintf("The server redirects to %s, which leads around the guard. Put the guard in front of that URL.", where)))
 		return
 	}

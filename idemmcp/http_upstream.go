@@ -16,6 +16,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 	"github.com/idempotency/idempotency/internal/settings"
 	"github.com/idempotency/idempotency/internal/timing"
 )
@@ -59,19 +60,19 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &awaited{request: req}
-	events := newSSEParser(u.front.g.cfg.MaxMessageBytes)
-	events.onComment = func() {
+	events := mcpwire.NewSSEParser(u.front.g.cfg.MaxMessageBytes)
+	events.OnComment = func() {
 		if req.method == "" {
 			u.client.keepAlive()
 		}
 	}
-	events.onMessage = func(data *bounded) {
+	events.OnMessage = func(data *mcpwire.Buffer) {
 		if u.receive(ctx, a, data); a.arrived {
 			time.AfterFunc(lingerAfterResult, cancel)
 		}
 	}
 
-	resp := &capture{events: events, body: bounded{limit: events.data.limit}}
+	resp := &capture{events: events, body: mcpwire.Buffer{Limit: u.front.g.cfg.MaxMessageBytes}}
 	if req.method == "" {
 		resp.onOK = u.client.adopt
 		u.passedOn, u.rejection = true, nil
@@ -93,8 +94,8 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 	case effect.OfResponse(effect.MCP, resp.status, resp.header.Get("Idempotency-Error")) == effect.None:
 		return a.response, u.rejected(req, resp)
 	case !resp.aborted && strings.Contains(resp.header.Get("Content-Type"), "json"):
-		if resp.body.over && resp.status == http.StatusOK {
-			return a.response, errTooLarge
+		if resp.body.Over && resp.status == http.StatusOK {
+			return a.response, mcpwire.ErrTooLarge
 		}
 		u.receive(ctx, a, &resp.body)
 	}
@@ -108,10 +109,10 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 // request's JSON-RPC response. Since 2026-07-28 the status follows from the error's
 // code, also when a tool that has run returns it.
 func (u *httpUpstream) mayBeToolError(req request, resp *capture) bool {
-	if !u.modern || req.method == methodList || resp.status != http.StatusBadRequest && resp.status != http.StatusNotFound {
+	if !u.modern || req.method == mcpwire.MethodList || resp.status != http.StatusBadRequest && resp.status != http.StatusNotFound {
 		return false
 	}
-	return resp.aborted || plainID(readOutput(&resp.body).id) == plainID(req.id)
+	return resp.aborted || mcpwire.PlainID(mcpwire.ReadOutput(&resp.body).ID) == mcpwire.PlainID(req.id)
 }
 
 // rejected keeps an HTTP error that the client may have to see.
@@ -120,7 +121,7 @@ func (u *httpUpstream) rejected(req request, resp *capture) error {
 	switch {
 	case req.method == "":
 		u.rejection = r
-	case req.method != methodList || u.passedOn:
+	case req.method != mcpwire.MethodList || u.passedOn:
 	case resp.status == http.StatusUnauthorized, resp.status == http.StatusForbidden, resp.status == http.StatusMisdirectedRequest:
 		u.rejection = r
 		return errDenied
@@ -133,11 +134,11 @@ func (u *httpUpstream) rejected(req request, resp *capture) error {
 // admits reports whether the caller may have our answer to a call. Only the server
 // knows which credentials, Origin and Host it lets in, so it is asked for its tools
 // if it has seen nothing of this request. While it cannot say, a web page gets nothing.
-func (u *httpUpstream) admits(ctx context.Context, m *message) bool {
+func (u *httpUpstream) admits(ctx context.Context, m *mcpwire.Message) bool {
 	if !u.asked {
 		ctx, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
-		_, _ = (&toolCall{g: u.front.g, up: u, m: m}).ask(ctx, methodList, "", "") // send notes how it went
+		_, _ = (&toolCall{g: u.front.g, up: u, m: m}).ask(ctx, mcpwire.MethodList, "", "") // send notes how it went
 	}
 	if u.rejection == nil && !u.passedOn && !u.answered && u.r.Header.Get("Origin") != "" {
 		u.rejection = u.listRejection
@@ -147,18 +148,18 @@ func (u *httpUpstream) admits(ctx context.Context, m *message) bool {
 }
 
 // receive deals with one message from the server.
-func (u *httpUpstream) receive(ctx context.Context, a *awaited, data *bounded) {
+func (u *httpUpstream) receive(ctx context.Context, a *awaited, data *mcpwire.Buffer) {
 	if a.arrived {
 		return
 	}
-	out := readOutput(data)
-	switch v := out.message; {
+	out := mcpwire.ReadOutput(data)
+	switch v := out.Message; {
 	// A server that could not read the id answers with none.
-	case plainID(out.id) == plainID(a.id), out.id == "null" && v.Get("error").Kind() == jsontree.Object:
-		a.arrived, a.response, a.err = true, v, out.err
-	case out.err != nil:
+	case mcpwire.PlainID(out.ID) == mcpwire.PlainID(a.id), out.ID == "null" && v.Get("error").Kind() == jsontree.Object:
+		a.arrived, a.response, a.err = true, v, out.Err
+	case out.Err != nil:
 		u.front.g.logUnreadable(ctx, data)
-	case isResponse(v):
+	case mcpwire.IsResponse(v):
 	case a.method == "" && !u.client.isGone():
 		u.client.event([]byte(v.Raw()))
 		u.answerForClient(ctx, v, u.closing)
@@ -202,17 +203,17 @@ func (u *httpUpstream) notify(ctx context.Context, body []byte) {
 func (u *httpUpstream) awaitEarlier(context.Context) {}
 
 // resume follows a stream that ended early, for as long as the server lets us.
-func (u *httpUpstream) resume(ctx context.Context, a *awaited, events *sseParser) {
+func (u *httpUpstream) resume(ctx context.Context, a *awaited, events *mcpwire.SSEParser) {
 	pause := timing.Pause{First: minResumePause, Max: maxResumePause}
-	for failures := 0; !a.arrived && events.lastID != "" && failures < maxResumeFailures; {
+	for failures := 0; !a.arrived && events.LastID != "" && failures < maxResumeFailures; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(min(max(events.retry, pause.Next()), maxResumePause)):
+		case <-time.After(min(max(events.Retry, pause.Next()), maxResumePause)):
 		}
-		events.restart()
+		events.Restart()
 		r := u.newRequest(ctx, http.MethodGet, request{})
-		r.Header.Set("Last-Event-ID", events.lastID)
+		r.Header.Set("Last-Event-ID", events.LastID)
 		r.Header.Del("Content-Type")
 		resp := &capture{events: events}
 		if u.front.fetch(r, resp); resp.isStream {
@@ -270,14 +271,14 @@ func (f *httpFront) fetchQuietly(r *http.Request) {
 
 // A capture is the endpoint's ResponseWriter. SDKs write to it from other goroutines.
 type capture struct {
-	events *sseParser // gets the body, if that is a stream
+	events *mcpwire.SSEParser // gets the body, if that is a stream
 	onOK   func(http.Header)
 
 	mu       sync.Mutex
 	header   http.Header
 	status   int
 	isStream bool
-	body     bounded
+	body     mcpwire.Buffer
 	closed   bool
 	aborted  bool
 }
@@ -334,5 +335,5 @@ func (r *rejection) relay(w http.ResponseWriter, clientID string) {
 	maps.Copy(w.Header(), r.header)
 	w.Header().Del("Content-Length")
 	w.WriteHeader(r.status)
-	_, _ = w.Write(bytes.ReplaceAll(r.body.data, []byte(r.privateID), []byte(clientID)))
+	_, _ = w.Write(bytes.ReplaceAll(r.body.Data, []byte(r.privateID), []byte(clientID)))
 }

@@ -136,7 +136,7 @@ type Guard struct {
 	cfg   Config
 
 	names     toolNames
-	handovers handovers
+	answers   answerMemory
 	shadows   shadows
 	anyShadow bool // some tool is in shadow mode
 }
@@ -170,7 +170,7 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 		g.anyShadow = g.anyShadow || t.Shadow
 	}
 	g.names.init(cfg.Tools)
-	g.handovers.book = receipt.Of(guard)
+	g.answers.book = receipt.Of(guard)
 	return g, nil
 }
 

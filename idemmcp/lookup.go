@@ -14,6 +14,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/effect/lookup"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 // A Lookup asks a read-only tool whether a call took effect. Set List, or Found,
@@ -128,9 +129,9 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 		if v.Kind() == jsontree.Missing || v.Kind() == jsontree.Null {
 			return idempotency.Result{}, fmt.Errorf("the call has no one value for %q, which the look-up needs", path)
 		}
-		args = append(args, string(quote(name))+":"+v.Raw())
+		args = append(args, string(mcpwire.Quote(name))+":"+v.Raw())
 	}
-	answer, err := c.ask(ctx, methodCall, l.Tool, fmt.Sprintf(`"name":%s,"arguments":{%s},`, quote(l.Tool), strings.Join(args, ",")))
+	answer, err := c.ask(ctx, mcpwire.MethodCall, l.Tool, fmt.Sprintf(`"name":%s,"arguments":{%s},`, mcpwire.Quote(l.Tool), strings.Join(args, ",")))
 	if err != nil {
 		return idempotency.Result{}, err
 	}
@@ -183,7 +184,7 @@ func (c *toolCall) knownWrites(ctx context.Context, omitted []string) func(jsont
 	seen := map[string]bool{}
 	return func(item jsontree.Value) bool {
 		shown := true
-		args := edit(c.args, func(e *jsontree.Edits) {
+		args := mcpwire.Edit(c.args, func(e *jsontree.Edits) {
 			for _, field := range omitted {
 				ours, its := lookup.At(c.args, field), lookup.At(item, field)
 				if shown = shown && ours.Kind() != jsontree.Missing && its.Kind() != jsontree.Missing; shown {

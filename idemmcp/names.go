@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 	"github.com/idempotency/idempotency/internal/tool"
 )
 
@@ -38,7 +39,7 @@ func (g *Guard) tool(name string) Tool {
 
 // checkNames reads a page of the server's list. At the last one it warns, once, of
 // each configured name that governs no tool.
-func (g *Guard) checkNames(ctx context.Context, m *message, page jsontree.Value) {
+func (g *Guard) checkNames(ctx context.Context, m *mcpwire.Message, page jsontree.Value) {
 	n := &g.names
 	n.mu.Lock()
 	defer n.mu.Unlock()

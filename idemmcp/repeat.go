@@ -11,6 +11,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 	"github.com/idempotency/idempotency/internal/settings"
 )
 
@@ -94,7 +95,7 @@ func (c *toolCall) takeRepeatOf(ctx context.Context) ([]byte, error) {
 		return nil, errNotSent // it may be the tool's own, and the key depends on that
 	}
 	c.repeatOf = v
-	return edit(c.args, func(e *jsontree.Edits) { e.Remove(v) }), nil
+	return mcpwire.Edit(c.args, func(e *jsontree.Edits) { e.Remove(v) }), nil
 }
 
 // pickTurn returns the place in the ring where this call belongs.
@@ -157,9 +158,9 @@ func (c *toolCall) weighRepeat(ctx context.Context, last *idempotency.RecordInfo
 		return false, nil
 	}
 	result := resultAt(last.ID, last.Time)
-	sent, err := c.g.handovers.wasSent(ctx, result)
+	sent, err := c.g.answers.wasSent(ctx, result)
 	if again = sent && c.repeats == RepeatsRun; again && turn > 0 {
-		err = c.g.handovers.drop(ctx, result)
+		err = c.g.answers.drop(ctx, result)
 	}
 	if err != nil {
 		return false, storeFailed(last.ID, err)
@@ -171,7 +172,7 @@ func (c *toolCall) weighRepeat(ctx context.Context, last *idempotency.RecordInfo
 // mustAsk reports whether a saved result is to be given as a question.
 func (c *toolCall) mustAsk(ctx context.Context, out idempotency.Outcome) bool {
 	if c.repeats == RepeatsAuto {
-		return c.g.handovers.isOutdated(&c.who, resultAt(out.ID, out.DoneAt)) && c.definition(ctx).setsState
+		return c.g.answers.isOutdated(&c.who, resultAt(out.ID, out.DoneAt)) && c.definition(ctx).setsState
 	}
 	return c.repeats == RepeatsAsk && c.answeredBefore
 }

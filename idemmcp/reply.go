@@ -11,6 +11,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 // This file words what the model reads. All of it is in tool results: clients
@@ -38,15 +39,15 @@ func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
 	switch {
 	case out.Verdict == idempotency.VerdictUnknown:
 		return refuse(idempotency.ErrOutcomeUnknown, serversWords(c.response))
-	case errors.Is(c.sendErr, errTooLarge):
+	case errors.Is(c.sendErr, mcpwire.ErrTooLarge):
 		return refuse(idempotency.ErrResponseNotKept, "")
 	case errors.Is(c.sendErr, errNotItsTurn):
 		return refuse(idempotency.ErrRequestCanceled, "")
 	case c.sendErr != nil:
 		return refuse(idempotency.ErrUpstreamUnreachable, "The server could not be reached.")
 	}
-	return edit(c.response, func(e *jsontree.Edits) {
-		e.Set(c.response, "id", []byte(c.m.id.Raw()))
+	return mcpwire.Edit(c.response, func(e *jsontree.Edits) {
+		e.Set(c.response, "id", []byte(c.m.ID.Raw()))
 		if result.Kind() == jsontree.Object && out.Result.Effect == idempotency.EffectDone {
 			setVerdict(e, result, verdictMeta{Verdict: out.Verdict, ID: out.ID})
 		}
@@ -74,10 +75,10 @@ func (c *toolCall) replayReply(ctx context.Context, out idempotency.Outcome) []b
 
 	result, err := jsontree.Parse(out.Result.Body)
 	if err == nil && string(out.Result.Meta) == metaRPCError && result.Kind() == jsontree.Object {
-		failure := edit(result, func(e *jsontree.Edits) {
-			e.Set(result, "message", quote(result.Get("message").Text()+"\n"+line))
+		failure := mcpwire.Edit(result, func(e *jsontree.Edits) {
+			e.Set(result, "message", mcpwire.Quote(result.Get("message").Text()+"\n"+line))
 		})
-		return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, c.m.id.Raw(), failure)
+		return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, c.m.ID.Raw(), failure)
 	}
 	if reply := c.taskReply(result, verdictMeta{out.Verdict, out.ID, at}); reply != nil {
 		return reply
@@ -172,7 +173,7 @@ func (c *toolCall) advice(e *idempotency.Error) string {
 
 // resultReply sends a tool result with a line of text added, unless that is empty.
 func (c *toolCall) resultReply(result jsontree.Value, line string, isError bool, meta verdictMeta) []byte {
-	amended := edit(result, func(e *jsontree.Edits) {
+	amended := mcpwire.Edit(result, func(e *jsontree.Edits) {
 		switch content := result.Get("content"); {
 		case line == "":
 		case content.Kind() == jsontree.Array:
@@ -183,12 +184,12 @@ func (c *toolCall) resultReply(result jsontree.Value, line string, isError bool,
 		if isError {
 			e.Set(result, "isError", []byte("true"))
 		}
-		if c.m.isModern() && result.Get("resultType").Kind() == jsontree.Missing {
+		if c.m.IsModern() && result.Get("resultType").Kind() == jsontree.Missing {
 			e.Set(result, "resultType", []byte(`"complete"`))
 		}
 		setVerdict(e, result, meta)
 	})
-	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"result":%s}`, c.m.id.Raw(), amended)
+	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"result":%s}`, c.m.ID.Raw(), amended)
 }
 
 func setVerdict(e *jsontree.Edits, result jsontree.Value, v verdictMeta) {
@@ -201,7 +202,7 @@ func setVerdict(e *jsontree.Edits, result jsontree.Value, v verdictMeta) {
 }
 
 func textContent(text string) []byte {
-	return fmt.Appendf(nil, `{"type":"text","text":%s}`, quote(text))
+	return fmt.Appendf(nil, `{"type":"text","text":%s}`, mcpwire.Quote(text))
 }
 
 func textResult(text string) jsontree.Value {

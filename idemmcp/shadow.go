@@ -1,15 +1,12 @@
 package idemmcp
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"io"
-	"iter"
 	"log/slog"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +16,7 @@ import (
 	"github.com/idempotency/idempotency/internal/httpio/tee"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 // maxShadowedCalls bounds the calls in shadow mode whose answers are awaited.
@@ -36,57 +34,50 @@ type shadowKey struct{ session, id string }
 
 type shadowedCall struct {
 	ctx   context.Context
-	by    *onlooker
+	by    *shadowReader
 	tool  string
 	write idempotency.ShadowedCall
 }
 
-// An onlooker reads copies of what passes on one connection, or in one HTTP exchange.
-type onlooker struct {
+// A shadowReader reads copies of what passes on one connection, or in one HTTP exchange.
+type shadowReader struct {
 	g   *Guard
 	ctx context.Context
 	who caller
 }
 
-func (g *Guard) isShadowed(m *message) bool {
-	return m.method == methodCall && (g.cfg.Shadow || g.tool(m.params.Get("name").Text()).Shadow)
+func (g *Guard) isShadowed(m *mcpwire.Message) bool {
+	return m.Method == mcpwire.MethodCall && (g.cfg.Shadow || g.tool(m.Params.Get("name").Text()).Shadow)
 }
 
 // fromClient must have a message before the server has its end.
-func (o *onlooker) fromClient(data []byte) {
+func (o *shadowReader) fromClient(data []byte) {
 	root, err := jsontree.Parse(data)
 	if err != nil {
 		return
 	}
-	for item := range messagesOf(root) {
-		if m, err := readMessage(item); err == nil {
+	for item := range mcpwire.MessagesOf(root) {
+		if m, err := mcpwire.ReadMessage(item); err == nil {
 			o.note(&m, root.Kind() == jsontree.Array)
 		}
 	}
 }
 
-func messagesOf(root jsontree.Value) iter.Seq[jsontree.Value] {
-	if root.Kind() == jsontree.Array {
-		return root.Items()
-	}
-	return slices.Values([]jsontree.Value{root})
-}
-
-func (o *onlooker) note(m *message, inBatch bool) {
+func (o *shadowReader) note(m *mcpwire.Message, inBatch bool) {
 	g, s := o.g, &o.g.shadows
-	if m.method == methodCancelled {
-		g.recordShadowed(s.take(o.key(m.params.Get("requestId").Raw())))
+	if m.Method == mcpwire.MethodCancelled {
+		g.recordShadowed(s.take(o.key(m.Params.Get("requestId").Raw())))
 	}
 	if !g.isShadowed(m) {
 		return
 	}
-	name := strings.Clone(m.params.Get("name").Text())
+	name := strings.Clone(m.Params.Get("name").Text())
 	listed := s.tools.recall(name)
 	if listed.unanswered = false; !g.guards(name, func() bool { return listed.readOnly }) {
 		return
 	}
 	began := time.Now()
-	c := &toolCall{g: g, who: o.who, m: m, name: name, tool: g.tool(name), args: m.params.Get("arguments"), listed: &listed, shadowed: true}
+	c := &toolCall{g: g, who: o.who, m: m, name: name, tool: g.tool(name), args: m.Params.Get("arguments"), listed: &listed, shadowed: true}
 	call, refusal := c.identify(o.ctx)
 	digests := intent.JSONDigests(c.args)
 	seen := &shadowedCall{ctx: o.ctx, by: o, tool: name, write: idempotency.ShadowedCall{
@@ -105,10 +96,10 @@ func (o *onlooker) note(m *message, inBatch bool) {
 	if inBatch {
 		seen.write.Refusal = idempotency.NewError(idempotency.ErrBodyUnreadable, idempotency.ID{}, "").Code
 	}
-	g.recordShadowed(s.put(o.key(strings.Clone(m.id.Raw())), seen))
+	g.recordShadowed(s.put(o.key(strings.Clone(m.ID.Raw())), seen))
 }
 
-func (o *onlooker) key(id string) shadowKey { return shadowKey{o.who.session, plainID(id)} }
+func (o *shadowReader) key(id string) shadowKey { return shadowKey{o.who.session, mcpwire.PlainID(id)} }
 
 // put returns the call, if any, whose answer can no longer be awaited.
 func (s *shadows) put(key shadowKey, c *shadowedCall) *shadowedCall {
@@ -141,18 +132,18 @@ func (g *Guard) recordShadowed(c *shadowedCall) {
 }
 
 // fromServer takes output that has been passed on, or was meant to be.
-func (o *onlooker) fromServer(out output, delivered bool) {
-	if errors.Is(out.err, errTooLarge) {
-		if c := o.g.shadows.take(o.key(out.id)); c != nil {
+func (o *shadowReader) fromServer(out mcpwire.Output, delivered bool) {
+	if errors.Is(out.Err, mcpwire.ErrTooLarge) {
+		if c := o.g.shadows.take(o.key(out.ID)); c != nil {
 			c.write.Status, c.write.Effect, c.write.Delivered = http.StatusOK, idempotency.EffectDone, delivered
 			o.g.recordShadowed(c)
 		}
 	}
-	for v := range messagesOf(out.message) {
+	for v := range mcpwire.MessagesOf(out.Message) {
 		if v.Get("method").Text() == "notifications/tools/list_changed" {
 			o.g.shadows.tools.forget()
 		}
-		if !hasOutcome(v) {
+		if !mcpwire.HasOutcome(v) {
 			continue
 		}
 		c := o.g.shadows.take(o.key(v.Get("id").Raw()))
@@ -174,7 +165,7 @@ func (s *shadows) noteTools(response jsontree.Value) {
 }
 
 // end records the calls that got no answer, after settle, unless it is nil, has had its say.
-func (o *onlooker) end(settle func(*idempotency.ShadowedCall)) {
+func (o *shadowReader) end(settle func(*idempotency.ShadowedCall)) {
 	s := &o.g.shadows
 	var left []*shadowedCall
 	s.mu.Lock()
@@ -200,7 +191,7 @@ func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next ht
 		return
 	}
 	ctx, limit := r.Context(), f.g.cfg.MaxMessageBytes
-	o := &onlooker{g: f.g, ctx: ctx, who: f.callerInShadow(r)}
+	o := &shadowReader{g: f.g, ctx: ctx, who: f.callerInShadow(r)}
 	r = r.WithContext(ctx)
 	body := tee.Request(r, limit)
 	defer body.Free()
@@ -210,9 +201,9 @@ func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next ht
 	})
 	body.AtEnd = read
 
-	tap, whole, events := &tee.Response{ResponseWriter: w}, &bounded{limit: limit}, newSSEParser(limit)
-	answer := func(b *bounded) { o.fromServer(readOutput(b), tap.Delivered(ctx)) }
-	events.onMessage, events.onComment = answer, func() {}
+	tap, whole, events := &tee.Response{ResponseWriter: w}, &mcpwire.Buffer{Limit: limit}, mcpwire.NewSSEParser(limit)
+	answer := func(b *mcpwire.Buffer) { o.fromServer(mcpwire.ReadOutput(b), tap.Delivered(ctx)) }
+	events.OnMessage, events.OnComment = answer, func() {}
 	tap.Copy = writerFunc(func(p []byte) (int, error) {
 		if read(); strings.HasPrefix(strings.ToLower(w.Header().Get("Content-Type")), "text/event-stream") {
 			return events.Write(p)
@@ -220,7 +211,7 @@ func (f *httpFront) passInShadow(w http.ResponseWriter, r *http.Request, next ht
 		return whole.Write(p)
 	})
 	defer func() {
-		if read(); len(whole.data) > 0 {
+		if read(); len(whole.Data) > 0 {
 			answer(whole)
 		}
 		o.end(func(seen *idempotency.ShadowedCall) {
@@ -252,30 +243,15 @@ type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
-// lines returns a writer that calls handle with each line that is written to it.
-func lines(limit int64, handle func(*bounded)) io.Writer {
-	line := &bounded{limit: limit}
-	return writerFunc(func(p []byte) (int, error) {
-		for part := range bytes.Lines(p) {
-			part, ended := bytes.CutSuffix(part, []byte("\n"))
-			if _, _ = line.Write(part); ended {
-				handle(line)
-				line.reset()
-			}
-		}
-		return len(p), nil
-	})
-}
-
 // relayInShadow copies bytes both ways.
 func (g *Guard) relayInShadow(ctx context.Context, client io.ReadWriter, server io.ReadWriteCloser) error {
-	o := &onlooker{g: g, ctx: context.WithoutCancel(ctx), who: caller{scope: idempotency.SingleCaller(nil), session: rand.Text()}}
+	o := &shadowReader{g: g, ctx: context.WithoutCancel(ctx), who: caller{scope: idempotency.SingleCaller(nil), session: rand.Text()}}
 	defer o.end(nil)
 	clientEnded, serverEnded := make(chan error, 1), make(chan error, 1)
 	go func() {
-		seen := lines(g.cfg.MaxMessageBytes, func(line *bounded) {
-			if !line.over {
-				o.fromClient(line.data)
+		seen := mcpwire.NewLineWriter(g.cfg.MaxMessageBytes, func(line *mcpwire.Buffer) {
+			if !line.Over {
+				o.fromClient(line.Data)
 			}
 		})
 		_, err := io.Copy(io.MultiWriter(seen, server), client)
@@ -283,7 +259,7 @@ func (g *Guard) relayInShadow(ctx context.Context, client io.ReadWriter, server 
 	}()
 	go func() {
 		var failed error
-		seen := lines(g.cfg.MaxMessageBytes, func(line *bounded) { o.fromServer(readOutput(line), failed == nil) })
+		seen := mcpwire.NewLineWriter(g.cfg.MaxMessageBytes, func(line *mcpwire.Buffer) { o.fromServer(mcpwire.ReadOutput(line), failed == nil) })
 		_, err := io.Copy(writerFunc(func(p []byte) (int, error) {
 			_, failed = client.Write(p)
 			return seen.Write(p)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 // maxOpenCalls bounds the requests that one relay is working on.
@@ -37,25 +38,25 @@ func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadW
 	}
 	r := &relay{
 		g: g, ctx: context.WithoutCancel(ctx), client: client, session: rand.Text(),
-		outbox: make(chan letter), serverEnded: make(chan struct{}),
+		outbox: make(chan queuedMessage), serverEnded: make(chan struct{}),
 		pending: map[string]chan<- delivery{}, open: map[string]*openCall{}, asked: map[string][]byte{},
 		passed: map[string]bool{},
 	}
 	if g.anyShadow {
-		r.onlooker = &onlooker{g: g, ctx: r.ctx, who: r.caller()}
-		defer r.onlooker.end(nil)
+		r.shadowReader = &shadowReader{g: g, ctx: r.ctx, who: r.caller()}
+		defer r.shadowReader.end(nil)
 	}
 	var clientErr, serverErr error
 	clientEnded := make(chan struct{})
 	go r.writeToServer(server)
 	go func() {
 		defer close(clientEnded)
-		clientErr = eachLine(client, g.cfg.MaxMessageBytes, r.fromClient)
+		clientErr = mcpwire.EachLine(client, g.cfg.MaxMessageBytes, r.fromClient)
 		r.clientHasGone()
 	}()
 	go func() {
 		defer close(r.serverEnded)
-		serverErr = eachLine(server, g.cfg.MaxMessageBytes, r.fromServer)
+		serverErr = mcpwire.EachLine(server, g.cfg.MaxMessageBytes, r.fromServer)
 	}()
 
 	var err error
@@ -83,12 +84,12 @@ func (g *Guard) Relay(ctx context.Context, client io.ReadWriter, server io.ReadW
 type relay struct {
 	g            *Guard
 	ctx          context.Context
-	outbox       chan letter
+	outbox       chan queuedMessage
 	serverEnded  chan struct{}
 	calls, lists sync.WaitGroup // only calls are worth holding the server for
 	memory       toolMemory
 	session      string
-	onlooker     *onlooker // nil unless a tool is in shadow mode
+	shadowReader *shadowReader // nil unless a tool is in shadow mode
 
 	clientMu sync.Mutex
 	client   io.Writer
@@ -104,8 +105,8 @@ type relay struct {
 	clientGone bool
 }
 
-// A letter is a line for the server. written is told whether any of it went out.
-type letter struct {
+// A queuedMessage is a line for the server. written is told whether any of it went out.
+type queuedMessage struct {
 	line    []byte
 	written chan<- bool
 }
@@ -131,7 +132,7 @@ func (r *relay) reach(data []byte) bool {
 	defer r.clientMu.Unlock()
 	var gone bool
 	r.change(func() { gone = r.clientGone })
-	_, err := r.client.Write(append(oneLine(data), '\n'))
+	_, err := r.client.Write(append(mcpwire.OneLine(data), '\n'))
 	return err == nil && !gone
 }
 
@@ -162,7 +163,7 @@ func (r *relay) toServer(ctx context.Context, data []byte) error {
 	default:
 	}
 	select {
-	case r.outbox <- letter{append(oneLine(data), '\n'), written}:
+	case r.outbox <- queuedMessage{append(mcpwire.OneLine(data), '\n'), written}:
 	case <-r.serverEnded:
 		return errNotSent
 	case <-ctx.Done():
@@ -179,29 +180,29 @@ func (r *relay) toServer(ctx context.Context, data []byte) error {
 	}
 }
 
-func (r *relay) fromClient(line *bounded) {
-	if line.over {
+func (r *relay) fromClient(line *mcpwire.Buffer) {
+	if line.Over {
 		r.refuseTooLarge(line, r.toClient, func(reply []byte) { _ = r.toServer(r.ctx, reply) })
 		return
 	}
-	m, refusal := screen(line.data)
-	if refusal == nil && r.onlooker != nil {
-		r.onlooker.note(&m, false)
+	m, refusal := screen(line.Data)
+	if refusal == nil && r.shadowReader != nil {
+		r.shadowReader.note(&m, false)
 	}
 	switch {
 	case refusal != nil:
 		r.toClient(refusal)
-	case r.g.wants(&m) && (r.onlooker == nil || !r.g.isShadowed(&m)):
+	case r.g.wants(&m) && (r.shadowReader == nil || !r.g.isShadowed(&m)):
 		r.start(&m)
 	default:
 		r.change(func() {
-			if m.method == "" {
-				delete(r.asked, m.id.Raw())
-			} else if c := r.open[m.params.Get("requestId").Raw()]; c != nil && m.method == methodCancelled {
+			if m.Method == "" {
+				delete(r.asked, m.ID.Raw())
+			} else if c := r.open[m.Params.Get("requestId").Raw()]; c != nil && m.Method == mcpwire.MethodCancelled {
 				c.cancel()
 			}
 		})
-		if m.method == methodCancelled {
+		if m.Method == mcpwire.MethodCancelled {
 			r.g.noteCancellation(new(r.caller()), &m) // before the retry is read
 		}
 		_ = r.pass(r.ctx, &m)
@@ -209,16 +210,16 @@ func (r *relay) fromClient(line *bounded) {
 }
 
 // pass sends a client's message on as it is.
-func (r *relay) pass(ctx context.Context, m *message) error {
-	if m.isRequest() {
+func (r *relay) pass(ctx context.Context, m *mcpwire.Message) error {
+	if m.IsRequest() {
 		r.change(func() {
 			if len(r.passed) >= maxOpenCalls {
 				clear(r.passed) // most were cancelled, and will never be answered
 			}
-			r.passed[strings.Clone(m.id.Raw())] = true
+			r.passed[strings.Clone(m.ID.Raw())] = true
 		})
 	}
-	return r.toServer(ctx, []byte(m.root.Raw()))
+	return r.toServer(ctx, []byte(m.Root.Raw()))
 }
 
 // answered reports whether a request that was passed on was still open, and closes it.
@@ -232,9 +233,9 @@ func (r *relay) answered(id string) (wasOpen bool) {
 
 // refuseTooLarge sends an error to whoever is waiting: back for a request, onward
 // for a response.
-func (r *relay) refuseTooLarge(line *bounded, back, onward func([]byte)) {
-	reply := tooLargeReply(line.id(), r.g.cfg.MaxMessageBytes)
-	if line.looksLikeRequest() || line.id() == "" {
+func (r *relay) refuseTooLarge(line *mcpwire.Buffer, back, onward func([]byte)) {
+	reply := tooLargeReply(line.ID(), r.g.cfg.MaxMessageBytes)
+	if line.LooksLikeRequest() || line.ID() == "" {
 		back(reply)
 	} else {
 		onward(reply)
@@ -243,11 +244,11 @@ func (r *relay) refuseTooLarge(line *bounded, back, onward func([]byte)) {
 
 // start handles a request on a goroutine of its own. Its context ends if the client
 // cancels it, which stops a wait but not a call that has begun.
-func (r *relay) start(m *message) {
+func (r *relay) start(m *mcpwire.Message) {
 	ctx, cancel := context.WithCancel(r.ctx)
-	id, call := m.id.Raw(), &openCall{cancel}
+	id, call := m.ID.Raw(), &openCall{cancel}
 	admitted, group := false, &r.calls
-	if m.method == methodList {
+	if m.Method == mcpwire.MethodList {
 		group = &r.lists
 	}
 	up := &queued{relay: r}
@@ -262,16 +263,16 @@ func (r *relay) start(m *message) {
 	})
 	if !admitted {
 		cancel()
-		r.toClient(errorReply(id, codeInternalError, fmt.Sprintf(
+		r.toClient(mcpwire.ErrorReply(id, mcpwire.CodeInternalError, fmt.Sprintf(
 			"The request was not passed on: the server is shutting down, or %d are under way. Send it again.", maxOpenCalls)))
 		return
 	}
 
 	who := r.caller()
-	who.handover = r.g.openHandover(&who, id)
+	who.answer = r.g.beginAnswer(&who, id)
 	go func() {
 		defer group.Done()
-		defer who.handover.end()
+		defer who.answer.end()
 		defer up.place.leave()
 		defer r.change(func() {
 			cancel()
@@ -282,9 +283,9 @@ func (r *relay) start(m *message) {
 		switch reply := r.g.handle(ctx, up, who, m); {
 		case ctx.Err() != nil:
 		case reply != nil:
-			who.handover.deliver(ctx, func() bool { return r.reach(reply) })
+			who.answer.deliver(ctx, func() bool { return r.reach(reply) })
 		case errors.Is(r.pass(ctx, m), errNotSent) && ctx.Err() == nil:
-			r.toClient(errorReply(id, codeInternalError, "The server has ended."))
+			r.toClient(mcpwire.ErrorReply(id, mcpwire.CodeInternalError, "The server has ended."))
 		}
 	}()
 }
@@ -303,8 +304,8 @@ func (r *queued) notify(_ context.Context, body []byte) {
 
 func (r *queued) send(ctx context.Context, req request) (jsontree.Value, error) {
 	delivered := make(chan delivery, 1)
-	r.change(func() { r.pending[plainID(req.id)] = delivered })
-	defer r.change(func() { delete(r.pending, plainID(req.id)) })
+	r.change(func() { r.pending[mcpwire.PlainID(req.id)] = delivered })
+	defer r.change(func() { delete(r.pending, mcpwire.PlainID(req.id)) })
 	err := r.toServer(ctx, req.body)
 	if req.method == "" {
 		r.place.leave()
@@ -327,31 +328,31 @@ func (r *queued) send(ctx context.Context, req request) (jsontree.Value, error) 
 	}
 }
 
-func (r *relay) fromServer(line *bounded) {
-	out := readOutput(line)
-	v := out.message
+func (r *relay) fromServer(line *mcpwire.Buffer) {
+	out := mcpwire.ReadOutput(line)
+	v := out.Message
 	// A reply must not wait for the server here, as the server may be waiting for us to read.
 	back := func(reply []byte) { go r.toServer(r.ctx, reply) } //nolint:errcheck // the server may have ended
 
 	switch {
-	case v.Kind() == jsontree.Object && !hasOutcome(v) && v.Get("jsonrpc").Kind() == jsontree.Missing:
+	case v.Kind() == jsontree.Object && !mcpwire.HasOutcome(v) && v.Get("jsonrpc").Kind() == jsontree.Missing:
 		r.g.logUnreadable(r.ctx, line)
-	case out.id != "" && r.deliver(out.id, delivery{v, out.err}):
-	case errors.Is(out.err, errTooLarge) && line.id() != "" && line.isWhole():
-		r.answered(out.id)
+	case out.ID != "" && r.deliver(out.ID, delivery{v, out.Err}):
+	case errors.Is(out.Err, mcpwire.ErrTooLarge) && line.ID() != "" && line.IsWhole():
+		r.answered(out.ID)
 		r.refuseTooLarge(line, back, r.toClient)
-	case out.err != nil || out.amid || v.Kind() != jsontree.Array && v.Get("jsonrpc").Kind() == jsontree.Missing:
+	case out.Err != nil || out.Amid || v.Kind() != jsontree.Array && v.Get("jsonrpc").Kind() == jsontree.Missing:
 		r.g.logUnreadable(r.ctx, line)
-		r.failUnlessAnswered(out.id)
+		r.failUnlessAnswered(out.ID)
 	default:
-		r.answered(out.id)
+		r.answered(out.ID)
 		if v.Get("method").Text() == "notifications/tools/list_changed" {
 			r.memory.forget()
 		}
 		if reply := clientGoneReply(v); reply != nil && !r.noteRequest(v.Get("id").Raw(), reply) {
 			back(reply)
-		} else if reached := r.reach([]byte(v.Raw())); r.onlooker != nil {
-			r.onlooker.fromServer(out, reached)
+		} else if reached := r.reach([]byte(v.Raw())); r.shadowReader != nil {
+			r.shadowReader.fromServer(out, reached)
 		}
 	}
 }
@@ -367,7 +368,7 @@ func (r *relay) failUnlessAnswered(id string) {
 	id = strings.Clone(id)
 	time.AfterFunc(garbledGrace, func() {
 		if r.answered(id) {
-			r.toClient(errorReply(id, codeInternalError, "The server's response cannot be read: it is not JSON-RPC, or is mixed with other output."))
+			r.toClient(mcpwire.ErrorReply(id, mcpwire.CodeInternalError, "The server's response cannot be read: it is not JSON-RPC, or is mixed with other output."))
 		}
 	})
 }
@@ -398,10 +399,10 @@ func (r *relay) clientHasGone() {
 func (r *relay) deliver(id string, d delivery) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	waiting := r.pending[plainID(id)]
+	waiting := r.pending[mcpwire.PlainID(id)]
 	if waiting != nil {
-		delete(r.pending, plainID(id))
+		delete(r.pending, mcpwire.PlainID(id))
 		waiting <- d
 	}
-	return waiting != nil || mayBePrivate(id) && !r.passed[id]
+	return waiting != nil || mcpwire.MayBePrivate(id) && !r.passed[id]
 }

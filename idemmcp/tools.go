@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/jsontree"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 const (
@@ -90,7 +91,7 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 	defer cancel()
 	members := ""
 	for range maxListPages {
-		page, err := c.ask(ctx, methodList, "", members)
+		page, err := c.ask(ctx, mcpwire.MethodList, "", members)
 		if errors.Is(err, errDenied) {
 			return definition{unanswered: true, denied: true}
 		} else if err != nil {
@@ -119,24 +120,24 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 
 // hasNextPage reads a list's cursor in the protocol version of m. Older servers end a
 // list with an empty one. Since 2026-07-28 it is one like any other.
-func hasNextPage(m *message, page jsontree.Value) bool {
+func hasNextPage(m *mcpwire.Message, page jsontree.Value) bool {
 	cursor := page.Get("nextCursor")
-	return cursor.Kind() == jsontree.String && (cursor.Text() != "" || m.isModern())
+	return cursor.Kind() == jsontree.String && (cursor.Text() != "" || m.IsModern())
 }
 
 // ask makes a request of our own in the caller's name, and returns its result.
 // members are those of its params, each with a comma after it.
 func (c *toolCall) ask(ctx context.Context, method, tool, members string) (jsontree.Value, error) {
 	meta := []byte("{}")
-	if v := c.m.params.Get("_meta"); v.Kind() == jsontree.Object {
-		meta = edit(v, func(e *jsontree.Edits) {
+	if v := c.m.Params.Get("_meta"); v.Kind() == jsontree.Object {
+		meta = mcpwire.Edit(v, func(e *jsontree.Edits) {
 			e.Remove(v.Get("progressToken"))
 			e.Remove(v.Get(keyMember))
 		})
 	}
-	req := request{id: newPrivateID(c.m.id), method: method, tool: tool}
+	req := request{id: mcpwire.NewPrivateID(c.m.ID), method: method, tool: tool}
 	req.body = fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"method":"%s","params":{%s"_meta":%s}}`, req.id, method, members, meta)
-	if method == methodCall && c.who.header.Get("Mcp-Method") != "" {
+	if method == mcpwire.MethodCall && c.who.header.Get("Mcp-Method") != "" {
 		sent, _ := jsontree.Parse(req.body) // it is made of values that were parsed
 		req.params = http.Header{}
 		for _, p := range c.findTool(ctx, tool).headers {
@@ -151,22 +152,22 @@ func (c *toolCall) ask(ctx context.Context, method, tool, members string) (jsont
 }
 
 // listTools passes on a client's tools/list, and offers repeat_of in the answer.
-func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *message) []byte {
-	req := request{id: newPrivateID(m.id)}
-	req.body = edit(m.root, func(e *jsontree.Edits) { e.Replace(m.id, []byte(req.id)) })
+func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *mcpwire.Message) []byte {
+	req := request{id: mcpwire.NewPrivateID(m.ID)}
+	req.body = mcpwire.Edit(m.Root, func(e *jsontree.Edits) { e.Replace(m.ID, []byte(req.id)) })
 	response, err := up.send(ctx, req)
 	switch {
-	case errors.Is(err, errTooLarge):
-		return errorReply(m.id.Raw(), codeInternalError, fmt.Sprintf("The list of tools is larger than %d bytes.", g.cfg.MaxMessageBytes))
+	case errors.Is(err, mcpwire.ErrTooLarge):
+		return mcpwire.ErrorReply(m.ID.Raw(), mcpwire.CodeInternalError, fmt.Sprintf("The list of tools is larger than %d bytes.", g.cfg.MaxMessageBytes))
 	case err != nil:
-		return errorReply(m.id.Raw(), codeInternalError, "The server did not answer.")
+		return mcpwire.ErrorReply(m.ID.Raw(), mcpwire.CodeInternalError, "The server did not answer.")
 	}
 	g.checkNames(ctx, m, response.Get("result"))
 	if g.anyShadow {
 		g.shadows.noteTools(response)
 	}
-	return edit(response, func(e *jsontree.Edits) {
-		e.Set(response, "id", []byte(m.id.Raw()))
+	return mcpwire.Edit(response, func(e *jsontree.Edits) {
+		e.Set(response, "id", []byte(m.ID.Raw()))
 		for tool := range response.Get("result").Get("tools").Items() {
 			d, name, schema := define(tool), tool.Get("name").Text(), tool.Get("inputSchema")
 			who.memory.note(name, d)

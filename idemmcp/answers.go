@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/mcpwire"
 	"github.com/idempotency/idempotency/internal/receipt"
 )
 
@@ -76,10 +77,10 @@ type heldKey struct {
 	result  receipt.Result
 }
 
-// handovers is what a guard remembers of its answers.
-type handovers struct {
+// answerMemory is what a guard remembers of its answers.
+type answerMemory struct {
 	book     receipt.Book
-	requests recent[requestKey, namesakes]
+	requests recent[requestKey, requestsWithID]
 	results  recent[receipt.Result, *sending]
 
 	// promised has the running calls whose result a retry was told to come back for.
@@ -105,7 +106,7 @@ type sending struct {
 	sent bool
 }
 
-func (hs *handovers) lock(result receipt.Result) (s *sending, ok bool) {
+func (hs *answerMemory) lock(result receipt.Result) (s *sending, ok bool) {
 	s = hs.results.swap(result, func(s *sending) *sending { return cmp.Or(s, &sending{turn: make(chan struct{}, 1)}) })
 	select {
 	case s.turn <- struct{}{}:
@@ -118,7 +119,7 @@ func (hs *handovers) lock(result receipt.Result) (s *sending, ok bool) {
 func (s *sending) unlock() { <-s.turn }
 
 // wasSent reports whether a result has been sent to a client, as far as is known.
-func (hs *handovers) wasSent(ctx context.Context, result receipt.Result) (bool, error) {
+func (hs *answerMemory) wasSent(ctx context.Context, result receipt.Result) (bool, error) {
 	s, ok := hs.lock(result)
 	if !ok {
 		return false, nil
@@ -131,14 +132,14 @@ func (hs *handovers) wasSent(ctx context.Context, result receipt.Result) (bool, 
 }
 
 // drop deletes a result that has been sent, to make room for the next.
-func (hs *handovers) drop(ctx context.Context, result receipt.Result) error {
+func (hs *answerMemory) drop(ctx context.Context, result receipt.Result) error {
 	// The next may be saved within the same millisecond.
 	hs.results.swap(result, func(*sending) *sending { return nil })
 	return hs.book.Drop(ctx, result)
 }
 
 // noteWrite counts a call that has gone to the server.
-func (hs *handovers) noteWrite(who *caller) {
+func (hs *answerMemory) noteWrite(who *caller) {
 	hs.writes.swap(who.sessionKey(), func(w writes) writes {
 		return writes{w.count + 1, cmp.Or(w.firstMillis, time.Now().UnixMilli())}
 	})
@@ -146,14 +147,14 @@ func (hs *handovers) noteWrite(who *caller) {
 
 // isOutdated reports whether a session has made a write since it got a result,
 // or since an earlier session did.
-func (hs *handovers) isOutdated(who *caller, result receipt.Result) bool {
+func (hs *answerMemory) isOutdated(who *caller, result receipt.Result) bool {
 	then, now := hs.held.get(heldKey{who.sessionKey(), result}), hs.writes.get(who.sessionKey())
 	return then != 0 && now.count >= then || now.firstMillis > result.SavedMillis
 }
 
-// A handover is the answer to one request, which the client may cancel before it
+// An openAnswer is the answer to one request, which the client may cancel before it
 // is sent, or just after.
-type handover struct {
+type openAnswer struct {
 	g       *Guard
 	session sessionKey
 
@@ -171,35 +172,35 @@ type handover struct {
 	undo     func() // takes back what deliver has noted
 }
 
-// namesakes are the requests under one id: the last, and those that were open when it
+// requestsWithID are the requests under one id: the last, and those that were open when it
 // came. Without a session, all of a caller's clients count from the same number.
-type namesakes struct {
-	all            []*handover
+type requestsWithID struct {
+	all            []*openAnswer
 	cancelledEarly time.Time // when a cancellation came before any of them
 }
 
-// openHandover begins the answer to a request. Over HTTP its cancellation may have overtaken it.
+// beginAnswer begins the answer to a request. Over HTTP its cancellation may have overtaken it.
 // The caller must call end.
-func (g *Guard) openHandover(who *caller, id string) *handover {
+func (g *Guard) beginAnswer(who *caller, id string) *openAnswer {
 	key := keyOfRequest(who, id)
-	h := &handover{g: g, session: key.session}
+	h := &openAnswer{g: g, session: key.session}
 	h.cancelled, h.cancel = context.WithCancel(context.Background())
-	g.handovers.requests.swap(key, func(was namesakes) namesakes {
+	g.answers.requests.swap(key, func(was requestsWithID) requestsWithID {
 		if time.Since(was.cancelledEarly) < maxOvertaking {
 			h.cancel()
 		}
-		open := slices.DeleteFunc(slices.Clone(was.all), func(h *handover) bool { return h.ended.Load() })
-		return namesakes{all: append(open, h)}
+		open := slices.DeleteFunc(slices.Clone(was.all), func(h *openAnswer) bool { return h.ended.Load() })
+		return requestsWithID{all: append(open, h)}
 	})
 	return h
 }
 
-func (h *handover) end() { h.ended.Store(true) }
+func (h *openAnswer) end() { h.ended.Store(true) }
 
 // noteCancellation acts on a client's notice that it does not want an answer. If it
 // could mean several requests, none of their answers counts, and none of their tools is stopped.
-func (g *Guard) noteCancellation(who *caller, m *message) {
-	meant := g.handovers.requests.swap(keyOfRequest(who, m.params.Get("requestId").Raw()), func(n namesakes) namesakes {
+func (g *Guard) noteCancellation(who *caller, m *mcpwire.Message) {
+	meant := g.answers.requests.swap(keyOfRequest(who, m.Params.Get("requestId").Raw()), func(n requestsWithID) requestsWithID {
 		if len(n.all) == 0 {
 			n.cancelledEarly = time.Now()
 		}
@@ -220,12 +221,12 @@ func (g *Guard) noteCancellation(who *caller, m *message) {
 }
 
 // deliver calls send, which reports whether the answer went out to a client that is still there.
-func (h *handover) deliver(ctx context.Context, send func() bool) {
+func (h *openAnswer) deliver(ctx context.Context, send func() bool) {
 	if h.result == (receipt.Result{}) {
 		send()
 		return
 	}
-	hs, key := &h.g.handovers, heldKey{h.session, h.result}
+	hs, key := &h.g.answers, heldKey{h.session, h.result}
 	ctx = context.WithoutCancel(ctx)
 	s, ok := hs.lock(h.result)
 	if !ok {
@@ -271,9 +272,9 @@ func (h *handover) deliver(ctx context.Context, send func() bool) {
 	}
 }
 
-func (h *handover) writeReceipt(ctx context.Context, sent bool) {
+func (h *openAnswer) writeReceipt(ctx context.Context, sent bool) {
 	var err error
-	switch book := h.g.handovers.book; {
+	switch book := h.g.answers.book; {
 	case h.keep == 0:
 	case sent:
 		err = book.Give(ctx, h.result, h.keep)

@@ -1,4 +1,4 @@
-package idemmcp
+package mcpwire
 
 import (
 	"bytes"
@@ -12,14 +12,18 @@ import (
 // This file reads what a server sends. It is lenient, as a result is not to be
 // lost over a stray byte, nor a call left waiting for one that has come.
 
-var errGarbled = errors.New("the server's response is not JSON")
+// These say why an [Output] has no message.
+var (
+	ErrGarbled  = errors.New("the server's response is not JSON")
+	ErrTooLarge = errors.New("the server's response is too large, or cannot be read")
+)
 
-// An output is a line, an event or a body from the server.
-type output struct {
-	message jsontree.Value // missing if none could be read
-	id      string         // as JSON, if the output is a response and shows it
-	err     error          // why there is no message
-	amid    bool           // it stood among other text, so it may be a line of a log
+// An Output is a line, an event or a body from the server.
+type Output struct {
+	Message jsontree.Value // missing if none could be read
+	ID      string         // as JSON, if the output is a response and shows it
+	Err     error          // why there is no message
+	Amid    bool           // it stood among other text, so it may be a line of a log
 }
 
 var (
@@ -27,16 +31,17 @@ var (
 	methodMember = regexp.MustCompile(`"method"\s*:`)
 )
 
-func readOutput(b *bounded) output {
-	if b.over {
-		if b.looksLikeRequest() {
-			return output{err: errTooLarge}
-		} else if b.isWhole() {
-			return output{id: b.id(), err: errTooLarge}
+// ReadOutput finds the message in what a server has sent.
+func ReadOutput(b *Buffer) Output {
+	if b.Over {
+		if b.LooksLikeRequest() {
+			return Output{Err: ErrTooLarge}
+		} else if b.IsWhole() {
+			return Output{ID: b.ID(), Err: ErrTooLarge}
 		}
-		return output{id: b.id(), err: errGarbled}
+		return Output{ID: b.ID(), Err: ErrGarbled}
 	}
-	data := bytes.TrimSpace(bytes.TrimPrefix(bytes.ToValidUTF8(b.data, []byte("\uFFFD")), []byte("\uFEFF")))
+	data := bytes.TrimSpace(bytes.TrimPrefix(bytes.ToValidUTF8(b.Data, []byte("\uFFFD")), []byte("\uFEFF")))
 	if v, err := jsontree.Parse(data); err == nil {
 		return outputOf(v, false)
 	}
@@ -48,33 +53,35 @@ func readOutput(b *bounded) output {
 		object, n := mendObject(rest[at[0]:])
 		rest = rest[at[0]+n:]
 		// Among other text, a request is most likely the server's log of one of ours.
-		if v, err := jsontree.Parse(object); err == nil && (n == len(data) || hasOutcome(v) && v.Get("jsonrpc").Kind() == jsontree.String) {
+		if v, err := jsontree.Parse(object); err == nil && (n == len(data) || HasOutcome(v) && v.Get("jsonrpc").Kind() == jsontree.String) {
 			return outputOf(v, n < len(data))
 		}
 	}
 	switch {
-	case b.looksLikeRequest():
-		return output{err: errTooLarge}
-	case b.isWhole():
-		return output{id: b.id(), err: errTooLarge} // nested too deep
+	case b.LooksLikeRequest():
+		return Output{Err: ErrTooLarge}
+	case b.IsWhole():
+		return Output{ID: b.ID(), Err: ErrTooLarge} // nested too deep
 	case methodMember.Match(firstEdge(data)), !bytes.Contains(data, []byte(`"jsonrpc"`)):
-		return output{err: errGarbled}
+		return Output{Err: ErrGarbled}
 	}
-	return output{id: sniffID(data, data), err: errGarbled}
+	return Output{ID: SniffID(data, data), Err: ErrGarbled}
 }
 
-func outputOf(v jsontree.Value, amid bool) output {
-	if isResponse(v) {
-		return output{message: v, id: v.Get("id").Raw(), amid: amid}
+func outputOf(v jsontree.Value, amid bool) Output {
+	if IsResponse(v) {
+		return Output{Message: v, ID: v.Get("id").Raw(), Amid: amid}
 	}
-	return output{message: v}
+	return Output{Message: v}
 }
 
-func isResponse(v jsontree.Value) bool {
-	return v.Kind() == jsontree.Object && (v.Get("method").Kind() == jsontree.Missing || hasOutcome(v))
+// IsResponse reports whether v answers a request, even if it repeats the method.
+func IsResponse(v jsontree.Value) bool {
+	return v.Kind() == jsontree.Object && (v.Get("method").Kind() == jsontree.Missing || HasOutcome(v))
 }
 
-func hasOutcome(v jsontree.Value) bool {
+// HasOutcome reports whether v has a result or an error.
+func HasOutcome(v jsontree.Value) bool {
 	return v.Get("result").Kind() == jsontree.Object || v.Get("error").Get("code").Kind() == jsontree.Number
 }
 

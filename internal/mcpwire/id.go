@@ -1,4 +1,4 @@
-package idemmcp
+package mcpwire
 
 import (
 	"crypto/rand"
@@ -24,23 +24,23 @@ var (
 	numbersUsed     atomic.Uint64
 )
 
-// newPrivateID returns the JSON of an id of the same kind as the client's, since
+// NewPrivateID returns the JSON of an id of the same kind as the client's, since
 // some servers take only one kind.
-func newPrivateID(like jsontree.Value) string {
+func NewPrivateID(like jsontree.Value) string {
 	if like.Kind() == jsontree.Number {
 		return strconv.FormatUint(numberSpan+(firstNumber+numbersUsed.Add(1)-1)%numberSpan, 10)
 	}
 	return `"` + privateIDPrefix + rand.Text() + `"`
 }
 
-// plainID drops what a server may add to an id that it has converted: 7 can come
+// PlainID drops what a server may add to an id that it has converted: 7 can come
 // back as "7" or 7.0.
-func plainID(id string) string { return strings.TrimSuffix(strings.Trim(id, `"`), ".0") }
+func PlainID(id string) string { return strings.TrimSuffix(strings.Trim(id, `"`), ".0") }
 
-// mayBePrivate reports whether this process has used the id.
-func mayBePrivate(id string) bool {
-	if n, err := strconv.ParseUint(plainID(id), 10, 31); err == nil {
+// MayBePrivate reports whether this process has used the id.
+func MayBePrivate(id string) bool {
+	if n, err := strconv.ParseUint(PlainID(id), 10, 31); err == nil {
 		return n >= numberSpan && (n-firstNumber)%numberSpan < numbersUsed.Load()
 	}
-	return strings.HasPrefix(plainID(id), privateIDPrefix)
+	return strings.HasPrefix(PlainID(id), privateIDPrefix)
 }
