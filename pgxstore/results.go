@@ -83,6 +83,8 @@ func (r *rows) Close() {
 
 func (r *rows) Err() error { return cmp.Or(r.err, r.Rows.Err()) }
 
+// batchResults does not embed results: a method that pgx adds must fail to compile,
+// not reach the connection unchecked.
 type batchResults struct {
 	results pgx.BatchResults
 	lender  sqltx.Lender
@@ -111,6 +113,9 @@ func (b *batchResults) QueryRow() pgx.Row {
 	r.err = b.use(func() error { r.Row = b.results.QueryRow(); return nil })
 	return r
 }
+
+// Tx returns nil, as SendBatch refuses a batch that begins a transaction.
+func (b *batchResults) Tx() pgx.Tx { return nil }
 
 func (b *batchResults) Close() error {
 	defer b.done()

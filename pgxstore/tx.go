@@ -18,6 +18,8 @@ import (
 
 var errCommit = errors.New("pgxstore: the handler cannot commit: the guard does that, together with the result, once the handler has returned")
 
+var errBatchBegin = errors.New("pgxstore: Batch.BeginTx cannot be used within the guard's transaction: call Begin for a savepoint")
+
 // TxFromContext returns the transaction of the transactional route or call that ctx belongs
 // to, and false if there is none. What is written through it commits together with
 // the saved result, or not at all. Effects outside it are not covered.
@@ -127,6 +129,10 @@ func (t *tx) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
 }
 
 func (t *tx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
+	// The transaction of Batch.BeginTx could commit the guard's. Only the results' Tx shows that b asks for one.
+	if refused := pgx.FailedBatchResults(b, errBatchBegin); refused.Tx() != nil {
+		return refused
+	}
 	ctx, cancel := t.lender.Bind(ctx)
 	r := &batchResults{lender: t.lender, done: cancel}
 	r.err = t.use(func() error { r.results = t.conn.SendBatch(ctx, b); return nil })

@@ -92,6 +92,26 @@ func TestTransactions(t *testing.T) {
 		assert.Equal(t, []int{1, 2, 3}, s.effects(t))
 	})
 
+	t.Run("a batch gives no transaction that could end it", func(t *testing.T) {
+		s := open(t)
+		assertStatus(t, 201, s.post("k", func(ctx context.Context, tx pgx.Tx) error {
+			var plain, begins pgx.Batch
+			plain.Queue(`INSERT INTO effects VALUES (1)`)
+			results := tx.SendBatch(ctx, &plain)
+			assert.Nil(t, results.Tx())
+			assert.NoError(t, results.Close())
+
+			begins.BeginTx(pgx.TxOptions{})
+			begins.Queue(`INSERT INTO effects VALUES (2)`)
+			results = tx.SendBatch(ctx, &begins)
+			assert.ErrorContains(t, results.Close(), "Batch.BeginTx")
+			assert.ErrorIs(t, results.Tx().Commit(ctx), pgx.ErrTxClosed)
+			assert.Empty(t, s.effects(t))
+			return nil
+		}))
+		assert.Equal(t, []int{1}, s.effects(t))
+	})
+
 	t.Run("it is sqlc's DBTX, and reads its own writes", func(t *testing.T) {
 		s := open(t)
 		generated := func(ctx context.Context, db dbtx) (sum int, err error) {
