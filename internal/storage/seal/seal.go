@@ -4,6 +4,7 @@ package seal
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/fips140"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -43,7 +44,10 @@ func (k Key) Hash(text []byte) []byte { return k.derive("hash", text) }
 // and the number of records under a Key is bounded by the salt, not by the nonce.
 func (k Key) aead(salt []byte) (cipher.AEAD, []byte) {
 	block, _ := aes.NewCipher(k.derive("record", salt)) // the length is right
-	gcm, _ := cipher.NewGCM(block)                      // as is the block's
+	// GODEBUG=fips140=only refuses GCM with a nonce of the caller's, lest it repeat under
+	// a key. Here no key is used twice, and the stored format has no room for a random nonce.
+	var gcm cipher.AEAD
+	fips140.WithoutEnforcement(func() { gcm, _ = cipher.NewGCM(block) }) // fails only for another block size
 	return gcm, make([]byte, gcm.NonceSize())
 }
 
