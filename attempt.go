@@ -71,7 +71,7 @@ func (a *attempt) unfinished() record {
 		front: a.call.Front, identity: a.self, time: a.claimSent,
 		ttl: a.ttl, horizon: a.timeout + a.g.cfg.Settle,
 		method: a.call.method, operation: a.call.Operation,
-		window: a.window, step: a.stepRef(),
+		window: a.window, step: a.stepRef(), work: a.call.work(),
 	}
 	if a.call.Transactional {
 		rec.flags = flagTransactional
@@ -112,7 +112,7 @@ func (a *attempt) resultWrite(owner Owner, res Result, verdict Verdict) (Write, 
 
 // resultWriteAfter is resultWrite with the window, if any, of the steps or the earlier attempts behind res.
 func (a *attempt) resultWriteAfter(behind *window, owner Owner, res Result, verdict Verdict) (Write, answer) {
-	rec := doneRecord(a.call.Front, a.self, res)
+	rec := doneRecord(a.call.Front, a.self, res, a.ttl)
 	rec.window, rec.step = behind, a.stepRef()
 	a.buf.B = rec.appendTo(a.buf.B[:0])
 	res.Effect = EffectDone

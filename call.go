@@ -36,6 +36,9 @@ type Call struct {
 	Operation string
 	Fields    map[string]string
 
+	// API and Arguments describe it too, but only in its record, until that is done: see [Work].
+	API, Arguments string
+
 	// Reconcile reads the target's own record when an outcome is unknown. It
 	// returns the result that it found, or [ErrDidNotHappen].
 	Reconcile func(context.Context) (Result, error)
@@ -70,8 +73,36 @@ type Call struct {
 	// whether it was made before from inside another call.
 	outermost bool
 
+	// secretScope says that Scope is one of the caller's credentials, so that no record may show it.
+	secretScope bool
+
 	// step is set by Step.
 	step *stepCall
+}
+
+// Work says what an unfinished record is for, so that a person or a look-up can find out what
+// became of it. It is sealed with the record, goes when the result is saved, and never
+// reaches the journal. A Scope, Key or API of more than 1 KiB is left out.
+type Work struct {
+	Scope string // empty if there is none, or if it is one of the request's credentials
+	Key   string // the caller's own; empty if it was derived
+	API   string // what the call was sent to: a proxy's name or upstream, or an MCP server's name
+
+	// Arguments are the first 4 KiB of a tool call's JSON. No HTTP body is kept.
+	Arguments string
+}
+
+func (c *Call) work() Work {
+	whole := func(s string, wanted bool) string {
+		if !wanted || len(s) > maxNameBytes {
+			return "" // a part of a name could be another's
+		}
+		return s
+	}
+	return Work{
+		Scope: whole(c.Scope, !c.secretScope), Key: whole(c.Key, !c.KeyDerived && c.step == nil), API: whole(c.API, true),
+		Arguments: clip(c.Arguments, maxArgumentBytes),
+	}
 }
 
 const maxFrontBytes = 32

@@ -1,10 +1,6 @@
 package idempotency
 
-import (
-	"context"
-
-	"github.com/idempotency/idempotency/internal/resumed"
-)
+import "context"
 
 // Declare lets a handler say what its attempt did, whatever status it returns.
 // The last declaration counts. A panic makes the outcome unknown all the same.
@@ -44,6 +40,28 @@ func DownstreamKey(ctx context.Context, step string) (string, bool) {
 	return hashID("downstream", string(id[:]), step).String(), true
 }
 
+// A Resumption is where a resumable call stands, for a front that must judge an answer by
+// what came before it.
+type Resumption struct {
+	// Key is the same in every attempt at the call. Unlike [DownstreamKey], it is
+	// another once the call's record has expired and its key is used again.
+	Key string
+
+	// MayHaveActed says that an earlier attempt, or a step of this one, may have had an effect.
+	MayHaveActed bool
+}
+
+// ResumptionFromContext describes the nearest guarded call, and returns false unless that has Resume.
+func ResumptionFromContext(ctx context.Context) (Resumption, bool) {
+	h := holderFrom(ctx)
+	if h == nil || h.rec.window == nil {
+		return Resumption{}, false
+	}
+	return Resumption{Key: hashID("use", string(h.rec.window.use[:]), "").String(), MayHaveActed: h.mayHaveActed()}, true
+}
+
+func (h *holder) mayHaveActed() bool { return h.resumed || h.steps.mayHaveActed() }
+
 type (
 	holderKey  struct{}
 	declareKey struct{} // the same holder, unless it is hidden from Declare
@@ -57,11 +75,6 @@ func (h *holder) Value(key any) any {
 		return h
 	case idKey:
 		return &h.id
-	case resumed.ContextKey:
-		if w := h.rec.window; w != nil {
-			return resumed.Call{Key: hashID("use", string(w.use[:]), "").String(), Again: h.resumed}
-		}
-		return nil
 	}
 	return h.Detached.Value(key)
 }

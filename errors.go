@@ -44,8 +44,7 @@ var (
 	// ErrStoreUnavailable means that the store is down or full.
 	ErrStoreUnavailable = newReason("store_unavailable", http.StatusServiceUnavailable, retry)
 	// ErrCommitUnknown means that a transaction may have committed. A retry with
-	// the same key gets its result if it did, and runs if it did not. The store
-	// was away, so the error also matches [ErrStoreUnavailable].
+	// the same key gets its result if it did, and runs if it did not.
 	ErrCommitUnknown = newReason("commit_unknown", http.StatusServiceUnavailable, retry)
 	// ErrInterrupted means that a resumable call stopped before its end, and may have
 	// done a part of its work. A retry with the same key goes on from there.
@@ -125,10 +124,10 @@ func (e *Error) Error() string {
 	return s
 }
 
-// Is reports whether target is the reason for e's code, or a wider one.
+// Is reports whether target is the reason for e's code.
 func (e *Error) Is(target error) bool {
 	r, ok := target.(*reason)
-	return ok && (r.code == e.Code || target == ErrStoreUnavailable && e.Is(ErrCommitUnknown))
+	return ok && r.code == e.Code
 }
 
 // Unwrap returns e.Err.

@@ -33,7 +33,7 @@
 //
 // A front guards another protocol, as the middleware guards HTTP. It describes a [Call],
 // passes it to [Guard.Run] with a function that returns a [Result], and turns calls away
-// with [NewError] and [Guard.Refuse].
+// with [NewError] and [Guard.Refuse]. It may also need [ResumptionFromContext] or [Guard.SetDelivered].
 //
 // # States
 //
@@ -56,6 +56,7 @@ package idempotency
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -192,9 +193,8 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 
 // ---- The state of a record
 
-// stateVoid is the state of a record that stands for no record at all: the mark
-// of a key that an operator has freed, or a claim that its owner has withdrawn.
-const stateVoid State = "void"
+// stateWithdrawn is the state of a claim that its owner has taken back. It stands for no record at all.
+const stateWithdrawn State = "withdrawn"
 
 // stateOf works out where a record stands, given the note that its owner has left
 // beside it. A lease that has lapsed shows only that the holder is silent, so by
@@ -203,8 +203,10 @@ func stateOf(held *Record, rec *record, left note) State {
 	switch {
 	case held.Done:
 		return StateDone
-	case left == noteWithdrawn || rec.isFreedMark():
-		return stateVoid
+	case left == noteWithdrawn:
+		return stateWithdrawn
+	case rec.isFreedMark():
+		return StateFreed
 	case held.Lease > 0:
 		return StateRunning
 	case rec.has(flagTransactional) && left != noteGaveUp:
@@ -219,8 +221,12 @@ func stateOf(held *Record, rec *record, left note) State {
 type foundRecord struct {
 	Record
 	record
+	plain []byte // the data, opened if it is sealed
 	state State
 }
+
+// isFree reports whether the next call under the key may run, whatever it asks for.
+func (f *foundRecord) isFree() bool { return f.state == stateWithdrawn || f.state == StateFreed }
 
 // settlesIn is how much longer the record's attempt may take effect. The age is
 // as of the reading, so the result errs on the safe side.
@@ -230,16 +236,16 @@ func (f *foundRecord) settlesIn() time.Duration { return max(f.horizon-f.Age, 0)
 // of side_records.go. Each costs a call to the store, so it asks only for one that
 // could change the state, and takes a running record at its word unless told not to.
 func (g *Guard) examine(ctx context.Context, held Record, doubtRunning bool) (f foundRecord, err error) {
-	f.Record = held
-	if f.record, err = decodeRecord(held); err != nil {
+	f.Record, f.plain = held, g.cfg.Keyring.opened(held.ID, held.Data)
+	if f.record, err = decodeRecord(f.plain, held.Done); err != nil {
 		return f, err
 	}
 	left := noNote
 	switch state := stateOf(&f.Record, &f.record, noNote); {
 	case state == StateUnknown, state == StateInterrupted, state == StateRunning && doubtRunning:
 		left, err = g.findNote(ctx, noteWithdrawn, held.ID, held.Owner)
-	case state == StateDone && !f.has(flagResolved) && f.failed():
-		err = g.overrule(ctx, &f)
+	case state == StateDone && f.format < format3 && !f.has(flagResolved) && f.failed():
+		err = g.applyRuling(ctx, &f)
 	case state == StateAbandoned:
 		left, err = g.findNote(ctx, noteGaveUp, held.ID, held.Owner)
 	}
@@ -323,10 +329,10 @@ func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer,
 		switch {
 		case err != nil:
 			return a.storeFailed(err), true
-		case f.state == stateVoid:
+		case f.state == stateWithdrawn:
 			return a.startAgainUnless(a.g.store.release(ctx, f.ID, f.Owner))
-		case f.state == StateAbandoned && (f.step == nil || mismatch == nil):
-			return a.takeOver(ctx, f.Owner, fn, a.call.ReadBeforeWrite)
+		case f.state == StateFreed, f.state == StateAbandoned && (f.step == nil || mismatch == nil):
+			return a.takeOver(ctx, &f, fn, a.call.ReadBeforeWrite)
 		case mismatch != nil && f.state == StateRunning && f.caller == a.self.caller && a.wasRedirected(ctx, &f.identity):
 			// That request is about to free the key, perhaps for this very one. Wait.
 		case mismatch != nil:
@@ -336,7 +342,7 @@ func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer,
 		case next != nil:
 			return a.resume(ctx, f.Owner, next, fn)
 		case f.has(flagReopened) && a.call.Resume == 0:
-			return a.takeOver(ctx, f.Owner, fn, a.call.ReadBeforeWrite)
+			return a.takeOver(ctx, &f, fn, a.call.ReadBeforeWrite)
 		case f.state == StateUnknown && (f.has(flagGaveUp) || f.settlesIn() == 0):
 			patience = 0 // no result is on its way
 		case f.state == StateUnknown:
@@ -392,7 +398,7 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 		}
 		return a.unknown(nil), true
 	}
-	return a.takeOver(ctx, lost.Owner, fn, false)
+	return a.takeOver(ctx, lost, fn, false)
 }
 
 // adopt saves a result that the reconcile hook found, and answers with the one
@@ -404,24 +410,21 @@ func (a *attempt) adopt(ctx context.Context, lost *foundRecord, found Result) (a
 		owner, behind = lost.Owner, lost.window
 	}
 	w, ans := a.resultWriteAfter(behind, owner, found, VerdictReconciled)
-	if lost != nil && !found.failed() {
-		_ = a.g.ruleHappened(ctx, &w, a.owner, w.TTL+time.Hour) // the result is worth saving even without it
+	err := a.g.write(ctx, lastWrite{kind: writeResult, Write: w, found: !found.failed()})
+	if err == nil && found.failed() {
+		err = a.g.confirmSaved(ctx, w)
 	}
-	if err := a.g.write(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
-		return ans, !errors.Is(err, ErrNotOwner) // any other failure is retried in the background
-	}
-	f, err := a.g.find(ctx, a.id)
-	return ans, err != nil || !f.Done || bytes.Equal(f.Data, w.Data)
+	return ans, !errors.Is(err, ErrNotOwner) // any other failure is retried in the background
 }
 
-// takeOver replaces a lapsed attempt that is known to have had no effect.
-func (a *attempt) takeOver(ctx context.Context, from Owner, fn work, readFirst bool) (answer, bool) {
+// takeOver replaces a lapsed attempt that is known to have had no effect, or an operator's mark that says so.
+func (a *attempt) takeOver(ctx context.Context, from *foundRecord, fn work, readFirst bool) (answer, bool) {
 	// A store does not say whether it sent a take-over twice. Even if this one is
 	// refused, a copy may be granted later.
 	a.claimInDoubt = a.claimInDoubt || a.g.store.isRemote()
-	switch err := a.g.store.takeOver(ctx, from, a.claimWrite()); {
+	switch err := a.g.store.takeOver(ctx, from.Owner, a.claimWrite()); {
 	case errors.Is(err, ErrNotOwner):
-		if a.isBack(ctx, from) {
+		if a.isBack(ctx, from.Owner) {
 			// What was known of it no longer holds. Should a copy replace it, the key
 			// must stay blocked, so this token is left and never withdrawn.
 			a.claimInDoubt = false
@@ -431,7 +434,9 @@ func (a *attempt) takeOver(ctx context.Context, from Owner, fn work, readFirst b
 	case err != nil:
 		return a.storeFailed(err), true
 	}
-	a.replaces = from
+	if from.state != StateFreed { // the journal has the operator's own entry for that
+		a.replaces = from.Owner
+	}
 	return a.execute(ctx, fn, readFirst)
 }
 
@@ -590,6 +595,7 @@ func (a *attempt) conclude(ctx context.Context, res Result) answer {
 		a.release(ctx)
 		return answer{Outcome: Outcome{Result: res, Verdict: VerdictNoEffect}}
 	default:
+		h.keepFailure(&res)
 		h.giveUp(ctx)
 		return answer{Outcome: Outcome{Result: res, Verdict: VerdictUnknown}}
 	}
@@ -657,6 +663,7 @@ func (a *attempt) stopShort(ctx context.Context, res Result) (ans answer, stoppe
 	if ans.refusal == nil && res.Effect == EffectNone {
 		ans.refusal = interrupted(a.id) // its own answer says that nothing happened
 	}
+	h.keepFailure(&res)
 	if h.giveUp(ctx) {
 		ans.Verdict, ans.refusal = VerdictInterrupted, overtaken(a.id)
 	}
@@ -713,7 +720,7 @@ func (a *attempt) wasSaved(ctx context.Context, w Write, sent time.Time) (saved,
 	// landing later, unless a copy of the claim comes first.
 	stopped := a.release(ctx) && !a.claimInDoubt
 	held, err := a.g.store.get(ctx, a.id)
-	if err == nil && held.Owner == a.owner && bytes.Equal(held.Data, w.Data) {
+	if err == nil && held.Owner == a.owner && bytes.Equal(a.g.cfg.Keyring.opened(a.id, held.Data), w.Data) {
 		// A commit can be visible before it is safe, as when a standby lacks it. A
 		// repeated save succeeds only once it is.
 		saved = a.g.store.finish(ctx, w) == nil
@@ -756,6 +763,35 @@ func (a *attempt) release(ctx context.Context) bool {
 		w = a.withdrawal()
 	}
 	return a.g.write(ctx, w) == nil
+}
+
+// free frees the key of an unknown outcome or a saved failure, as an operator has seen it.
+// It leaves a mark in the operator's name, and does not delete: a delayed copy of one of the
+// attempt's writes would bring a deleted record back, and "it happened" can replace a mark.
+func (g *Guard) free(ctx context.Context, seen *foundRecord, operator Owner) error {
+	return g.amend(ctx, seen.ID, func(f *foundRecord) (Owner, time.Duration, error) {
+		if f.Owner != seen.Owner || f.state != seen.state || f.Done && !bytes.Equal(f.plain, seen.plain) {
+			return Owner{}, 0, ErrNotOwner
+		}
+		mark := record{
+			flags: flagResolved, freed: f.Owner, front: f.front, identity: f.identity, time: f.time, step: f.step,
+			operation: f.operation, work: f.work,
+			// A result has no horizon, and in the older formats no TTL.
+			ttl: cmp.Or(f.ttl, max(g.cfg.TTL, g.cfg.UnknownTTL)), horizon: cmp.Or(f.horizon, g.cfg.Settle),
+		}
+		if f.Done || f.has(flagGaveUp) {
+			mark.flags |= flagGaveUp
+		}
+		f.record = mark
+		return operator, g.cfg.UnknownTTL, nil
+	})
+}
+
+// reopen is free for a resumable call. Its steps stand, so it gets a new window instead.
+func (g *Guard) reopen(ctx context.Context, lost *foundRecord, w *window, operator Owner) error {
+	rec := lost.record
+	rec.flags, rec.window, rec.time, rec.told = flagGaveUp|flagReopened, w, w.opened, notice{}
+	return g.store.takeOver(ctx, lost.Owner, Write{ID: lost.ID, Owner: operator, Data: rec.appendTo(nil), TTL: w.life})
 }
 
 // withdrawUnusedClaim takes back a claim that this attempt was not told it holds,

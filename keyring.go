@@ -54,12 +54,12 @@ func (k *Keyring) sealed(w Write) Write {
 	return w
 }
 
-// open leaves a record that no key opens as it is, for decodeRecord to refuse. id is
-// the one that was asked for, whatever the record says of itself.
-func (k *Keyring) open(id ID, held *Record) {
-	if k != nil && bytes.HasPrefix(held.Data, []byte(sealedMark)) {
-		if data, ok := seal.Open(k.keys, sealedMark, id[:], held.Data); ok {
-			held.Data = data
+// opened returns data that no key opens as it is, for decodeRecord to refuse.
+func (k *Keyring) opened(id ID, data []byte) []byte {
+	if k != nil && bytes.HasPrefix(data, []byte(sealedMark)) {
+		if plain, ok := seal.Open(k.keys, sealedMark, id[:], data); ok {
+			return plain
 		}
 	}
+	return data
 }

@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -157,6 +158,15 @@ func (h *holder) end() (cutShort bool) {
 		h.nextRenewal.Stop()
 	}
 	return cutShort
+}
+
+// keepFailure has the record say how the work failed, for whoever must find out what happened.
+func (h *holder) keepFailure(res *Result) {
+	if res.failed() {
+		h.renewing.lock()
+		defer h.renewing.unlock()
+		h.rec.status, h.rec.body = res.Status, bytes.Clone(res.Body[:min(len(res.Body), maxFailureBytes)])
+	}
 }
 
 // giveUp marks the outcome of an attempt that has ended as unknown, which in a window

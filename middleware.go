@@ -104,7 +104,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 	defer body.Free()
 
 	call := Call{
-		Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), outermost: true,
+		Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), outermost: true, Work: Work{API: h.route.API},
 		ReadBeforeWrite: h.route.ReadBeforeWrite, Transactional: h.route.Transactional, Resume: h.route.Resume,
 		TTL: h.route.TTL, Wait: h.route.Wait, Timeout: h.route.Timeout,
 	}
@@ -180,6 +180,7 @@ func (h *guarded) identify(call *Call, r *http.Request, body *spool.Body) *Error
 			return refusef(ErrScopeMissing, ID{}, "The server could not tell who the caller is, so nothing ran. "+
 				"The idempotency guard must be mounted inside authentication.")
 		}
+		call.secretScope = fingerprint.IsCredential(r, call.Scope)
 	}
 	if h.route.Scope == nil || h.route.BindCredentials {
 		call.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, h.route.Credentials)
@@ -385,7 +386,7 @@ func (x *exchange) defaultEffect(h *holder, res *Result) Effect {
 	}
 	refusal := x.recorder.HeaderValue(headerError)
 	said := Effect(effect.OfResponse(in, res.Status, refusal))
-	if said == EffectNone && (h.resumed || h.steps.mayHaveActed()) && effect.OfResponse(effect.Proxy, res.Status, refusal) != effect.None {
+	if said == EffectNone && h.mayHaveActed() && effect.OfResponse(effect.Proxy, res.Status, refusal) != effect.None {
 		return EffectDone // no correction can take the key now, and this is no "come back later"
 	}
 	return said

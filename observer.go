@@ -15,8 +15,8 @@ type Observer interface {
 	Attempt(ctx context.Context, e Entry)
 
 	// StoreCall is called after each call to the store. op is one of claim,
-	// renew, finish, release, take_over, forget, get, list, begin, commit and
-	// rollback. err is nil unless the store failed.
+	// renew, finish, release, take_over, replace, forget, get, list, begin, commit
+	// and rollback. err is nil unless the store failed.
 	StoreCall(ctx context.Context, op string, took time.Duration, err error)
 
 	// PendingSaves is called with the number of writes that wait to be retried,

@@ -1,7 +1,7 @@
 package idempotency
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A State says where a record stands.
@@ -24,6 +22,7 @@ const (
 	StateUnknown     State = "unknown"     // an attempt ended without a result, and may have had its effect
 	StateAbandoned   State = "abandoned"   // a transactional attempt ended without effect; a retry will run
 	StateInterrupted State = "interrupted" // a resumable attempt ended without a result; a retry goes on with it
+	StateFreed       State = "freed"       // an operator has said that it did not happen, and no retry has come since
 	StateUnreadable  State = "unreadable"  // damaged, or of a newer format
 )
 
@@ -40,6 +39,13 @@ type RecordInfo struct {
 
 	// Operation is known until the record is done; after that the journal has it.
 	Operation string
+
+	// Work is known until the record is done.
+	Work Work
+
+	// Failure has the status and the first 1 KiB of the body of the answer that left
+	// the record unknown or interrupted. It is nil if there was none, as after a crash.
+	Failure *Response
 
 	// SettlesIn is how much longer an unfinished attempt may take effect. Until it
 	// is zero, an effect that the target lacks may still appear. For a saved failure
@@ -72,22 +78,21 @@ const (
 	maxOperatorBytes = 256
 )
 
-// Lookup describes the record with this id, or returns [ErrNotFound].
+// Lookup describes the record with this id, or returns [ErrNotFound] if its key is free.
+// If an operator has freed it, that error comes with a description in [StateFreed], so that
+// [Guard.ResolveHappened] can correct them.
 func (g *Guard) Lookup(ctx context.Context, id ID) (RecordInfo, error) {
 	f, err := g.find(ctx, id)
-	if err != nil {
+	if err != nil && f.state != StateFreed {
 		return RecordInfo{}, err
 	}
-	return g.describe(&f), nil
+	return g.describe(&f), err
 }
 
+// find is read, with ErrNotFound for a record that leaves its key free.
 func (g *Guard) find(ctx context.Context, id ID) (foundRecord, error) {
-	held, err := g.store.get(ctx, id)
-	if err != nil {
-		return foundRecord{}, err
-	}
-	f, err := g.examine(ctx, held, false)
-	if err == nil && f.state == stateVoid {
+	f, err := g.read(ctx, id, false)
+	if err == nil && f.isFree() {
 		err = ErrNotFound
 	}
 	return f, err
@@ -134,7 +139,7 @@ func (g *Guard) scan(ctx context.Context, pageSize int, rest time.Duration, yiel
 			if errors.Is(err, ErrRecordUnreadable) {
 				f, err = foundRecord{Record: held, state: StateUnreadable}, nil
 			}
-			if err != nil || f.state != stateVoid && !yield(&f) {
+			if err != nil || !f.isFree() && !yield(&f) {
 				return err
 			}
 		}
@@ -150,7 +155,7 @@ func (g *Guard) describe(f *foundRecord) RecordInfo {
 	if f.state == StateUnreadable {
 		return RecordInfo{ID: f.ID, State: f.state}
 	}
-	info := RecordInfo{ID: f.ID, State: f.state, Attempt: f.Owner.String(), Front: f.front, Time: f.time, Operation: f.operation}
+	info := RecordInfo{ID: f.ID, State: f.state, Attempt: f.attempt().String(), Front: f.front, Time: f.time, Operation: f.operation, Work: f.work}
 	if s := f.step; s != nil {
 		info.StepOf, info.Step, info.Operation = s.parent, s.position, s.name
 	}
@@ -160,11 +165,17 @@ func (g *Guard) describe(f *foundRecord) RecordInfo {
 			// The record no longer says when its attempt began, or what its Timeout was.
 			info.SettlesIn = max(g.cfg.Timeout+g.cfg.Settle-time.Since(f.time), 0)
 		}
-	} else if f.state != StateAbandoned {
+	} else if f.state != StateAbandoned && f.state != StateFreed {
 		info.SettlesIn, info.SettlesAfter = f.settlesIn(), f.horizon
+		if f.status != 0 {
+			info.Failure = &Response{Status: f.status, Body: f.body}
+		}
 	}
 	return info
 }
+
+// attempt is the one that the record tells of. The mark of a freed key is owned by its operator.
+func (f *foundRecord) attempt() Owner { return cmp.Or(f.freed, f.Owner) }
 
 // WithOperator returns a context that names who resolves a record, in at most 256 bytes.
 // [Guard.ResolveHappened] and [Guard.ResolveDidNotHappen] keep the name as [Entry.By].
@@ -176,9 +187,10 @@ func WithOperator(ctx context.Context, name string) context.Context {
 type operatorKey struct{}
 
 // ResolveHappened settles an unknown outcome or a saved failure as having happened,
-// with no moment at which the key is free, unless someone began to free it in the
-// last hour. Retries then get resp, which is final whatever its status. For a record made by [Do], resp.Body
-// is the JSON of the value to return. Only the middleware replays headers.
+// with no moment at which the key is free. It also takes back [Guard.ResolveDidNotHappen],
+// until a retry has taken the key. Retries then get resp, which is final whatever its status.
+// For a record made by [Do], resp.Body is the JSON of the value to return. Only the
+// middleware replays headers.
 //
 // The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
 // that has passed to another is left alone. The reason, which is required, is in
@@ -195,31 +207,17 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 	case r.state == StateDone && (!r.failed() || r.has(flagResolved)):
 		return fmt.Errorf("%w: it has a result already, with status %d", ErrNotResolvable, r.status)
 	}
-	done := doneRecord(r.front, r.identity, res)
+	// A result of an older format does not say how long it lasts. The store sees to it
+	// that its replacement lasts no less.
+	done := doneRecord(r.front, r.identity, res, cmp.Or(r.ttl, g.cfg.TTL))
 	done.flags, done.window, done.step = done.flags|flagResolved, r.window, r.step
-	w := Write{ID: id, Owner: r.Owner, Data: done.appendTo(nil), TTL: r.ttl}
-	keep := w.TTL + time.Hour
-	if r.state == StateDone {
-		// A result does not say when it expires, and its replacement must outlast it.
-		w.TTL, keep = max(g.cfg.TTL, g.cfg.UnknownTTL), settings.DurationLimit
+	w := Write{ID: id, Owner: r.attempt(), Data: done.appendTo(nil), TTL: done.ttl}
+	save := g.apply
+	if r.state == StateFreed {
+		save = g.write // the key is free until this lands, so it is retried
 	}
-
 	return r.apply(ctx, VerdictResolvedHappened, res.Status, func() error {
-		if err := g.ruleHappened(ctx, &w, r.operator, keep); err != nil {
-			return err
-		}
-		save := g.apply
-		if w.Owner == r.operator {
-			save = g.write // the key is free until this lands, so it is retried
-		}
-		if err := save(ctx, lastWrite{kind: writeResult, Write: w}); err != nil {
-			return err
-		}
-		f, err := g.find(ctx, id)
-		if err == nil && !bytes.Equal(f.Data, w.Data) {
-			return ErrNotOwner // the attempt's own success, or another's finding, came first
-		}
-		return err
+		return save(ctx, lastWrite{kind: writeResult, Write: w, found: true})
 	})
 }
 
@@ -236,6 +234,9 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 // The attempt and the reason are as for [Guard.ResolveHappened].
 func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason string) (early time.Duration, err error) {
 	r, err := g.openResolution(ctx, id, attempt, reason)
+	if err == nil && r.state == StateFreed {
+		err = ErrNotFound
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -250,7 +251,6 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 		if r.window != nil || r.step != nil {
 			return 0, fmt.Errorf("%w: it is a step, or has steps or earlier attempts behind it, so a new run could repeat their effects", ErrNotResolvable)
 		}
-		free = func() error { return g.forgetFailure(ctx, id, r.Owner) }
 	} else if r.window != nil && r.step == nil {
 		w := r.window.reopened(r.Age, g.cfg.Settle)
 		if w == nil {
@@ -290,12 +290,12 @@ func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason strin
 	}
 	r := &resolution{g: g, operator: newOwner(time.Now()), reason: reason, by: by}
 	var err error
-	if r.foundRecord, err = g.find(ctx, id); err != nil {
+	if r.foundRecord, err = g.find(ctx, id); err != nil && r.state != StateFreed {
 		return nil, err
 	}
 	// Every change below is conditional on this owner, so no later attempt can slip in.
-	if attempt != r.Owner.String() {
-		return nil, fmt.Errorf("%w: it is now that of attempt %s, not %.64q; look at it again", ErrNotResolvable, r.Owner.String(), attempt)
+	if attempt != r.attempt().String() {
+		return nil, fmt.Errorf("%w: it is now that of attempt %s, not %.64q; look at it again", ErrNotResolvable, r.attempt().String(), attempt)
 	}
 	if r.state == StateRunning || g.pending.find(id, r.Owner) != nil {
 		return nil, fmt.Errorf("%w: its attempt is still running", ErrNotResolvable)
@@ -307,7 +307,7 @@ func (g *Guard) openResolution(ctx context.Context, id ID, attempt, reason strin
 func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, change func() error) error {
 	e := Entry{
 		Time: time.Now().UTC(), ID: r.ID, Attempt: r.operator.String(), Front: r.front, Operation: r.operation,
-		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, By: r.by, Replaces: r.Owner.String(),
+		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, By: r.by, Replaces: r.attempt().String(),
 	}
 	if s := r.step; s != nil {
 		e.StepOf, e.Step, e.Operation = s.parent, s.position, s.name
@@ -321,7 +321,7 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 			slog.String("id", e.ID.String()), slog.String("verdict", string(verdict)), slog.String("reason", r.reason), slog.String("by", r.by))
 		return nil
 	}
-	if errors.Is(err, ErrNotOwner) {
+	if errors.Is(err, ErrNotOwner) || errors.Is(err, ErrNotFound) {
 		err = fmt.Errorf("%w: it changed meanwhile; look at it again", ErrNotResolvable)
 	} else {
 		err = fmt.Errorf("idempotency: the resolution was not confirmed, but may have been applied; look at the record again: %w", err)

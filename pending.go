@@ -41,6 +41,7 @@ type lastWrite struct {
 	kind writeKind
 	Write
 	entry *Entry // for writeEntry
+	found bool   // the result is a look-up's or an operator's
 	stub  bool   // it stands in for a result that could not be kept
 	added time.Time
 }
@@ -59,7 +60,7 @@ func (w *lastWrite) cost() int {
 // ranOnly returns the write that keeps of a result only that the work ran.
 func (w *lastWrite) ranOnly() lastWrite {
 	stub := *w
-	rec, _ := decodeRecord(Record{Data: w.Data, Done: true}) // it is our own
+	rec, _ := decodeRecord(w.Data, true) // it is our own
 	rec.flags, rec.meta, rec.body = rec.flags|flagNotKept, nil, nil
 	stub.Data, stub.stub = rec.appendTo(nil), true
 	return stub
@@ -108,6 +109,9 @@ func (g *Guard) apply(ctx context.Context, w lastWrite) error {
 	defer g.waiters.wake(w.ID, w.Owner)
 	switch w.kind {
 	case writeResult:
+		if w.found {
+			return g.saveFinding(ctx, w.Write)
+		}
 		return g.save(ctx, w.Write)
 	case writeEntry:
 		return g.journal(ctx, *w.entry)

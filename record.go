@@ -12,13 +12,13 @@ import (
 // This file is the stored format of a record's data. docs/formats.md describes it;
 // a change needs a new version.
 
-// A record is written in format 1 unless it needs more. Format 2 has a kind after its
-// version, and a plain one has a second byte of flags.
+// Only format 3 is written. An instance that cannot read a record refuses its key, so
+// old and new ones can share a store during an upgrade.
 const (
-	format1, format2 = 1, 2
+	format1, format2, format3 = 1, 2, 3
 
-	kindPlain  = 0
-	sealedMark = "\x02\x01" // format 2, of the kind that holds another record
+	kindPlain  = 0          // the second byte of format 2
+	sealedMark = "\x02\x01" // begins the envelope around a sealed record of any format
 )
 
 // The fronts of this package.
@@ -28,27 +28,39 @@ const (
 	frontStep = "step"
 )
 
+type recordFlags uint32
+
 const (
-	flagResult        = 1 << iota // a result follows; else what is known of a running attempt
-	flagBound                     // a hash of the caller's credentials is present
-	flagNotKept                   // the result is a status alone
-	flagTransactional             // without a result, nothing happened
-	flagGaveUp                    // the holder has ended, and no late result will come
-	flagResolved                  // an operator wrote it: a final result, or else the mark of a freed key
+	flagResult        recordFlags = 1 << iota // a result follows; else what is known of a running attempt
+	flagBound                                 // a hash of the caller's credentials is present
+	flagNotKept                               // the result is a status alone
+	flagTransactional                         // without a result, nothing happened
+	flagGaveUp                                // the attempt has ended, and no late result will come
+	flagResolved                              // an operator wrote it: a final result, or else the mark of a freed key
+	_
+	_
+
+	// Since format 2:
+	flagWindow   // a window follows; with a result, steps or earlier attempts lie behind it
+	flagStep     // which step this is follows
+	flagHalted   // it cannot be resumed, as the code no longer fits its steps
+	flagReopened // an operator has said that it did not happen
+
+	// Since format 3:
+	flagDelivered // the result has reached its caller
+
+	flagsOfFormat1 = flagResolved<<1 - 1
+	flagsOfFormat2 = flagsOfFormat1 | flagWindow | flagStep | flagHalted | flagReopened
+	flagsOfFormat3 = flagsOfFormat2 | flagDelivered
 )
 
-// The flags of format 2.
+// What an unfinished record says of its work is bounded.
 const (
-	flagWindow   = 1 << (8 + iota) // a window follows; with a result, steps or earlier attempts lie behind it
-	flagStep                       // which step this is follows
-	flagHalted                     // it cannot be resumed, as the code no longer fits its steps
-	flagReopened                   // an operator has said that it did not happen
-
-	knownFlags = flagResolved<<1 - 1 | flagWindow | flagStep | flagHalted | flagReopened
+	maxOperationBytes = 256
+	maxNameBytes      = 1 << 10 // of a scope, a key or an API
+	maxArgumentBytes  = 4 << 10
+	maxFailureBytes   = 1 << 10
 )
-
-// maxOperationBytes bounds the description that an unfinished record carries.
-const maxOperationBytes = 256
 
 // An identity is what a retry must share with the call that made the record.
 type identity struct {
@@ -59,28 +71,44 @@ type identity struct {
 
 // A record is the meaning of [Record.Data].
 type record struct {
-	flags uint16
-	front string
+	format uint8 // that it was read from
+	flags  recordFlags
+	front  string
 	identity
-	time time.Time // of the claim or the result, by the writer's clock; decides nothing
+	time time.Time     // of the claim or the result, by the writer's clock; decides nothing
+	ttl  time.Duration // of a result; zero in a result of format 1 or 2
 
 	window *window // of a resumable call
 	step   *stepRef
 
 	// While unfinished:
-	ttl               time.Duration // for a result that an operator supplies
 	horizon           time.Duration // the age from which the attempt can no longer take effect
 	method, operation string
+	work              Work
+	told              notice
+	freed             Owner // in the mark of a freed key: the attempt that it stands in place of
 
-	// Once done:
+	// The result or, while unfinished, the start of the failure that made it unknown:
 	status     int
 	meta, body []byte
+
+	// revision counts the changes of a result's flags. Without it a result could become
+	// what it once was, and a delayed copy of an earlier Replace would apply again.
+	revision uint64
 }
 
-func (r *record) has(flag uint16) bool { return r.flags&flag != 0 }
+// A notice is what someone has been told of an unfinished record.
+type notice struct {
+	finding     Effect // zero if nobody has been told
+	interrupted bool   // the record's state then; else it was unknown
+}
 
-func doneRecord(front string, who identity, res Result) record {
-	rec := record{flags: flagResult, front: front, identity: who, status: max(res.Status, 0)}
+func (r *record) has(flag recordFlags) bool { return r.flags&flag != 0 }
+
+func (r *record) isFreedMark() bool { return r.has(flagResolved) && !r.has(flagResult) }
+
+func doneRecord(front string, who identity, res Result, ttl time.Duration) record {
+	rec := record{flags: flagResult, front: front, identity: who, ttl: ttl, status: max(res.Status, 0)}
 	rec.time = time.UnixMilli(time.Now().UnixMilli())
 	if res.NotKept {
 		rec.flags |= flagNotKept
@@ -101,12 +129,7 @@ func (r *record) appendTo(b []byte) []byte {
 	if r.step != nil {
 		flags |= flagStep
 	}
-	if flags <= 0xff {
-		b = append(b, format1, byte(flags))
-	} else {
-		b = append(b, format2, kindPlain, byte(flags), byte(flags>>8))
-	}
-	b = counted.Append(b, r.front)
+	b = counted.Append(binary.AppendUvarint(append(b, format3), uint64(flags)), r.front)
 	b = append(append(b, r.endpoint[:]...), r.params[:]...)
 	if flags&flagBound != 0 {
 		b = append(b, r.caller[:]...)
@@ -119,65 +142,125 @@ func (r *record) appendTo(b []byte) []byte {
 	if s := r.step; s != nil {
 		b = counted.Append(binary.AppendUvarint(append(b, s.parent[:]...), uint64(s.position)), s.name)
 	}
+	b = appendMillis(b, r.ttl)
 	if r.has(flagResult) {
-		b = binary.AppendUvarint(b, uint64(r.status))
-		return append(counted.Append(b, r.meta), r.body...)
+		b = binary.AppendUvarint(b, r.revision)
+	} else {
+		b = r.appendUnfinished(b)
 	}
-	b = appendMillis(appendMillis(b, r.ttl), r.horizon)
-	if r.method != "" {
-		b = append(append(b, r.method...), ' ')
-	}
-	return append(b, r.operation[:min(len(r.operation), maxOperationBytes)]...)
+	b = binary.AppendUvarint(b, uint64(r.status))
+	return append(counted.Append(b, r.meta), r.body...)
 }
 
-// decodeRecord reads held.Data, of which the result keeps slices.
-func decodeRecord(held Record) (record, error) {
-	var rec record
-	d := counted.Reader{Rest: held.Data}
-	switch version := d.Byte(); {
-	case d.Short || version == format1:
-		rec.flags = uint16(d.Byte())
-	case version != format2:
-		return rec, fmt.Errorf("%w: it has format %d, and this version reads formats 1 and 2", ErrRecordUnreadable, version)
-	case bytes.HasPrefix(held.Data, []byte(sealedMark)):
-		return rec, fmt.Errorf("%w: it is sealed, and either its key is not in the keyring or it was changed", ErrRecordUnreadable)
+func (r *record) appendUnfinished(b []byte) []byte {
+	b = appendMillis(b, r.horizon)
+	b = counted.Append(counted.Append(b, r.method), r.operation[:min(len(r.operation), maxOperationBytes)])
+	for _, text := range [...]string{r.work.Scope, r.work.Key, r.work.API, r.work.Arguments} {
+		b = counted.Append(b, text)
+	}
+	told := byte(r.told.finding) << 1
+	if r.told.interrupted {
+		told |= 1
+	}
+	if b = append(b, told); r.isFreedMark() {
+		b = append(b, r.freed[:]...)
+	}
+	return b
+}
+
+// decodeRecord reads a record's data, of which the result keeps slices. The data is not sealed.
+func decodeRecord(data []byte, done bool) (record, error) {
+	d := counted.Reader{Rest: data}
+	rec := record{format: d.Byte()}
+	var flags uint64
+	var known recordFlags
+	switch {
+	case d.Short || rec.format == format1:
+		flags, known = uint64(d.Byte()), flagsOfFormat1
+	case rec.format == format3:
+		flags, known = d.Uvarint(), flagsOfFormat3
+	case rec.format != format2:
+		return record{}, fmt.Errorf("%w: it has format %d, and this version reads formats 1 to 3", ErrRecordUnreadable, rec.format)
+	case bytes.HasPrefix(data, []byte(sealedMark)):
+		return record{}, fmt.Errorf("%w: it is sealed, and either its key is not in the keyring or it was changed", ErrRecordUnreadable)
 	case d.Byte() != kindPlain:
-		return rec, fmt.Errorf("%w: it is of a kind that this version cannot read", ErrRecordUnreadable)
+		return record{}, fmt.Errorf("%w: it is of a kind that this version cannot read", ErrRecordUnreadable)
 	default:
-		rec.flags = uint16(d.Byte()) | uint16(d.Byte())<<8
+		flags, known = uint64(d.Byte())|uint64(d.Byte())<<8, flagsOfFormat2
 	}
-	rec.front = internFront(d.Counted())
-	copy(rec.endpoint[:], d.Take(len(rec.endpoint)))
-	copy(rec.params[:], d.Take(len(rec.params)))
-	if rec.has(flagBound) {
-		copy(rec.caller[:], d.Take(len(rec.caller)))
-	}
-	rec.time = time.UnixMilli(int64(d.Uvarint()))
-	if rec.has(flagWindow) {
-		w := new(window)
-		copy(w.use[:], d.Take(len(w.use)))
-		w.opened = time.UnixMilli(int64(d.Uvarint()))
-		w.elapsed, w.length, w.life, w.timeout = readMillis(&d), readMillis(&d), readMillis(&d), readMillis(&d)
-		rec.window = w
-	}
-	if rec.has(flagStep) {
-		s := new(stepRef)
-		copy(s.parent[:], d.Take(len(s.parent)))
-		s.position, s.name = int(min(d.Uvarint(), maxSteps+1)), clip(string(d.Counted()), maxOperationBytes)
-		rec.step = s
-	}
-	if rec.has(flagResult) {
-		rec.status = int(d.Uvarint())
-		rec.meta, rec.body = d.Counted(), d.Rest
+	rec.flags = recordFlags(flags)
+	rec.readHead(&d)
+	if rec.format == format3 {
+		rec.readRest(&d)
 	} else {
-		rec.ttl, rec.horizon = readMillis(&d), readMillis(&d)
-		rec.operation = clip(string(d.Rest), maxOperationBytes)
+		rec.readRestOfOlderFormat(&d)
 	}
-	if d.Short || rec.flags&^knownFlags != 0 || rec.has(flagResult) != held.Done ||
-		!held.Done && (rec.ttl <= 0 || rec.horizon <= 0) {
+	if d.Short || flags&^uint64(known) != 0 || rec.has(flagResult) != done || !done && (rec.ttl <= 0 || rec.horizon <= 0) {
 		return record{}, fmt.Errorf("%w: it is damaged", ErrRecordUnreadable)
 	}
 	return rec, nil
+}
+
+// readHead reads what follows the flags in every format.
+func (r *record) readHead(d *counted.Reader) {
+	r.front = internFront(d.Counted())
+	copy(r.endpoint[:], d.Take(len(r.endpoint)))
+	copy(r.params[:], d.Take(len(r.params)))
+	if r.has(flagBound) {
+		copy(r.caller[:], d.Take(len(r.caller)))
+	}
+	r.time = time.UnixMilli(int64(d.Uvarint()))
+	if r.has(flagWindow) {
+		w := new(window)
+		copy(w.use[:], d.Take(len(w.use)))
+		w.opened = time.UnixMilli(int64(d.Uvarint()))
+		w.elapsed, w.length, w.life, w.timeout = readMillis(d), readMillis(d), readMillis(d), readMillis(d)
+		r.window = w
+	}
+	if r.has(flagStep) {
+		s := new(stepRef)
+		copy(s.parent[:], d.Take(len(s.parent)))
+		s.position, s.name = int(min(d.Uvarint(), maxSteps+1)), clip(string(d.Counted()), maxOperationBytes)
+		r.step = s
+	}
+}
+
+func (r *record) readRest(d *counted.Reader) {
+	if r.ttl = readMillis(d); r.has(flagResult) {
+		r.revision = d.Uvarint()
+	} else {
+		r.horizon = readMillis(d)
+		r.operation = operationName(string(d.Counted()), string(d.Counted()))
+		r.work = Work{Scope: string(d.Counted()), Key: string(d.Counted()), API: string(d.Counted()), Arguments: string(d.Counted())}
+		told := d.Byte()
+		r.told = notice{finding: Effect(told >> 1), interrupted: told&1 != 0}
+		if r.isFreedMark() {
+			copy(r.freed[:], d.Take(len(r.freed)))
+		}
+	}
+	r.readResult(d)
+}
+
+func (r *record) readRestOfOlderFormat(d *counted.Reader) {
+	if r.has(flagResult) {
+		r.readResult(d)
+		return
+	}
+	r.ttl, r.horizon = readMillis(d), readMillis(d)
+	r.operation = operationName("", string(d.Rest))
+}
+
+func (r *record) readResult(d *counted.Reader) {
+	r.status = int(d.Uvarint())
+	r.meta, r.body = d.Counted(), d.Rest
+}
+
+// operationName joins the two parts in which the middleware gives it.
+func operationName(method, operation string) string {
+	if method != "" {
+		operation = method + " " + operation
+	}
+	return clip(operation, maxOperationBytes)
 }
 
 // internFront spares a replay one allocation.

@@ -56,6 +56,9 @@ type Route struct {
 	// by name. It judges names only, so a secret under a plain name is kept.
 	Labels []string
 
+	// API names what stands behind the handler, for a store that serves several: see [Work].
+	API string
+
 	// Effect says what a response means, for handlers that do not call
 	// [Declare]. Returning zero leaves the default: every response is saved, but
 	// a 307, a 308, another guard's refusal and, under an intent, most of 4xx free

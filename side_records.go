@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/idempotency/idempotency/internal/receipt"
 )
 
-// A store has one kind of record and eight methods. What else the guard must
-// remember is kept in ordinary records, most of them under ids of their own. The
-// ids are a stored format.
+// What the guard must remember apart from a key's own record is kept in ordinary
+// records, under ids of their own. The ids are a stored format.
 //
 //	Record     Under                     Says                               Lasts
 //	nested     nestedID(id)              what a call did that the holder    as any record
@@ -21,12 +18,6 @@ import (
 //	                                     had effects all the same
 //	redirect   redirectID(id, request)   where this request was sent, and   TTL + Timeout
 //	                                     took its key along
-//	ruling     rulingID(id, owner)       whether a failure that owner saves longer than that
-//	                                     is replaced, or may be deleted     failure, or an hour
-//	receipt    noteReceipt.id(…)         that owner's result has been sent  as the result
-//	                                     to its caller
-//	freed      id itself                 that an operator is freeing the    until it is released,
-//	                                     key                                or an hour
 
 // ---- Nested
 
@@ -52,14 +43,17 @@ const (
 	noNote        note = ""
 	noteWithdrawn note = "withdrawn"
 	noteGaveUp    note = "gave up"
-	noteReceipt   note = "receipt"
+
+	// These are only read, and only beside a result of format 1 or 2.
+	noteReceipt note = "receipt" // the result was delivered
+	noteRuling  note = "ruling"  // under the same owner: the result that replaces a saved failure
 )
 
 func (n note) id(id ID, owner Owner) ID { return hashID(string(n), string(id[:]), string(owner[:])) }
 
 // write returns the write that leaves the note for a claim that lasts claimTTL.
 func (n note) write(id ID, owner Owner, claimTTL time.Duration) Write {
-	rec := doneRecord(string(n), identity{}, Result{})
+	rec := doneRecord(string(n), identity{}, Result{}, 0)
 	// The note must outlive a write that is applied after it.
 	return Write{ID: n.id(id, owner), Owner: owner, Data: rec.appendTo(nil), TTL: claimTTL + time.Hour}
 }
@@ -122,121 +116,20 @@ func (a *attempt) wasRedirected(ctx context.Context, who *identity) bool {
 	return found || err != nil
 }
 
-// ---- Ruling
-//
-// A store cannot replace a result, and deletes one by its owner alone, whenever that
-// call arrives. So "it happened" and "it did not happen" first compete to write the
-// attempt's ruling. If the first wins, its result stands in for the attempt's
-// failure, which is then never deleted.
+// ---- Reading them
 
-func rulingID(id ID, owner Owner) ID { return hashID("ruling", string(id[:]), string(owner[:])) }
-
-// ruleHappened comes before w, which saves a result that finder has found for a lost
-// or failed attempt. If that attempt's key has been freed, a copy of the deletion may
-// be on its way, so w is changed to be the finder's own.
-func (g *Guard) ruleHappened(ctx context.Context, w *Write, finder Owner, keep time.Duration) error {
-	err := g.store.finish(ctx, Write{ID: rulingID(w.ID, w.Owner), Owner: w.Owner, Data: w.Data, TTL: keep})
-	if !errors.Is(err, ErrNotOwner) {
-		return err
-	}
-	freed := w.Owner
-	w.Owner = finder
-	// If these fail, the save is refused or gets through, and its caller hears which.
-	_, _ = g.store.release(ctx, w.ID, freed), g.store.forget(ctx, w.ID, freed)
-	return nil
-}
-
-// forgetFailure frees the key of a saved failure, unless it is ruled to have happened.
-func (g *Guard) forgetFailure(ctx context.Context, id ID, owner Owner) error {
-	// All who rule this way share a token, so that one can finish what another began.
-	token, rec := owner, doneRecord("ruling", identity{}, Result{})
-	token[0] ^= 0xff
-	if err := g.store.finish(ctx, Write{ID: rulingID(id, owner), Owner: token, Data: rec.appendTo(nil), TTL: time.Hour}); err != nil {
-		return err
-	}
-	return g.store.forget(ctx, id, owner)
-}
-
-// overrule puts in f, a saved failure, the result that stands in for it, if any.
-func (g *Guard) overrule(ctx context.Context, f *foundRecord) error {
-	ruling, err := g.store.get(ctx, rulingID(f.ID, f.Owner))
+// applyRuling puts in f, a saved failure of format 1 or 2, the result that was found in its place, if any.
+func (g *Guard) applyRuling(ctx context.Context, f *foundRecord) error {
+	ruling, err := g.store.get(ctx, noteRuling.id(f.ID, f.Owner))
 	if errors.Is(err, ErrNotFound) || err == nil && ruling.Owner != f.Owner {
 		return nil
 	}
 	if err == nil {
-		f.Data = ruling.Data
-		f.record, err = decodeRecord(ruling)
+		f.plain = g.cfg.Keyring.opened(ruling.ID, ruling.Data)
+		f.record, err = decodeRecord(f.plain, ruling.Done)
 	}
 	return err
 }
-
-// ---- Receipt
-
-func init() {
-	receipt.Of = func(g receipt.Guard) receipt.Book { return receipts{g.(*Guard)} }
-}
-
-type receipts struct{ g *Guard }
-
-// with calls f with the owner of a result, unless that is gone.
-func (b receipts) with(ctx context.Context, r receipt.Result, f func(Owner) error) error {
-	found, err := b.g.find(ctx, r.ID)
-	if err == nil && found.Done && found.time.UnixMilli() == r.SavedMillis {
-		err = f(found.Owner)
-	}
-	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrNotOwner) {
-		return nil
-	}
-	return err
-}
-
-func (b receipts) Give(ctx context.Context, r receipt.Result, keep time.Duration) error {
-	return b.with(ctx, r, func(o Owner) error { return b.g.store.finish(ctx, noteReceipt.write(r.ID, o, keep)) })
-}
-
-func (b receipts) TakeBack(ctx context.Context, r receipt.Result) error {
-	return b.with(ctx, r, func(o Owner) error { return b.g.store.forget(ctx, noteReceipt.id(r.ID, o), o) })
-}
-
-func (b receipts) Has(ctx context.Context, r receipt.Result) (has bool, err error) {
-	err = b.with(ctx, r, func(o Owner) (err error) {
-		_, has, err = b.g.sideRecord(ctx, noteReceipt.id(r.ID, o))
-		return err
-	})
-	return has, err
-}
-
-func (b receipts) Drop(ctx context.Context, r receipt.Result) error {
-	return b.with(ctx, r, func(o Owner) error { return b.g.store.forget(ctx, r.ID, o) })
-}
-
-// ---- Freed
-
-// free frees the key of an unknown outcome, for an operator whose token is given.
-// It takes the record over before it releases it, since only a take-over checks
-// that the holder has not renewed its lease meanwhile. The mark in between says
-// "nothing happened", so the key is free even if the release fails.
-func (g *Guard) free(ctx context.Context, lost *foundRecord, operator Owner) error {
-	mark := lost.record
-	mark.flags, mark.window = flagTransactional|flagResolved, nil
-	w := Write{ID: lost.ID, Owner: operator, Data: mark.appendTo(nil), TTL: time.Hour}
-	if err := g.store.takeOver(ctx, lost.Owner, w); err != nil {
-		return err
-	}
-	_ = g.store.release(ctx, w.ID, w.Owner)
-	return nil
-}
-
-// reopen is free for a resumable call. Its steps stand, so it gets a new window instead.
-func (g *Guard) reopen(ctx context.Context, lost *foundRecord, w *window, operator Owner) error {
-	rec := lost.record
-	rec.flags, rec.window, rec.time = flagGaveUp|flagReopened, w, w.opened
-	return g.store.takeOver(ctx, lost.Owner, Write{ID: lost.ID, Owner: operator, Data: rec.appendTo(nil), TTL: w.life})
-}
-
-func (r *record) isFreedMark() bool { return r.has(flagResolved) && !r.has(flagResult) }
-
-// ---- Getting past them
 
 func (g *Guard) sideRecord(ctx context.Context, id ID) (rec record, found bool, err error) {
 	held, err := g.store.get(ctx, id)
@@ -244,47 +137,7 @@ func (g *Guard) sideRecord(ctx context.Context, id ID) (rec record, found bool, 
 		return record{}, false, nil
 	}
 	if err == nil {
-		rec, err = decodeRecord(held)
+		rec, err = decodeRecord(g.cfg.Keyring.opened(id, held.Data), held.Done)
 	}
 	return rec, err == nil, err
-}
-
-// clearVoid removes a record if it stands for nothing, and reports whether it did.
-func (g *Guard) clearVoid(ctx context.Context, held Record) (bool, error) {
-	switch f, err := g.examine(ctx, held, true); {
-	case errors.Is(err, ErrRecordUnreadable):
-		return false, nil
-	case err != nil || f.state != stateVoid:
-		return false, err
-	}
-	err := g.store.release(ctx, held.ID, held.Owner)
-	return err == nil, err
-}
-
-// save finishes w.Owner's record. A result outweighs a record that stands for
-// nothing, and so an operator's word that there is no result.
-func (g *Guard) save(ctx context.Context, w Write) error {
-	if err := g.store.finish(ctx, w); !errors.Is(err, ErrNotOwner) {
-		return err
-	}
-	held, err := g.store.get(ctx, w.ID)
-	if err == nil {
-		_, err = g.clearVoid(ctx, held)
-	}
-	if err != nil && !errors.Is(err, ErrNotFound) {
-		return err
-	}
-	return g.store.finish(ctx, w)
-}
-
-// claimAgain puts back the record of an attempt that has lost it, unless another has the key.
-func (g *Guard) claimAgain(ctx context.Context, w Write) (Record, bool, error) {
-	held, claimed, err := g.store.claim(ctx, w, nil)
-	if claimed || err != nil {
-		return held, claimed, err
-	}
-	if cleared, err := g.clearVoid(ctx, held); !cleared {
-		return held, false, err
-	}
-	return g.store.claim(ctx, w, nil)
 }

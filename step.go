@@ -215,7 +215,7 @@ func (s *stepRun) decide(ctx context.Context) *Error {
 // operator may have saved another in its owner's name.
 func (g *Guard) confirmSaved(ctx context.Context, w Write) error {
 	f, err := g.find(ctx, w.ID)
-	if err == nil && !bytes.Equal(f.Data, w.Data) {
+	if err == nil && !bytes.Equal(f.plain, w.Data) {
 		return ErrNotOwner
 	}
 	return err
@@ -237,7 +237,7 @@ func (s *stepRun) close(ctx context.Context, saving bool) *Error {
 	}
 	// To write the mark is to find the place empty, and to keep an earlier attempt
 	// that is still running from going further.
-	rec := doneRecord(frontStep, identity{}, Result{})
+	rec := doneRecord(frontStep, identity{}, Result{}, 0)
 	rec.step = &mark.stepRef
 	switch err := s.h.g.save(ctx, Write{ID: mark.id, Owner: s.window.use, Data: rec.appendTo(nil), TTL: s.life()}); {
 	case errors.Is(err, ErrNotOwner):

@@ -10,7 +10,8 @@ import (
 
 // A timedStore is the guard's way to its store. Each call is bounded by
 // StoreTimeout and observed. None follows the caller's cancellation, which
-// would only leave a write in doubt. Data is sealed on its way in, and opened on its way out.
+// would only leave a write in doubt. Data is sealed on its way in. It comes
+// out as it is stored, which is how Replace needs it, and [Guard.examine] opens it.
 type timedStore struct {
 	store   Store
 	txStore TxStore
@@ -55,7 +56,7 @@ func (s *timedStore) claim(ctx context.Context, w Write, buf []byte) (held Recor
 		held, claimed, err = s.store.Claim(ctx, s.cfg.Keyring.sealed(w))
 		return err
 	})
-	s.cfg.Keyring.open(w.ID, &held)
+	held.ID = w.ID // a seal is checked against the id that was asked for
 	return held, claimed, err
 }
 
@@ -75,6 +76,10 @@ func (s *timedStore) takeOver(ctx context.Context, from Owner, w Write) error {
 	return s.do(ctx, "take_over", func(ctx context.Context) error { return s.store.TakeOver(ctx, from, s.cfg.Keyring.sealed(w)) })
 }
 
+func (s *timedStore) replace(ctx context.Context, old Record, w Write, done bool) error {
+	return s.do(ctx, "replace", func(ctx context.Context) error { return s.store.Replace(ctx, old, s.cfg.Keyring.sealed(w), done) })
+}
+
 func (s *timedStore) forget(ctx context.Context, id ID, owner Owner) error {
 	return s.do(ctx, "forget", func(ctx context.Context) error { return s.store.Forget(ctx, id, owner) })
 }
@@ -84,7 +89,7 @@ func (s *timedStore) get(ctx context.Context, id ID) (rec Record, err error) {
 		rec, err = s.store.Get(ctx, id)
 		return err
 	})
-	s.cfg.Keyring.open(id, &rec)
+	rec.ID = id
 	return rec, err
 }
 
@@ -93,9 +98,6 @@ func (s *timedStore) list(ctx context.Context, cursor string, limit int) (page [
 		page, next, err = s.store.ListUnfinished(ctx, cursor, limit)
 		return err
 	})
-	for i := range page {
-		s.cfg.Keyring.open(page[i].ID, &page[i])
-	}
 	return page, next, err
 }
 

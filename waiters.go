@@ -170,7 +170,7 @@ func (ws *waiters) look(key pollKey, slow bool) (Record, change) {
 		return rec, recordChanged
 	case slow:
 		// Perhaps nothing is running at all.
-		if cleared, _ := ws.g.clearVoid(ctx, rec); cleared {
+		if f, err := ws.g.examine(ctx, rec, true); err == nil && f.state == stateWithdrawn && ws.g.store.release(ctx, f.ID, f.Owner) == nil {
 			return Record{}, recordGone
 		}
 	}

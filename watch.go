@@ -45,8 +45,8 @@ type WatchConfig struct {
 	// entry or has cut one of its fields.
 	Reconcile map[string]func(context.Context, Unsettled) (*Response, error)
 
-	// Notify tells someone. It is tried in each round until it succeeds, and may be
-	// called again for the same record, by any number of instances.
+	// Notify tells someone. It is tried in each round until it succeeds, which the record
+	// then notes. Instances that come to a record at the same moment may each tell of it.
 	Notify func(context.Context, Unsettled) error
 }
 
@@ -214,6 +214,9 @@ func (w *watcher) attend(ctx context.Context, key claimKey, c *watchCase) {
 		c.state, c.told, c.skip = f.state, 0, 0
 		w.log(ctx, slog.LevelError, "idempotency: a record is unsettled", u, nil)
 	}
+	if f.told.finding != 0 && f.told.interrupted == (f.state == StateInterrupted) {
+		c.told = f.told.finding
+	}
 	if c.skip--; c.told == EffectNone || c.told != 0 && c.skip > 0 {
 		return
 	}
@@ -238,12 +241,24 @@ func (w *watcher) attend(ctx context.Context, key claimKey, c *watchCase) {
 			w.log(ctx, slog.LevelWarn, "idempotency: a notice failed, and will be tried again", u, err)
 			return
 		}
+		w.noteTold(ctx, &f, u.Finding)
 	}
 	if c.told = u.Finding; u.Finding == EffectDone {
 		w.save(ctx, &f, u, found)
 	} else if u.Finding == EffectNone {
 		w.log(ctx, slog.LevelWarn, "idempotency: a lost attempt did not happen, so its work is still owed", u, nil)
 	}
+}
+
+// noteTold keeps other instances, and this one after a restart, from telling the same again.
+// If it fails they do, which harms nothing.
+func (w *watcher) noteTold(ctx context.Context, seen *foundRecord, finding Effect) {
+	if finding == EffectDone || seen.state == StateUnreadable {
+		return // the result is saved next, or there is nothing to write in
+	}
+	rec := seen.record
+	rec.told = notice{finding: finding, interrupted: seen.state == StateInterrupted}
+	_ = w.g.store.replace(ctx, seen.Record, Write{ID: seen.ID, Owner: seen.Owner, Data: rec.appendTo(nil), TTL: keepExpiry}, false)
 }
 
 var errNoLookUp = errors.New("there is no look-up")

@@ -63,8 +63,13 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "a withdrawal is not looked for", want: blockedForNothing,
-		sound:   "case left == noteWithdrawn || rec.isFreedMark():",
-		damaged: "case rec.isFreedMark():",
+		sound:   "case left == noteWithdrawn:",
+		damaged: "case false:",
+	},
+	{
+		name: "a copy of a save brings a freed failure back", want: freedRecordCameBack,
+		sound:   "return f.state == StateFreed && f.has(flagGaveUp) && f.freed == attempt",
+		damaged: "return false",
 	},
 	{
 		name: "a resumed call gets new steps", want: twoEffects,

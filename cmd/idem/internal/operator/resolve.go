@@ -91,7 +91,7 @@ func (s *Sources) Resolve(ctx context.Context, d Decision) (v Resolution, err er
 	}
 
 	info, err := g.Lookup(ctx, id)
-	if err != nil {
+	if corrects := d.Happened && info.State == idempotency.StateFreed; err != nil && !corrects {
 		return v, err
 	}
 	v = Resolution{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(d.Attempt)), info.Attempt)}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/httpio/spool"
-	"github.com/idempotency/idempotency/internal/resumed"
 )
 
 const copyBufferBytes = 32 << 10
@@ -84,7 +83,7 @@ func inlineBody(r *http.Request) {
 
 // effect returns what a response means, or zero for the guard's default.
 func (rt *route) effect(resp *http.Response) idempotency.Effect {
-	if call, _ := resumed.From(resp.Request.Context()); call.Again {
+	if call, _ := idempotency.ResumptionFromContext(resp.Request.Context()); call.MayHaveActed {
 		return rt.effectWhenSentAgain(resp)
 	}
 	if len(resp.Header["Idempotency-Error"]) > 0 {
@@ -207,7 +206,7 @@ func (p *Proxy) writeFailed(w http.ResponseWriter, r *http.Request, err error) {
 		advice = "Do not repeat it under a new key: check whether it happened, or give the record's id to the operator."
 	}
 	kind := idempotency.ErrOutcomeUnknown
-	if _, resumable := resumed.From(ctx); resumable {
+	if _, resumable := idempotency.ResumptionFromContext(ctx); resumable {
 		kind, advice = idempotency.ErrInterrupted, "Send it again unchanged, and not under a new key."
 	}
 	idempotency.WriteError(w, r, idempotency.NewError(kind, id,

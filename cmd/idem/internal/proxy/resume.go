@@ -6,14 +6,13 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
-	"github.com/idempotency/idempotency/internal/resumed"
 )
 
 // upstreamKey returns the key header of a resumable write. It must be the same in
 // each attempt, whatever the caller lists in Connection.
 func (rt *route) upstreamKey(r *http.Request) []string {
 	if rt.Intent != nil {
-		call, _ := resumed.From(r.Context())
+		call, _ := idempotency.ResumptionFromContext(r.Context())
 		return []string{call.Key}
 	}
 	// "k" and k are one key to us, but may be two to the upstream.
