@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -36,8 +37,9 @@ type Call struct {
 	Operation string
 	Fields    map[string]string
 
-	// API and Arguments describe it too, but only in its record, until that is done: see [Work].
-	API, Arguments string
+	// Work describes it too, but only in its record. An empty Scope is the call's, and so is an
+	// empty Key, unless that is derived or has a zero byte, with which fronts mark their own.
+	Work Work
 
 	// Reconcile reads the target's own record when an outcome is unknown. It
 	// returns the result that it found, or [ErrDidNotHappen].
@@ -93,16 +95,20 @@ type Work struct {
 }
 
 func (c *Call) work() Work {
-	whole := func(s string, wanted bool) string {
-		if !wanted || len(s) > maxNameBytes {
-			return "" // a part of a name could be another's
+	w := c.Work
+	if w.Scope == "" && !c.secretScope {
+		w.Scope = c.Scope
+	}
+	if w.Key == "" && !c.KeyDerived && c.step == nil && !strings.Contains(c.Key, "\x00") {
+		w.Key = c.Key
+	}
+	for _, name := range [...]*string{&w.Scope, &w.Key, &w.API} {
+		if len(*name) > maxNameBytes {
+			*name = "" // a part of it could be another's
 		}
-		return s
 	}
-	return Work{
-		Scope: whole(c.Scope, !c.secretScope), Key: whole(c.Key, !c.KeyDerived && c.step == nil), API: whole(c.API, true),
-		Arguments: clip(c.Arguments, maxArgumentBytes),
-	}
+	w.Arguments = clip(w.Arguments, maxArgumentBytes)
+	return w
 }
 
 const maxFrontBytes = 32
