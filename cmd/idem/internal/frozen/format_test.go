@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"flag"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -71,12 +72,35 @@ var media = map[string]medium{
 	},
 }
 
+// inMemory has the records that Redis has, as a memory store leaves no files of its own.
+func inMemory(t *testing.T, load string) (idempotency.Store, idempotency.Journal, func(string)) {
+	from, journal, _ := media["redis and a file"](t, load)
+	store, values := idempotency.NewMemoryStore(idempotency.MemoryConfig{}), map[string][]byte{}
+	require.NoError(t, json.Unmarshal(read(t, load, "redis.json"), &values))
+	for key := range values {
+		id, err := idempotency.ParseID(strings.TrimPrefix(key, "idem:"))
+		require.NoError(t, err)
+		held, err := from.Get(t.Context(), id)
+		require.NoError(t, err)
+		w := idempotency.Write{ID: id, Owner: held.Owner, Data: held.Data, TTL: forever}
+		if held.Done {
+			err = store.Finish(t.Context(), w)
+		} else {
+			_, _, err = store.Claim(t.Context(), w)
+		}
+		require.NoError(t, err)
+	}
+	return store, journal, nil
+}
+
 func TestWhatEarlierVersionsStoredStillOpens(t *testing.T) {
 	dirs, err := filepath.Glob(golden + "/format*")
 	require.NoError(t, err)
 	require.NotEmpty(t, dirs)
+	all := maps.Clone(media)
+	all["redis copied into memory"] = inMemory
 	for _, dir := range dirs {
-		for name, open := range media {
+		for name, open := range all {
 			t.Run(filepath.Base(dir)+"/"+name, func(t *testing.T) {
 				store, journal, _ := open(t, dir)
 				var found []idempotency.Entry
