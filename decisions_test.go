@@ -12,7 +12,7 @@ func TestStateOf(t *testing.T) {
 	for _, tc := range []struct {
 		name  string
 		held  Record
-		flags uint16
+		flags recordFlags
 		left  note
 		want  State
 	}{
@@ -25,9 +25,9 @@ func TestStateOf(t *testing.T) {
 		{"a holder that gave up", lapsed, flagGaveUp, noNote, StateUnknown},
 		{"a lapsed transaction", lapsed, flagTransactional, noNote, StateAbandoned},
 		{"a transaction whose holder gave up", lapsed, flagTransactional, noteGaveUp, StateUnknown},
-		{"a withdrawn claim that has just arrived", live, 0, noteWithdrawn, stateVoid},
-		{"a withdrawn claim that has lapsed", lapsed, 0, noteWithdrawn, stateVoid},
-		{"the mark of a freed key", lapsed, flagTransactional | flagResolved, noNote, stateVoid},
+		{"a withdrawn claim that has just arrived", live, 0, noteWithdrawn, stateWithdrawn},
+		{"a withdrawn claim that has lapsed", lapsed, 0, noteWithdrawn, stateWithdrawn},
+		{"the mark of a freed key", lapsed, flagTransactional | flagResolved, noNote, StateFreed},
 	} {
 		assert.Equal(t, tc.want, stateOf(&tc.held, &record{flags: tc.flags}, tc.left), tc.name)
 	}

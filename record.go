@@ -154,7 +154,12 @@ func (r *record) appendTo(b []byte) []byte {
 
 func (r *record) appendUnfinished(b []byte) []byte {
 	b = appendMillis(b, r.horizon)
-	b = counted.Append(counted.Append(b, r.method), r.operation[:min(len(r.operation), maxOperationBytes)])
+	if operation := r.operation[:min(len(r.operation), maxOperationBytes)]; r.method == "" {
+		b = counted.Append(b, operation)
+	} else {
+		b = binary.AppendUvarint(b, uint64(len(r.method)+1+len(operation)))
+		b = append(append(append(b, r.method...), ' '), operation...)
+	}
 	for _, text := range [...]string{r.work.Scope, r.work.Key, r.work.API, r.work.Arguments} {
 		b = counted.Append(b, text)
 	}
@@ -230,7 +235,7 @@ func (r *record) readRest(d *counted.Reader) {
 		r.revision = d.Uvarint()
 	} else {
 		r.horizon = readMillis(d)
-		r.operation = operationName(string(d.Counted()), string(d.Counted()))
+		r.operation = clip(string(d.Counted()), maxOperationBytes)
 		r.work = Work{Scope: string(d.Counted()), Key: string(d.Counted()), API: string(d.Counted()), Arguments: string(d.Counted())}
 		told := d.Byte()
 		r.told = notice{finding: Effect(told >> 1), interrupted: told&1 != 0}
@@ -247,20 +252,12 @@ func (r *record) readRestOfOlderFormat(d *counted.Reader) {
 		return
 	}
 	r.ttl, r.horizon = readMillis(d), readMillis(d)
-	r.operation = operationName("", string(d.Rest))
+	r.operation = clip(string(d.Rest), maxOperationBytes)
 }
 
 func (r *record) readResult(d *counted.Reader) {
 	r.status = int(d.Uvarint())
 	r.meta, r.body = d.Counted(), d.Rest
-}
-
-// operationName joins the two parts in which the middleware gives it.
-func operationName(method, operation string) string {
-	if method != "" {
-		operation = method + " " + operation
-	}
-	return clip(operation, maxOperationBytes)
 }
 
 // internFront spares a replay one allocation.

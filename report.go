@@ -164,7 +164,12 @@ func hashScope(scope string) string {
 	return hashID("scope", scope, "").String()
 }
 
-func (a *attempt) operation() string { return operationName(a.call.method, a.call.Operation) }
+func (a *attempt) operation() string {
+	if a.call.method == "" {
+		return clip(a.call.Operation, maxOperationBytes)
+	}
+	return clip(a.call.method+" "+a.call.Operation, maxOperationBytes)
+}
 
 func (g *Guard) logOvertaken(ctx context.Context, id ID) {
 	g.cfg.logger().LogAttrs(ctx, slog.LevelError,

@@ -99,7 +99,7 @@ func (w *world) operate(a *actor) {
 func (w *world) resolve(a *actor, id idempotency.ID) {
 	ctx, guard := a.in(context.Background()), a.process.guard
 	info, err := guard.Lookup(ctx, id)
-	if err != nil || info.State == idempotency.StateRunning {
+	if err != nil && info.State != idempotency.StateFreed || info.State == idempotency.StateRunning {
 		return
 	}
 	time.Sleep(a.before)
@@ -109,7 +109,7 @@ func (w *world) resolve(a *actor, id idempotency.ID) {
 		if owner = w.owners[info.Attempt]; owner == nil {
 			return // a result that a watcher or an operator has saved in its own name
 		}
-		if didNotHappen = a.believesNothingHappened(info, owner); didNotHappen {
+		if didNotHappen = info.State != idempotency.StateFreed && a.believesNothingHappened(info, owner); didNotHappen {
 			owner.cleared = true
 			// A nested Do that has run is guarded by its own record, whatever becomes of this one.
 			guarded := owner.inner != nil && owner.inner.ran
@@ -138,9 +138,7 @@ func (w *world) resolve(a *actor, id idempotency.ID) {
 			did, result = operatorRefused, "refused"
 		case err != nil:
 			did, result = operatorInDoubt, "not confirmed"
-		case didNotHappen:
-			owner.freed = true
-		default:
+		case !didNotHappen:
 			a.key.resolved = a
 		}
 		w.reached[did]++

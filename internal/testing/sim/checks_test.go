@@ -29,6 +29,7 @@ const (
 	successWithoutEffect violation = "a success with no effect behind it"
 	effectHidden         violation = "a stale failure hides the effect"
 	blockedForNothing    violation = "blocked, though nothing ran"
+	freedRecordCameBack  violation = "a freed failure came back, though no retry had taken the key"
 	neverAtRest          violation = "never at rest"
 	stageSkipped         violation = "a step was skipped"
 	neverEnds            violation = "an order never ends"
@@ -40,10 +41,6 @@ const (
 	falseFinding violation = "a finding was false"
 	watcherFreed violation = "a watcher took a key from its attempt"
 )
-
-// freedRecordCameBack is counted and does not fail: docs/unknown.md admits that a
-// delayed write can put back a record that an operator freed.
-const freedRecordCameBack violation = "a freed record came back"
 
 // violate notes a violation. The caller holds mu, as do those of the next three checks.
 func (w *world) violate(v violation, format string, args ...any) {

@@ -36,7 +36,7 @@ func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 		h := run(t, newPlan(first+i, *crowdFlag), false)
 		sum.add(h.totals)
 		for v := range h.broken {
-			if seedsOf[v] = append(seedsOf[v], first+i); len(seedsOf[v]) == 1 && v != freedRecordCameBack {
+			if seedsOf[v] = append(seedsOf[v], first+i); len(seedsOf[v]) == 1 {
 				t.Logf("seed %d is the first to show: %s", first+i, v)
 			}
 		}
@@ -51,10 +51,6 @@ func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 	t.Logf("seeds %d to %d: %v", first, first+count-1, sum)
 	for _, v := range slices.Sorted(maps.Keys(seedsOf)) {
 		seeds := seedsOf[v]
-		if v == freedRecordCameBack {
-			t.Logf("admitted: %s: in %d histories", v, len(seeds))
-			continue
-		}
 		t.Errorf("%s%s: in %d histories, such as %v", violationPrefix, v, len(seeds), seeds[:min(len(seeds), 10)])
 		if *shrinkFlag {
 			p, trace := shrink(t, newPlan(seeds[0], *crowdFlag), v)

@@ -66,7 +66,7 @@ func (s faultyStore) Claim(ctx context.Context, w idempotency.Write) (idempotenc
 
 func (s faultyStore) TakeOver(ctx context.Context, from idempotency.Owner, w idempotency.Write) error {
 	w = detached(w)
-	if a := actorOf(ctx); a.kind == moveWatcher {
+	if a := actorOf(ctx); a != nil && a.kind == moveWatcher {
 		s.locked(func() { s.violate(watcherFreed, "%s", a.name) })
 	}
 	return s.write(ctx, opTakeOver, w.Owner, func() error {
@@ -91,6 +91,10 @@ func (s faultyStore) noteTaken(w idempotency.Write, by operation) {
 		a.key.records = append(a.key.records, w.ID)
 	}
 	a.key.taker = a
+	for _, call := range a.key.calls {
+		// The mark is gone, so nothing keeps a delayed write out any more.
+		call.freed, call.worker().freed = false, false
+	}
 	if by == opTakeOver {
 		s.reached[takenOver]++
 	}
@@ -121,7 +125,23 @@ func (s faultyStore) Finish(ctx context.Context, w idempotency.Write) error {
 
 func (s faultyStore) Replace(ctx context.Context, old idempotency.Record, w idempotency.Write, done bool) error {
 	old.Data, w = slices.Clone(old.Data), detached(w)
-	return s.write(ctx, opReplace, w.Owner, func() error { return s.memory.Replace(context.Background(), old, w, done) })
+	if a := actorOf(ctx); a != nil && a.kind == moveWatcher {
+		s.locked(func() {
+			if done {
+				s.checkWatcherSave(a, w.ID)
+			} else if w.Owner != old.Owner {
+				s.violate(watcherFreed, "%s", a.name)
+			}
+		})
+	}
+	return s.write(ctx, opReplace, w.Owner, func() error {
+		before, _ := s.memory.Get(context.Background(), w.ID)
+		err := s.memory.Replace(context.Background(), old, w, done)
+		if err == nil && before.Done && !done {
+			s.locked(func() { s.owners[old.Owner.String()].freed = true })
+		}
+		return err
+	})
 }
 
 func (s faultyStore) Release(ctx context.Context, id idempotency.ID, owner idempotency.Owner) error {

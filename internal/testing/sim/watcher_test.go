@@ -90,7 +90,7 @@ func (w *world) notify(ctx context.Context, u idempotency.Unsettled) error {
 // checkWatcherSave judges a result that a watcher is about to write. The caller holds mu.
 func (w *world) checkWatcherSave(a *actor, id idempotency.ID) {
 	if w.found[id] == "" {
-		return // a note or a ruling
+		return // a note
 	}
 	for n := range w.told {
 		if n.id == id && n.finding == idempotency.EffectDone {

@@ -76,7 +76,7 @@ type actor struct {
 	landed     bool
 	harmless   bool // it told the guard that it had no effect
 	cleared    bool // a reconcile hook or an operator said that it had none
-	freed      bool // and the operator's call succeeded
+	freed      bool // its saved failure has given way to an operator's mark, and nobody has taken that since
 
 	sentAfter *actor // the operator whose result stood when the call was sent
 	answer    answer
