@@ -126,8 +126,11 @@ func (g *Guard) checkCall(c *Call) error {
 	case c.TTL|c.UnknownTTL|c.Wait|c.Timeout|c.Resume == 0:
 		return nil
 	}
-	return errors.Join(checkTimes("Call", c.TTL, c.Wait, c.Timeout), checkDuration("Call", "UnknownTTL", c.UnknownTTL),
-		checkResume("Call", c.Resume, cmp.Or(c.Timeout, g.cfg.Timeout), g.cfg.Lease, c.Transactional))
+	check := checkOf("Call")
+	check.Times(c.TTL, c.Wait, c.Timeout)
+	check.Duration("UnknownTTL", c.UnknownTTL)
+	check.Resume(c.Resume, cmp.Or(c.Timeout, g.cfg.Timeout), g.cfg.Lease, c.Transactional)
+	return check.Err()
 }
 
 // A Result is what a piece of work produced.

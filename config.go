@@ -79,24 +79,6 @@ func (c *Config) validate() error {
 // checkOf starts a check of the settings of one of this package's types.
 func checkOf(typ string) settings.Check { return settings.Check{Package: "idempotency", Type: typ} }
 
-func checkTimes(typ string, ttl, wait, timeout time.Duration) error {
-	c := checkOf(typ)
-	c.Times(ttl, wait, timeout)
-	return c.Err()
-}
-
-func checkDuration(typ, field string, d time.Duration) error {
-	c := checkOf(typ)
-	c.Duration(field, d)
-	return c.Err()
-}
-
-func checkResume(typ string, resume, timeout, lease time.Duration, transactional bool) error {
-	c := checkOf(typ)
-	c.Resume(resume, timeout, lease, transactional)
-	return c.Err()
-}
-
 func (c Config) withDefaults() Config {
 	c.TTL = cmp.Or(c.TTL, settings.TTL)
 	c.UnknownTTL = cmp.Or(c.UnknownTTL, settings.UnknownTTL)

@@ -57,7 +57,7 @@ func TestFailedCommitIsInDoubtUnlessItIsKnownNotToHaveLanded(t *testing.T) {
 				})
 				out, err := run()
 				assert.Equal(t, tc.verdict, out.Verdict)
-				assert.Equal(t, tc.verdict != "ran", errors.Is(err, idempotency.ErrStoreUnavailable))
+				assert.Equal(t, tc.verdict == "store_unavailable", errors.Is(err, idempotency.ErrStoreUnavailable))
 				assert.Equal(t, tc.outage, errors.Is(err, idempotency.ErrCommitUnknown))
 
 				store.cut.Store(false)

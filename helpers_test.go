@@ -231,6 +231,10 @@ func (w *wire) TakeOver(ctx context.Context, from idempotency.Owner, c idempoten
 	return w.pass("TakeOver", func() error { return w.Store.TakeOver(ctx, from, c) })
 }
 
+func (w *wire) Replace(ctx context.Context, old idempotency.Record, c idempotency.Write, done bool) error {
+	return w.pass("Replace", func() error { return w.Store.Replace(ctx, old, c, done) })
+}
+
 func (w *wire) Get(ctx context.Context, id idempotency.ID) (rec idempotency.Record, err error) {
 	err = w.pass("Get", func() (err error) {
 		rec, err = w.Store.Get(ctx, id)

@@ -33,7 +33,9 @@ func (g *Guard) Middleware(route Route) func(http.Handler) http.Handler {
 		err = errors.Join(err, errNoTransactions)
 	}
 	if err == nil {
-		err = checkResume("Route", route.Resume, cmp.Or(route.Timeout, g.cfg.Timeout), g.cfg.Lease, false)
+		check := checkOf("Route")
+		check.Resume(route.Resume, cmp.Or(route.Timeout, g.cfg.Timeout), g.cfg.Lease, false)
+		err = check.Err()
 	}
 	if err != nil {
 		panic(err)

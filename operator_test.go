@@ -41,7 +41,7 @@ func TestOperatorResolvesAnOutcomeAsHappened(t *testing.T) {
 		assert.Equal(t, idempotency.RecordInfo{
 			ID: payID, State: idempotency.StateUnknown, Front: "http", Operation: "POST /charges",
 			Time: time.UnixMilli(time.Now().Add(-time.Minute).UnixMilli()), SettlesIn: horizon - time.Minute,
-			Attempt: journal.all()[0].Attempt, SettlesAfter: horizon,
+			Attempt: journal.all()[0].Attempt, SettlesAfter: horizon, Work: idempotency.Work{Key: "k"},
 		}, info)
 
 		resp := &idempotency.Response{Status: 201, Header: http.Header{"Location": {"/c/1"}}, Body: []byte("ch_1")}
@@ -159,9 +159,9 @@ func TestHolderThatComesBackWhileItsKeyIsBeingFreedKeepsIt(t *testing.T) {
 				operator := newGuard(t, slow, idempotency.Config{})
 				f.die(pay())
 				time.Sleep(2 * lease)
-				slow.once("Release", func(apply func() error) error {
-					f.wire.cut.Store(false)
-					time.Sleep(time.Second)
+				slow.once("Replace", func(apply func() error) error {
+					defer time.Sleep(time.Second)
+					defer f.wire.cut.Store(false)
 					return apply()
 				})
 				_, err := operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "not yet on the statement")
@@ -182,7 +182,7 @@ func TestKeyIsFreeThoughItsResolutionWasCutShort(t *testing.T) {
 		f := lostOnce(t, idempotency.Config{}, nil)
 		flaky := newWire(f.store)
 		operator := newGuard(t, flaky, idempotency.Config{})
-		flaky.once("TakeOver", loseReply)
+		flaky.once("Replace", loseReply)
 		_, err := operator.ResolveDidNotHappen(t.Context(), payID, holder(t, operator), "why")
 		require.ErrorIs(t, err, errOutage)
 		assert.ErrorContains(t, err, "may have been applied")
@@ -209,7 +209,7 @@ func TestRunningRecordCannotBeResolved(t *testing.T) {
 
 		// The holder comes back between the operator's look and its write.
 		time.Sleep(2 * lease)
-		slow.once("TakeOver", func(apply func() error) error {
+		slow.once("Replace", func(apply func() error) error {
 			f.wire.cut.Store(false)
 			time.Sleep(time.Second)
 			return apply()

@@ -86,11 +86,12 @@ type WatchObserver interface {
 func (g *Guard) Watch(ctx context.Context, cfg WatchConfig) error {
 	w := watcher{g: g, cfg: cfg, patterns: http.NewServeMux()}
 	w.cfg.Reconcile = maps.Clone(cfg.Reconcile)
-	errs := []error{checkDuration("WatchConfig", "Every", cfg.Every)}
+	check := checkOf("WatchConfig")
+	check.Duration("Every", cfg.Every)
 	for name, hook := range cfg.Reconcile {
-		errs = append(errs, w.register(name, hook))
+		check.Add(w.register(name, hook))
 	}
-	if err := errors.Join(errs...); err != nil {
+	if err := check.Err(); err != nil {
 		return err
 	}
 	for {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/mcpwire"
-	"github.com/idempotency/idempotency/internal/receipt"
 )
 
 // This file keeps track of which answers have reached their clients. Whatever is
@@ -74,14 +73,14 @@ func keyOfRequest(who *caller, id string) requestKey {
 
 type heldKey struct {
 	session sessionKey
-	result  receipt.Result
+	result  savedResult
 }
 
 // answerMemory is what a guard remembers of its answers.
 type answerMemory struct {
-	book     receipt.Book
+	guard    *idempotency.Guard
 	requests recent[requestKey, requestsWithID]
-	results  recent[receipt.Result, *sending]
+	results  recent[savedResult, *sending]
 
 	// promised has the running calls whose result a retry was told to come back for.
 	// The answer to the first request, which nobody may be waiting for, then does not count.
@@ -98,15 +97,16 @@ type writes struct {
 	firstMillis int64 // when the first one ended
 }
 
-// A sending is the way of one result to a client. The store's receipt says the
+// A sending is the way of one result to a client. Its record says the
 // same to other processes, but only after the answer has gone out.
 type sending struct {
-	turn chan struct{} // held while the result is sent or taken back
-	lost bool          // here the last answer that counted did not get through
-	sent bool
+	turn    chan struct{} // held while the result is sent or taken back
+	lost    bool          // here the last answer that counted did not get through
+	sent    bool
+	unnoted bool // the store could not be told
 }
 
-func (hs *answerMemory) lock(result receipt.Result) (s *sending, ok bool) {
+func (hs *answerMemory) lock(result savedResult) (s *sending, ok bool) {
 	s = hs.results.swap(result, func(s *sending) *sending { return cmp.Or(s, &sending{turn: make(chan struct{}, 1)}) })
 	select {
 	case s.turn <- struct{}{}:
@@ -119,23 +119,28 @@ func (hs *answerMemory) lock(result receipt.Result) (s *sending, ok bool) {
 func (s *sending) unlock() { <-s.turn }
 
 // wasSent reports whether a result has been sent to a client, as far as is known.
-func (hs *answerMemory) wasSent(ctx context.Context, result receipt.Result) (bool, error) {
+func (hs *answerMemory) wasSent(ctx context.Context, result savedResult) (bool, error) {
 	s, ok := hs.lock(result)
 	if !ok {
 		return false, nil
 	}
 	defer s.unlock()
+	if s.sent && s.unnoted {
+		err := hs.guard.SetDelivered(ctx, result.id, result.time(), true) // or it could not be dropped
+		s.unnoted = err != nil
+		return true, err
+	}
 	if s.sent || s.lost {
 		return s.sent, nil
 	}
-	return hs.book.Has(ctx, result)
+	return hs.guard.Delivered(ctx, result.id, result.time())
 }
 
 // drop deletes a result that has been sent, to make room for the next.
-func (hs *answerMemory) drop(ctx context.Context, result receipt.Result) error {
+func (hs *answerMemory) drop(ctx context.Context, result savedResult) error {
 	// The next may be saved within the same millisecond.
 	hs.results.swap(result, func(*sending) *sending { return nil })
-	return hs.book.Drop(ctx, result)
+	return hs.guard.Drop(ctx, result.id, result.time())
 }
 
 // noteWrite counts a call that has gone to the server.
@@ -147,9 +152,9 @@ func (hs *answerMemory) noteWrite(who *caller) {
 
 // isOutdated reports whether a session has made a write since it got a result,
 // or since an earlier session did.
-func (hs *answerMemory) isOutdated(who *caller, result receipt.Result) bool {
+func (hs *answerMemory) isOutdated(who *caller, result savedResult) bool {
 	then, now := hs.held.get(heldKey{who.sessionKey(), result}), hs.writes.get(who.sessionKey())
-	return then != 0 && now.count >= then || now.firstMillis > result.SavedMillis
+	return then != 0 && now.count >= then || now.firstMillis > result.savedMillis
 }
 
 // An openAnswer is the answer to one request, which the client may cancel before it
@@ -163,9 +168,9 @@ type openAnswer struct {
 	ended     atomic.Bool
 
 	// Set before deliver, if the answer has a result that a later call could be a repeat of.
-	result receipt.Result
-	keep   time.Duration // of its receipt; zero if it needs none
-	ran    bool          // this request made the result
+	result        savedResult
+	notesDelivery bool // other processes must learn that it was sent
+	ran           bool // this request made the result
 
 	mu       sync.Mutex
 	unwanted bool   // a cancellation may have meant it
@@ -222,7 +227,7 @@ func (g *Guard) noteCancellation(who *caller, m *mcpwire.Message) {
 
 // deliver calls send, which reports whether the answer went out to a client that is still there.
 func (h *openAnswer) deliver(ctx context.Context, send func() bool) {
-	if h.result == (receipt.Result{}) {
+	if h.result == (savedResult{}) {
 		send()
 		return
 	}
@@ -236,7 +241,7 @@ func (h *openAnswer) deliver(ctx context.Context, send func() bool) {
 	defer s.unlock()
 
 	var promised bool
-	hs.promised.swap(h.result.ID, func(was bool) bool {
+	hs.promised.swap(h.result.id, func(was bool) bool {
 		promised = was && h.ran
 		return false
 	})
@@ -254,7 +259,7 @@ func (h *openAnswer) deliver(ctx context.Context, send func() bool) {
 			defer s.unlock()
 			if forget(); first {
 				s.sent, s.lost = false, true
-				h.writeReceipt(ctx, false)
+				h.noteDelivery(ctx, s)
 			}
 		}
 	}
@@ -268,25 +273,30 @@ func (h *openAnswer) deliver(ctx context.Context, send func() bool) {
 		forget()
 	} else if first {
 		s.sent, s.lost = true, false
-		h.writeReceipt(ctx, true)
+		h.noteDelivery(ctx, s)
 	}
 }
 
-func (h *openAnswer) writeReceipt(ctx context.Context, sent bool) {
-	var err error
-	switch book := h.g.answers.book; {
-	case h.keep == 0:
-	case sent:
-		err = book.Give(ctx, h.result, h.keep)
-	default:
-		err = book.TakeBack(ctx, h.result)
+// noteDelivery tells the store, and so other processes, whether the result was sent.
+func (h *openAnswer) noteDelivery(ctx context.Context, s *sending) {
+	if !h.notesDelivery {
+		return
 	}
-	if err != nil {
+	err := h.g.guard.SetDelivered(ctx, h.result.id, h.result.time(), s.sent)
+	if s.unnoted = err != nil; s.unnoted {
 		h.g.cfg.Logger.LogAttrs(ctx, slog.LevelWarn, "idemmcp: the store was not told whether an answer reached its client",
-			slog.String("id", idempotency.ID(h.result.ID).String()), slog.Bool("reached", sent), slog.Any("error", err))
+			slog.String("id", h.result.id.String()), slog.Bool("reached", s.sent), slog.Any("error", err))
 	}
 }
 
-func resultAt(id idempotency.ID, saved time.Time) receipt.Result {
-	return receipt.Result{ID: id, SavedMillis: saved.UnixMilli()}
+// A savedResult names one result under an id, by when it was saved.
+type savedResult struct {
+	id          idempotency.ID
+	savedMillis int64
 }
+
+func resultAt(id idempotency.ID, saved time.Time) savedResult {
+	return savedResult{id, saved.UnixMilli()}
+}
+
+func (r savedResult) time() time.Time { return time.UnixMilli(r.savedMillis) }

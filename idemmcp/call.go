@@ -133,9 +133,7 @@ func (c *toolCall) run(ctx context.Context) []byte {
 	}
 	if c.repeats != "" && !out.DoneAt.IsZero() && c.sendErr == nil {
 		c.who.answer.ran = out.Verdict == idempotency.VerdictRan
-		if c.who.answer.result = resultAt(out.ID, out.DoneAt); c.repeats.needsReceipt() {
-			c.who.answer.keep = call.TTL
-		}
+		c.who.answer.result, c.who.answer.notesDelivery = resultAt(out.ID, out.DoneAt), c.repeats.notesDelivery()
 	}
 	if out.Verdict == idempotency.VerdictReplayed || out.Verdict == idempotency.VerdictReconciled {
 		return c.replayReply(ctx, out)
@@ -162,6 +160,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	} else if err != nil {
 		return refuse(idempotency.ErrIntentInvalid, sentence(err))
 	}
+	call.Work = idempotency.Work{API: c.g.cfg.Name, Arguments: string(args)}
 	id, err := c.tool.spec(c.name).JSON(args, c.who.header)
 	if call.Fields, call.Params = id.Fields, id.Params; err != nil {
 		return refuse(idempotency.ErrIntentInvalid, sentence(err))
@@ -173,7 +172,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 		case err != nil:
 			return refuse(idempotency.ErrKeyInvalid, fmt.Sprintf("Its idempotency key is not valid: %v.", err))
 		case explicit != "":
-			key, c.explicit = "k:"+explicit, true
+			key, c.explicit, call.Work.Key = "k:"+explicit, true, explicit
 		default:
 			key, c.repeats = "w:"+id.Key, c.g.repeatsOf(&c.tool)
 			call.TTL, call.UnknownTTL = cmp.Or(call.TTL, c.g.cfg.Window), unknownWindow
@@ -182,7 +181,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	key = c.g.storedKey(key)
 
 	turn := 0
-	if !c.shadowed && (c.repeatable() || c.repeats.needsReceipt()) {
+	if !c.shadowed && (c.repeatable() || c.repeats.notesDelivery()) {
 		var refusal *idempotency.Error
 		if turn, refusal = c.pickTurn(ctx, key); refusal != nil {
 			return call, refusal

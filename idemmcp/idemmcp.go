@@ -24,7 +24,6 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
-	"github.com/idempotency/idempotency/internal/receipt"
 	"github.com/idempotency/idempotency/internal/settings"
 )
 
@@ -170,7 +169,7 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 		g.anyShadow = g.anyShadow || t.Shadow
 	}
 	g.names.init(cfg.Tools)
-	g.answers.book = receipt.Of(guard)
+	g.answers.guard = guard
 	return g, nil
 }
 

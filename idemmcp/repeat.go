@@ -40,8 +40,8 @@ func (r Repeats) check(c *settings.Check) {
 
 func (g *Guard) repeatsOf(t *Tool) Repeats { return cmp.Or(t.Repeats, g.cfg.Repeats, RepeatsAuto) }
 
-// needsReceipt reports whether another process would have to know that an answer was sent.
-func (r Repeats) needsReceipt() bool { return r == RepeatsAsk || r == RepeatsRun }
+// notesDelivery reports whether another process would have to know that an answer was sent.
+func (r Repeats) notesDelivery() bool { return r == RepeatsAsk || r == RepeatsRun }
 
 // An action and its deliberate repeats take turns in a ring of records. As the
 // ring's ids follow from the key, any call can see all of it: a repeat that is
@@ -154,7 +154,7 @@ func (c *toolCall) pickTurn(ctx context.Context, key string) (int, *idempotency.
 // weighRepeat decides on a call that equals the one whose result is at this turn,
 // and reports whether it is to run again.
 func (c *toolCall) weighRepeat(ctx context.Context, last *idempotency.RecordInfo, turn int) (again bool, _ *idempotency.Error) {
-	if !c.repeats.needsReceipt() || c.asksForRepeat() && c.repeats == RepeatsRun {
+	if !c.repeats.notesDelivery() || c.asksForRepeat() && c.repeats == RepeatsRun {
 		return false, nil
 	}
 	result := resultAt(last.ID, last.Time)

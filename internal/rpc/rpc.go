@@ -25,7 +25,6 @@ import (
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
 	"github.com/idempotency/idempotency/internal/identity/protocanon"
-	"github.com/idempotency/idempotency/internal/resumed"
 	"github.com/idempotency/idempotency/internal/settings"
 )
 
@@ -149,21 +148,11 @@ func (f *Front) effectOfFailure(ctx context.Context, own *Reply, httpStatus int)
 		return 0
 	}
 	said := effect.OfResponse(effect.Middleware|effect.Intent, httpStatus, "")
-	if said == effect.None && effect.OfResponse(effect.Proxy, httpStatus, "") != effect.None && f.mayHaveActed(ctx) {
+	call, _ := idempotency.ResumptionFromContext(ctx)
+	if said == effect.None && effect.OfResponse(effect.Proxy, httpStatus, "") != effect.None && call.MayHaveActed {
 		return idempotency.EffectDone // no correction can take the key now, and this is no "come back later"
 	}
 	return idempotency.Effect(said)
-}
-
-// mayHaveActed reports whether a resumable call has steps or an earlier attempt behind it.
-func (f *Front) mayHaveActed(ctx context.Context) bool {
-	call, resumable := resumed.From(ctx)
-	if !resumable || call.Again {
-		return resumable
-	}
-	id, _ := idempotency.IDFromContext(ctx)
-	steps, err := f.guard.Steps(ctx, id)
-	return err != nil || len(steps) > 0
 }
 
 func (f *Front) lookUp(ctx context.Context, r *Request) (idempotency.Result, error) {

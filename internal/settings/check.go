@@ -129,11 +129,7 @@ func ResumeIsTooShort(resume, timeout, lease time.Duration) bool {
 }
 
 // IsToken reports whether s can name a header: a token in the sense of RFC 9110, section 5.6.2.
-func IsToken(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(c rune) bool {
-		return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
-	})
-}
+func IsToken(s string) bool { return intent.IsHeaderName(s) }
 
 // IsMethod reports whether s is an HTTP method in upper case. Methods are compared
 // exactly, so a route for "post" would guard nothing.

@@ -79,7 +79,7 @@ func (s Spec) Validate(prefix string) error {
 	const path = `a name or a dotted path, such as "invoice.number"`
 	check(len(s.Name) <= maxNameBytes && utf8.ValidString(s.Name), "Name is %.64q: want at most %d bytes of UTF-8", s.Name, maxNameBytes)
 	fields, ignore := list("Fields", s.Fields, isPath, path), list("Ignore", s.Ignore, isPath, path)
-	list("Headers", s.Headers, isHeaderName, "the name of a header")
+	list("Headers", s.Headers, IsHeaderName, "the name of a header")
 	list("Labels", s.Labels, isPath, path)
 	if fields && ignore {
 		for _, f := range s.Fields {
@@ -100,7 +100,8 @@ func isPath(path string) bool {
 	return utf8.ValidString(path)
 }
 
-func isHeaderName(name string) bool {
+// IsHeaderName reports whether name is a token in the sense of RFC 9110, section 5.6.2.
+func IsHeaderName(name string) bool {
 	return name != "" && !strings.ContainsFunc(name, func(c rune) bool {
 		return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
 	})

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"crypto/fips140"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -42,6 +43,9 @@ func (b *Backend) openSQL(ctx context.Context, spec string) (idempotency.Store, 
 	// pgx hides a password in its errors only where it is in the user's place.
 	if password := take(query, "password"); password != "" {
 		u.User = url.UserPassword(u.User.Username(), password)
+	}
+	if fips140.Enforced() && !query.Has("require_auth") {
+		query.Set("require_auth", "!md5") // an error, where pgx would panic
 	}
 	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	db, err := b.openDB("pgx", u.String())

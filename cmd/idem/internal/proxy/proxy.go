@@ -56,6 +56,7 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 	p.writes = p.reverseProxy(p.transport, p.writeFailed)
 	for _, rt := range p.router.all() {
 		guarded := rt.guardRoute()
+		guarded.API = cmp.Or(rt.proxyName, opts.Upstream.String())
 		if rt.Shadow {
 			rt.handler = g.Middleware(guarded)(p.passer(rt))
 			continue
