@@ -3,7 +3,11 @@ package idempotency
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/httpio/bufpool"
@@ -18,7 +22,7 @@ type attempt struct {
 	owner Owner
 	self  identity
 
-	ttl, unknownTTL, wait, timeout time.Duration
+	ttl, unknownTTL, wait, timeout, settle time.Duration
 
 	arrived      time.Time
 	claimSent    time.Time // before the store saw the claim, so times counted from it run out first
@@ -45,6 +49,7 @@ func (a *attempt) open() {
 	a.arrived, a.buf = time.Now(), bufpool.Get()
 	a.owner = newOwner(a.arrived)
 	a.ttl, a.wait, a.timeout = cmp.Or(call.TTL, cfg.TTL), cmp.Or(call.Wait, cfg.Wait), cmp.Or(call.Timeout, cfg.Timeout)
+	a.settle = cmp.Or(call.Settle, cfg.Settle)
 	a.unknownTTL = max(cmp.Or(call.UnknownTTL, cfg.UnknownTTL), a.ttl)
 	if call.step != nil {
 		a.setID(call.step.id)
@@ -69,7 +74,7 @@ func (a *attempt) waitLeft() time.Duration { return a.wait - time.Since(a.arrive
 func (a *attempt) unfinished() record {
 	rec := record{
 		front: a.call.Front, identity: a.self, time: a.claimSent,
-		ttl: a.ttl, horizon: a.timeout + a.g.cfg.Settle,
+		ttl: a.ttl, horizon: a.timeout + a.settle,
 		method: a.call.method, operation: a.call.Operation,
 		window: a.window, step: a.stepRef(), work: a.call.work(),
 	}
@@ -156,22 +161,26 @@ func notKept(id ID, status int) *Error {
 // mismatch refuses a call that is not a retry of the one that made rec. The
 // caller is compared first, so that a stranger learns nothing of the request.
 func (a *attempt) mismatch(rec *record) *Error {
-	advice := "A different request needs a key of its own."
-	if a.call.KeyDerived {
-		advice = "The key is derived from the request, so sending another key changes nothing."
-	}
+	sameEndpoint := rec.front == a.call.Front && rec.endpoint == a.self.endpoint
+	var detail string
 	switch {
 	case rec.caller != a.self.caller:
 		return refusef(ErrCallerMismatch, a.id, "This key was first used with other credentials, and that "+
 			"request may have run. If it was yours, send the first credentials or check its outcome; do not take a new key.")
-	case rec.front != a.call.Front || rec.endpoint != a.self.endpoint:
-		return refusef(ErrRequestMismatch, a.id, "This key was first used for a different endpoint, "+
-			"so this request did not run. %s", advice)
-	case rec.params != a.self.params:
-		return refusef(ErrRequestMismatch, a.id, "This key was first used with a different body or parameters, "+
-			"or another value of a header that counts, so this request did not run. To get the first result, repeat the first request exactly. %s", advice)
+	case sameEndpoint && rec.params == a.self.params:
+		return nil
+	case !sameEndpoint && a.call.KeyDerived:
+		detail = "This action was requested before at a different endpoint, and may have taken effect, so this request did not run."
+	case a.call.KeyDerived:
+		detail = "This action was requested before with different parameters, and may have taken effect, so this request did not run. " +
+			"To get the first result, repeat the first request exactly."
+	case !sameEndpoint:
+		detail = "This key was first used for a different endpoint, so this request did not run. A different request needs a key of its own."
+	default:
+		detail = "This key was first used with a different body or parameters, or another value of a header that counts, so this request did not run. " +
+			"To get the first result, repeat the first request exactly. A different request needs a key of its own."
 	}
-	return nil
+	return NewError(ErrRequestMismatch, a.id, detail)
 }
 
 func (a *attempt) claimFailed(err error) answer {
@@ -229,15 +238,33 @@ func notSaved(id ID, err error) *Error {
 	return interrupted(id).because(err)
 }
 
-// unknown answers with an unknown outcome. If a failed look-up is why, a retry can help.
-func (a *attempt) unknown(lookupErr error) answer {
-	const lead = "An earlier attempt with this key ended without a result, and may have taken effect. "
-	if lookupErr == nil {
-		return a.refuse(ErrOutcomeUnknown, lead+
-			"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.", nil)
+// unknown answers a retry of the lost attempt. If a failed look-up is why, another retry can help.
+func (a *attempt) unknown(lost *foundRecord, lookupErr error) answer {
+	advice := "Do not repeat it under a new key: check whether it happened, or give the record's id to the operator."
+	if lookupErr != nil {
+		advice = "The check for its effect failed. Send the same request again, with the same key."
 	}
-	ans := a.refuse(ErrOutcomeUnknown, lead+
-		"The check for its effect failed. Send the same request again, with the same key.", lookupErr)
-	ans.refusal.RetryAfter = time.Second
+	ended, cause := "ended without a result, and may have taken effect. ", lookupErr
+	switch {
+	case lost.status == 0:
+	case lost.front == frontDo || lost.front == frontStep:
+		// A function's error is for the program, which may send the detail on to a client.
+		ended, cause = "failed, but may have taken effect. ", errors.Join(fmt.Errorf("its error was %q", lost.body), lookupErr)
+	default:
+		ended = fmt.Sprintf("failed with status %d%s, but may have taken effect. ", lost.status, quoted(lost.body))
+	}
+	ans := a.refuse(ErrOutcomeUnknown, "An earlier attempt with this key "+ended+advice, cause)
+	if lookupErr != nil {
+		ans.refusal.RetryAfter = time.Second
+	}
 	return ans
+}
+
+// quoted returns the start of a failure's body to put in a sentence, or nothing if that is no text.
+func quoted(body []byte) string {
+	text := strings.TrimSpace(strings.TrimRight(clip(string(body), maxFailureBytes), string(utf8.RuneError))) // it may be cut in a character
+	if text == "" || strings.ContainsFunc(text, func(c rune) bool { return c == utf8.RuneError || unicode.IsControl(c) && !unicode.IsSpace(c) }) {
+		return ""
+	}
+	return fmt.Sprintf(" (%q)", text)
 }

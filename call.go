@@ -56,10 +56,10 @@ type Call struct {
 	Resume time.Duration
 
 	// These override [Config] unless they are zero.
-	TTL, UnknownTTL, Wait, Timeout time.Duration
+	TTL, UnknownTTL, Wait, Timeout, Settle time.Duration
 
-	// KeyDerived says that Key comes from the request's content, so that an error
-	// does not advise the caller to send another. [Call.Identify] sets it.
+	// KeyDerived says that Key comes from an intent, so that the caller has no other.
+	// That bears on what a failure means: see [Result.Effect]. [Call.Identify] sets it.
 	KeyDerived bool
 
 	// The rest spares the middleware work, and changes no decision of another front's.
@@ -123,11 +123,12 @@ func (g *Guard) checkCall(c *Call) error {
 		return errors.New("idempotency: ReadBeforeWrite needs Reconcile")
 	case c.Transactional && g.store.txStore == nil:
 		return errNoTransactions
-	case c.TTL|c.UnknownTTL|c.Wait|c.Timeout|c.Resume == 0:
+	case c.TTL|c.UnknownTTL|c.Wait|c.Timeout|c.Settle|c.Resume == 0:
 		return nil
 	}
 	check := checkOf("Call")
 	check.Times(c.TTL, c.Wait, c.Timeout)
+	check.Duration("Settle", c.Settle)
 	check.Duration("UnknownTTL", c.UnknownTTL)
 	check.Resume(c.Resume, cmp.Or(c.Timeout, g.cfg.Timeout), g.cfg.Lease, c.Transactional)
 	return check.Err()
@@ -142,9 +143,13 @@ type Result struct {
 	// replay it. A result supplied by an operator may have any Body.
 	Body, Meta []byte
 
-	// Effect says what the work did, unless it called [Declare]. The default is
-	// [EffectDone].
+	// Effect says what the work did, unless it called [Declare]. By default a result is
+	// saved. But a Status from 500 up proves nothing, so it leaves the outcome unknown if
+	// the call has a look-up or a derived key, and frees a derived key after a rollback.
 	Effect Effect
+
+	// Text says a failure in words, if Body does not. An unknown record keeps the start of it.
+	Text string
 
 	// NotKept saves the status alone: retries get [ErrResponseNotKept].
 	NotKept bool
@@ -160,12 +165,19 @@ type Result struct {
 
 func (r *Result) failed() bool { return r.Status >= 400 || r.failedRPC }
 
+// provesNothing reports whether the result is a failure that may have come after the effect.
+func (r *Result) provesNothing() bool { return r.Status >= 500 || r.failedRPC }
+
 // An Outcome is how a call ended.
 type Outcome struct {
 	Result  Result
 	Verdict Verdict
 	ID      ID        // the record's
 	DoneAt  time.Time // when the result was saved; zero if it was not
+
+	// Unexplained says that the work failed and nobody said what that means, so that the
+	// verdict is the default for such a failure. Its caller should get the failure as it is.
+	Unexplained bool
 }
 
 // An Effect says what an attempt did. The zero Effect means the default.

@@ -19,10 +19,8 @@ func Declare(ctx context.Context, e Effect) {
 // under, and false outside a guarded call. A reconcile hook gets that of the attempt
 // that it is asked about.
 func IDFromContext(ctx context.Context) (ID, bool) {
-	if id, ok := ctx.Value(idKey{}).(*ID); ok {
-		return *id, true
-	}
-	return ID{}, false
+	s, ok := subjectOf(ctx)
+	return s.id, ok
 }
 
 // DownstreamKey returns an idempotency key for a call that the handler makes to
@@ -30,14 +28,44 @@ func IDFromContext(ctx context.Context) (ID, bool) {
 // every attempt under one record, and differs by step, so give each of a
 // handler's calls a step of its own. A reconcile hook gets the lost attempt's.
 //
-// The key follows from the call's scope and key alone. Without a scope, two callers
-// who pick the same key get the same downstream key, one after the other has expired.
+// The key follows from the call's scope and key alone. Inside a [Step] it also follows from
+// that step's name, and from how many steps of that name came before. Without a scope, two
+// callers who pick the same key get the same downstream key, one after the other has expired.
 func DownstreamKey(ctx context.Context, step string) (string, bool) {
-	id, ok := IDFromContext(ctx)
+	s, ok := subjectOf(ctx)
 	if !ok {
 		return "", false
 	}
-	return hashID("downstream", string(id[:]), step).String(), true
+	if s.step != nil && !s.step.keySource.IsZero() {
+		s.id = s.step.keySource
+	}
+	return hashID("downstream", string(s.id[:]), step).String(), true
+}
+
+// IsCorrection tells a reconcile hook that it is asked about a corrected request: one for the same
+// intent as the attempt that failed, but with other values in fields that the intent neither names
+// nor ignores. If the hook then returns [ErrDidNotHappen], the corrected request runs. So a hook that
+// searches by such a field, as by an amount, must return [ErrRequestMismatch] when this is true.
+func IsCorrection(ctx context.Context) bool {
+	s, _ := subjectOf(ctx)
+	return s.corrects
+}
+
+// A subject is the record that work runs under, or that a reconcile hook is asked about.
+type subject struct {
+	id       ID
+	step     *stepRef
+	corrects bool
+}
+
+func subjectOf(ctx context.Context) (subject, bool) {
+	switch v := ctx.Value(subjectKey{}).(type) {
+	case *holder:
+		return subject{id: v.id, step: v.rec.step}, true
+	case subject:
+		return v, true
+	}
+	return subject{}, false
 }
 
 // A Resumption is where a resumable call stands, for a front that must judge an answer by
@@ -65,24 +93,23 @@ func (h *holder) mayHaveActed() bool { return h.resumed || h.steps.mayHaveActed(
 type (
 	holderKey  struct{}
 	declareKey struct{} // the same holder, unless it is hidden from Declare
-	idKey      struct{}
+	subjectKey struct{} // the same holder, or the subject of a look-up
 )
 
 // Value makes a holder the context of its work.
 func (h *holder) Value(key any) any {
 	switch key.(type) {
-	case holderKey, declareKey:
+	case holderKey, declareKey, subjectKey:
 		return h
-	case idKey:
-		return &h.id
 	}
 	return h.Detached.Value(key)
 }
 
-// forLookUp returns the context of a reconcile hook that is asked about the record
-// with this id. The hook holds no claim, and cannot declare for work around it.
-func forLookUp(ctx context.Context, id ID) context.Context {
-	return context.WithValue(context.WithValue(ctx, idKey{}, &id), declareKey{}, false)
+// forLookUp returns the context of a reconcile hook that is asked about a lost attempt.
+// The hook holds no claim, and cannot declare for work around it.
+func forLookUp(ctx context.Context, lost *foundRecord, corrects bool) context.Context {
+	ctx = context.WithValue(ctx, subjectKey{}, subject{id: lost.ID, step: lost.step, corrects: corrects})
+	return context.WithValue(ctx, declareKey{}, false)
 }
 
 // holderFrom returns the holder of the nearest guarded call, or nil.

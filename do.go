@@ -54,12 +54,12 @@ type Task[P, R any] struct {
 	// one of Errors, and comes back wrapped in an [ErrInterrupted].
 	Resume time.Duration
 
-	// Errors are the values that a replayed error still matches under
-	// [errors.Is], if the original did. They are told apart by their text.
+	// Errors are the failures whose outcome you know, such as a declined card. One that matches
+	// any of them under [errors.Is] is saved, and its replay matches too. They are told apart by their text.
 	Errors []error
 
 	// These override [Config] unless they are zero.
-	TTL, Wait, Timeout time.Duration
+	TTL, Wait, Timeout, Settle time.Duration
 
 	// MaxResultBytes bounds the JSON that is kept. Retries of a call with a longer
 	// result get [ErrResponseNotKept]. The default is 4 MiB, and the most is 128 MiB.
@@ -80,9 +80,10 @@ func (e *ReplayedError) Unwrap() []error { return e.matches }
 // Do calls fn once for the task's key, and gives every later call the same
 // result. It is the guard for what is not HTTP: a tool, a queue consumer, a job.
 //
-// An error from fn is saved like a 500, unless fn calls [Declare], and later calls
-// get it as a [*ReplayedError]. A context error, a timeout or a broken connection
-// says nothing of the effect, so it comes back wrapped in an [ErrOutcomeUnknown].
+// An error from fn is returned as it is. It is saved like a 500, and later calls get it as a
+// [*ReplayedError]. But if the task has an Intent or a Reconcile hook, it leaves the outcome
+// unknown, unless it is one of [Task.Errors] or fn has called [Declare]. A context error, a timeout
+// or a broken connection always does, and comes back wrapped in an [ErrOutcomeUnknown].
 // The guard's own errors are of type [*Error].
 func Do[P, R any](ctx context.Context, g *Guard, task Task[P, R], fn func(context.Context, P) (R, error)) (R, Outcome, error) {
 	var zero R
@@ -117,6 +118,8 @@ func (t *Task[P, R]) run(ctx context.Context, g *Guard, call Call, fn func(conte
 		return zero, out, refusal.because(failure), nil
 	case err != nil:
 		return zero, out, refusal, err
+	case out.Verdict == VerdictUnknown && out.Unexplained && call.step == nil:
+		return value, out, nil, failure
 	case out.Verdict == VerdictUnknown:
 		return value, out, NewError(ErrOutcomeUnknown, out.ID,
 			"The call may have taken effect. Do not repeat it under a new key.").because(failure), nil
@@ -136,7 +139,7 @@ func (t *Task[P, R]) call() (Call, error) {
 	call := Call{
 		Front: frontDo, Operation: t.Name, Scope: t.Scope, Key: t.Key, Endpoint: sha256.Sum256([]byte(t.Name)),
 		ReadBeforeWrite: t.ReadBeforeWrite, Transactional: t.Transactional, Resume: t.Resume,
-		TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout,
+		TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout, Settle: t.Settle,
 	}
 	if err := t.validate(); err != nil {
 		return call, err

@@ -141,14 +141,17 @@ var ErrDidNotHappen = errors.New("idempotency: the effect did not happen")
 // can tell it from the handler's own errors without reading the body.
 const headerError = "Idempotency-Error"
 
-// A problem is the body of a refusal, after RFC 9457. With no "type" member, the
-// title is the status's own phrase (section 4.2.1).
+// A problem is the body of a refusal, after RFC 9457.
 type problem struct {
+	Type   string `json:"type"`
 	Title  string `json:"title"`
 	Status int    `json:"status"`
 	Code   string `json:"code"`
 	Detail string `json:"detail"`
 	ID     ID     `json:"id,omitzero"`
+
+	// Message repeats Detail where many SDKs look for it.
+	Message string `json:"message"`
 
 	// Without this member, Stripe's Node client takes a 4xx for a success.
 	Error struct {
@@ -161,7 +164,10 @@ type problem struct {
 // WriteError sends e as application/problem+json, with the headers that tell
 // clients whether to retry. It leaves out e.Err.
 func WriteError(w http.ResponseWriter, _ *http.Request, e *Error) {
-	p := problem{Title: http.StatusText(e.Status), Status: e.Status, Code: e.Code, Detail: e.Detail, ID: e.ID}
+	p := problem{
+		Type: "urn:idempotency:" + e.Code, Title: http.StatusText(e.Status), Status: e.Status,
+		Code: e.Code, Detail: e.Detail, ID: e.ID, Message: e.Detail,
+	}
 	p.Error.Type, p.Error.Code, p.Error.Message = "idempotency_error", e.Code, e.Detail
 
 	h := w.Header()

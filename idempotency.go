@@ -335,6 +335,8 @@ func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer,
 			return a.takeOver(ctx, &f, fn, a.call.ReadBeforeWrite)
 		case mismatch != nil && f.state == StateRunning && f.caller == a.self.caller && a.wasRedirected(ctx, &f.identity):
 			// That request is about to free the key, perhaps for this very one. Wait.
+		case mismatch != nil && a.mayCorrect(&f):
+			return a.reconcile(ctx, &f, fn)
 		case mismatch != nil:
 			return a.redirectOr(ctx, mismatch), true
 		case f.state == StateDone:
@@ -370,33 +372,43 @@ func (a *attempt) startAgainUnless(err error) (answer, bool) {
 	return answer{}, false
 }
 
+// mayCorrect reports whether this call may be the correction of one that failed: the same action
+// with other parameters. Under a derived key it has no other key to take, so the look-up is asked.
+func (a *attempt) mayCorrect(f *foundRecord) bool {
+	return a.call.KeyDerived && a.call.Reconcile != nil && f.state == StateUnknown && f.status != 0 && f.window == nil &&
+		f.front == a.call.Front && f.endpoint == a.self.endpoint && f.caller == a.self.caller
+}
+
 // reconcile handles an unknown outcome. The look-up is only a read and takes no
 // ownership, so each write that follows it is a swap against the owner seen.
 func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (answer, bool) {
 	if a.call.Reconcile == nil {
-		return a.unknown(nil), true
+		return a.unknown(lost, nil), true
 	}
-	lookup, cancel := context.WithTimeout(forLookUp(ctx, a.id), a.timeout)
+	corrects := lost.params != a.self.params
+	lookup, cancel := context.WithTimeout(forLookUp(ctx, lost, corrects), a.timeout)
 	defer cancel()
 	found, err := a.call.Reconcile(lookup)
 	switch {
+	case corrects && (err == nil || errors.Is(err, ErrRequestMismatch)):
+		return refusedWith(a.mismatch(&lost.record)), true // the first result is not this call's
 	case err == nil:
 		return a.adopt(ctx, lost, found)
 	case !errors.Is(err, ErrDidNotHappen):
-		return a.unknown(err), true
+		return a.unknown(lost, err), true
 	case lost.settlesIn() > 0:
-		ans := a.refuse(ErrInProgress, "An earlier attempt with this key was lost. Its effect has not "+
+		ans := a.refuse(ErrInProgress, "An earlier attempt with this key was lost or failed. Its effect has not "+
 			"appeared, but still may. Send the same request again later, with the same key.", nil)
 		ans.refusal.RetryAfter = max(ans.refusal.RetryAfter, lost.settlesIn())
 		return ans, true
 	case lost.window != nil && a.call.Resume > 0:
 		// Its steps stand, whatever became of the whole.
-		if w := lost.window.reopened(lost.Age, a.g.cfg.Settle); w != nil {
+		if w := lost.window.reopened(lost.Age, a.settle); w != nil {
 			if w = w.continued(0, a.call.Resume, a.timeout); w != nil {
 				return a.resume(ctx, lost.Owner, w, fn)
 			}
 		}
-		return a.unknown(nil), true
+		return a.unknown(lost, nil), true
 	}
 	return a.takeOver(ctx, lost, fn, false)
 }
@@ -517,7 +529,7 @@ type ending struct {
 	cutShort           bool   // its context had ended
 	panicked           bool   // or called runtime.Goexit
 	transactional      bool
-	unfinished         bool // it is resumable, and failed by a fault of the server
+	byDefault          Effect // what the table makes of its failure; zero unless that proves nothing
 }
 
 // effectOf works out what an attempt did. For a transactional one it takes for
@@ -536,8 +548,8 @@ func effectOf(e ending) Effect {
 		return EffectUnknown // the failure may be only the end of the context, with the effect under way
 	case e.returned != 0:
 		return e.returned
-	case e.unfinished:
-		return EffectUnknown
+	case e.byDefault != 0:
+		return e.byDefault
 	}
 	return EffectDone
 }
@@ -546,10 +558,22 @@ func effectOf(e ending) Effect {
 func (a *attempt) conclude(ctx context.Context, res Result) answer {
 	h := a.holder
 	cutShort := h.end()
-	res.Effect = effectOf(ending{
-		returned: res.Effect, declared: h.effect(), failed: res.failed(), cutShort: cutShort, transactional: h.tx != nil,
-		unfinished: a.window != nil && (res.Status >= 500 || res.failedRPC),
-	})
+	e := ending{returned: res.Effect, declared: h.effect(), failed: res.failed(), cutShort: cutShort, transactional: h.tx != nil}
+	if res.provesNothing() {
+		e.byDefault = Effect(effect.OfFailure(effect.Failure{
+			RolledBack: e.transactional, Resumable: a.window != nil, EndsStep: a.call.step != nil,
+			HasLookUp: a.call.Reconcile != nil, KeyDerived: a.call.KeyDerived,
+		}))
+	}
+	res.Effect = effectOf(e)
+	ans := a.actOn(ctx, res)
+	ans.Unexplained = e.byDefault != 0 && e.returned == 0 && e.declared == 0 && !e.cutShort
+	return ans
+}
+
+// actOn saves a result, frees the key or gives up, as the result's effect demands.
+func (a *attempt) actOn(ctx context.Context, res Result) answer {
+	h := a.holder
 	if a.window != nil {
 		if ans, stopped := a.stopShort(ctx, res); stopped {
 			return ans
@@ -611,8 +635,8 @@ func (a *attempt) concludePanic(ctx context.Context) answer {
 		return a.refuse(ErrReconcileFailed, "A panic came before the work could start.", nil)
 	}
 	h.end()
-	effect := effectOf(ending{declared: h.effect(), panicked: true, transactional: h.tx != nil && !h.txEnded})
-	if h.rollback(ctx) == nil && effect == EffectNone {
+	did := effectOf(ending{declared: h.effect(), panicked: true, transactional: h.tx != nil && !h.txEnded})
+	if h.rollback(ctx) == nil && did == EffectNone {
 		a.release(ctx)
 		return answer{Outcome: Outcome{Verdict: VerdictNoEffect}}
 	}

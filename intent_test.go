@@ -59,7 +59,7 @@ func TestIntentPaysAnInvoiceOnce(t *testing.T) {
 	}
 	replays(t, first, s.send(post("/pay", "", `{"invoice":"A-7","amount":500}`)))
 	p := refused(t, s.send(post("/pay", "k3", `{"invoice":"A-7","amount":600}`)), 422, "request_mismatch")
-	assert.Contains(t, p.Detail, "derived from the request")
+	assert.Contains(t, p.Detail, "This action was requested before")
 	assert.Equal(t, 1, b.count())
 
 	assert.Equal(t, "run 2", s.send(post("/pay", "k1", `{"invoice":"A-8","amount":500}`)).body)

@@ -31,6 +31,7 @@ type holder struct {
 	outer      *holder // of the attempt whose work made this call, if any
 	unknownTTL time.Duration
 	timeout    time.Duration
+	settle     time.Duration
 	began      time.Time
 	tx         Tx
 	txEnded    bool
@@ -55,7 +56,7 @@ type holder struct {
 // hold starts to keep the lease of a claim that the store has just granted.
 func (a *attempt) hold(ctx context.Context) *holder {
 	h := &holder{
-		g: a.g, id: a.id, owner: a.owner, outer: holderFrom(ctx), unknownTTL: a.unknownTTL, timeout: a.timeout,
+		g: a.g, id: a.id, owner: a.owner, outer: holderFrom(ctx), unknownTTL: a.unknownTTL, timeout: a.timeout, settle: a.settle,
 		began: a.claimSent, renewed: a.claimSent, rec: a.unfinished(), resumed: a.isResuming(),
 	}
 	h.Init(ctx, h.began.Add(h.timeout))
@@ -92,7 +93,7 @@ func (h *holder) renew(lease time.Duration) error {
 	if age := sent.Sub(h.began); age > h.timeout {
 		// Work that overruns its Timeout can still have effects, so the time
 		// that they need to settle starts later.
-		h.rec.horizon = age + lease + h.g.cfg.Settle
+		h.rec.horizon = age + lease + h.settle
 	}
 	w := Write{ID: h.id, Owner: h.owner, Data: h.rec.appendTo(nil), Lease: lease, TTL: lease + h.unknownTTL}
 	ctx := h.Parent()
@@ -162,11 +163,16 @@ func (h *holder) end() (cutShort bool) {
 
 // keepFailure has the record say how the work failed, for whoever must find out what happened.
 func (h *holder) keepFailure(res *Result) {
-	if res.failed() {
-		h.renewing.lock()
-		defer h.renewing.unlock()
-		h.rec.status, h.rec.body = res.Status, bytes.Clone(res.Body[:min(len(res.Body), maxFailureBytes)])
+	if !res.failed() {
+		return
 	}
+	text := res.Body
+	if res.Text != "" {
+		text = []byte(res.Text)
+	}
+	h.renewing.lock()
+	defer h.renewing.unlock()
+	h.rec.status, h.rec.body = res.Status, bytes.Clone(text[:min(len(text), maxFailureBytes)])
 }
 
 // giveUp marks the outcome of an attempt that has ended as unknown, which in a window

@@ -108,7 +108,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 	call := Call{
 		Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), outermost: true, Work: Work{API: h.route.API},
 		ReadBeforeWrite: h.route.ReadBeforeWrite, Transactional: h.route.Transactional, Resume: h.route.Resume,
-		TTL: h.route.TTL, Wait: h.route.Wait, Timeout: h.route.Timeout,
+		TTL: h.route.TTL, Wait: h.route.Wait, Timeout: h.route.Timeout, Settle: h.route.Settle,
 	}
 	if refusal := h.identify(&call, r, body); refusal != nil {
 		h.g.Refuse(r.Context(), call, refusal)
@@ -150,11 +150,14 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 		x.recorder.Discard()
 		h.refuse(w, r, cutShort(out))
 	default:
-		effect := out.Result.Effect // as with id above
+		did := out.Result.Effect // as with id above
+		if out.Unexplained && did == EffectDone {
+			did = 0 // it is saved only by default, which may be another further out
+		}
 		x.recorder.Send()
 		if outer := outerExchange(w, r); outer != nil {
 			// A guard around this one must not save what this one has freed.
-			outer.inner.status, outer.inner.effect = x.recorder.Status(), effect
+			outer.inner.status, outer.inner.effect = x.recorder.Status(), did
 		}
 	}
 }
@@ -270,6 +273,9 @@ func (h *guarded) badBody(err error) *Error {
 
 // lookUp calls the reconcile hook with a copy of the request.
 func (h *guarded) lookUp(ctx context.Context, r *http.Request, body *spool.Body) (Result, error) {
+	if IsCorrection(ctx) && len(h.route.Vary) > 0 {
+		return Result{}, ErrRequestMismatch // it may be for another account, where the hook would find nothing
+	}
 	clone := r.Clone(ctx)
 	if data, ok := body.InMemory(); ok {
 		clone.Body = io.NopCloser(bytes.NewReader(bytes.Clone(data)))
@@ -353,6 +359,7 @@ func (x *exchange) result(ctx context.Context) Result {
 	}
 	meta, body, kept := rec.Finish()
 	res := Result{Status: rec.Status(), Meta: meta, Body: body, NotKept: !kept}
+	res.Text = rec.HeaderValue(headerError) // the body of a guard's own error would say nothing new
 	var err error
 	if res.failedRPC, err = rec.FailedRPC(); err != nil && x.route.Transactional {
 		h := holderFrom(ctx)

@@ -47,11 +47,12 @@ const (
 	flagReopened // an operator has said that it did not happen
 
 	// Since format 3:
-	flagDelivered // the result has reached its caller
+	flagDelivered   // the result has reached its caller
+	flagKeysFromUse // as in window
 
 	flagsOfFormat1 = flagResolved<<1 - 1
 	flagsOfFormat2 = flagsOfFormat1 | flagWindow | flagStep | flagHalted | flagReopened
-	flagsOfFormat3 = flagsOfFormat2 | flagDelivered
+	flagsOfFormat3 = flagsOfFormat2 | flagDelivered | flagKeysFromUse
 )
 
 // What an unfinished record says of its work is bounded.
@@ -119,12 +120,14 @@ func doneRecord(front string, who identity, res Result, ttl time.Duration) recor
 }
 
 func (r *record) appendTo(b []byte) []byte {
-	flags := r.flags &^ (flagBound | flagWindow | flagStep)
+	flags := r.flags &^ (flagBound | flagWindow | flagKeysFromUse | flagStep)
 	if !r.caller.IsZero() {
 		flags |= flagBound
 	}
 	if r.window != nil {
-		flags |= flagWindow
+		if flags |= flagWindow; r.window.keysFromUse {
+			flags |= flagKeysFromUse
+		}
 	}
 	if r.step != nil {
 		flags |= flagStep
@@ -141,6 +144,7 @@ func (r *record) appendTo(b []byte) []byte {
 	}
 	if s := r.step; s != nil {
 		b = counted.Append(binary.AppendUvarint(append(b, s.parent[:]...), uint64(s.position)), s.name)
+		b = append(b, s.keySource[:]...)
 	}
 	b = appendMillis(b, r.ttl)
 	if r.has(flagResult) {
@@ -216,7 +220,7 @@ func (r *record) readHead(d *counted.Reader) {
 	}
 	r.time = time.UnixMilli(int64(d.Uvarint()))
 	if r.has(flagWindow) {
-		w := new(window)
+		w := &window{keysFromUse: r.format < format3 || r.has(flagKeysFromUse)}
 		copy(w.use[:], d.Take(len(w.use)))
 		w.opened = time.UnixMilli(int64(d.Uvarint()))
 		w.elapsed, w.length, w.life, w.timeout = readMillis(d), readMillis(d), readMillis(d), readMillis(d)
@@ -226,6 +230,9 @@ func (r *record) readHead(d *counted.Reader) {
 		s := new(stepRef)
 		copy(s.parent[:], d.Take(len(s.parent)))
 		s.position, s.name = int(min(d.Uvarint(), maxSteps+1)), clip(string(d.Counted()), maxOperationBytes)
+		if r.format == format3 {
+			copy(s.keySource[:], d.Take(len(s.keySource)))
+		}
 		r.step = s
 	}
 }

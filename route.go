@@ -60,9 +60,10 @@ type Route struct {
 	API string
 
 	// Effect says what a response means, for handlers that do not call
-	// [Declare]. Returning zero leaves the default: every response is saved, but
+	// [Declare]. Returning zero leaves the default: a response is saved, but
 	// a 307, a 308, another guard's refusal and, under an intent, most of 4xx free
-	// the key; docs/guarantee.md has the table. A response past MaxResponseBytes has no Body.
+	// the key, and a 5xx is unknown if the route has an Intent or Reconcile.
+	// docs/guarantee.md has the table. A response past MaxResponseBytes has no Body.
 	Effect func(*Response) Effect
 
 	// Reconcile reads the target's own record when a retry meets an unknown
@@ -70,8 +71,8 @@ type Route struct {
 	// the effect took place, or [ErrDidNotHappen] if it is sure that it did not.
 	// Any other error leaves the outcome unknown. It must not write, and may be
 	// called concurrently for one key. [DownstreamKey] and [IDFromContext] give it
-	// what they gave the lost attempt. Do not look up by a field that the intent
-	// ignores: the retry's value may differ from the lost attempt's.
+	// what they gave the lost attempt. Under an intent, search by its Fields and Headers
+	// alone: in any other field the retry may differ from the lost attempt (see [IsCorrection]).
 	Reconcile func(*http.Request) (*Response, error)
 
 	// ReadBeforeWrite asks Reconcile before every run, under the claim. That
@@ -105,7 +106,7 @@ type Route struct {
 	Shadow bool
 
 	// These override [Config] unless they are zero.
-	TTL, Wait, Timeout time.Duration
+	TTL, Wait, Timeout, Settle time.Duration
 
 	// MaxRequestBytes bounds the body of a guarded request, also once inflated.
 	// The default is 16 MiB, and the most is 1 GiB.
@@ -134,6 +135,7 @@ func SingleCaller(*http.Request) string { return "(single caller)" }
 func (r Route) Validate() error {
 	c := checkOf("Route")
 	c.Times(r.TTL, r.Wait, r.Timeout)
+	c.Duration("Settle", r.Settle)
 	c.Resume(r.Resume, r.Timeout, 0, r.Transactional)
 	c.Labels(r.Labels)
 	c.Credentials(r.Credentials, r.Scope != nil, r.BindCredentials)

@@ -33,7 +33,9 @@ var (
 // and Params; if one does not, the call ends unknown. So make ids and read the clock
 // inside a step. Steps run one at a time, do not nest, and number at most 1,000.
 //
-// Once a step is unknown, interrupted or refused, every later one fails with the
+// An error of the function leaves the step unknown, since a provider can act and then fail,
+// unless it is one of the task's Errors, the function has called [Declare], or its transaction
+// was rolled back. Once a step is unknown, interrupted or refused, every later one fails with the
 // same [*Error], which also replaces the answer of the whole call. Any other error is
 // the function's own, and it is safe to fall back on another step.
 func Step[P, R any](ctx context.Context, task Task[P, R], fn func(context.Context, P) (R, error)) (value R, err error) {
@@ -82,6 +84,7 @@ func (t Task[P, R]) asStep(steps *stepRun, step *stepCall) (Call, error) {
 	}
 	h := steps.h
 	t.Key, t.Scope, t.Wait, t.Timeout = step.id.String(), steps.scope, cmp.Or(t.Wait, steps.wait), cmp.Or(t.Timeout, h.timeout)
+	t.Settle = cmp.Or(t.Settle, h.settle)
 	call, err := t.call()
 	if err == nil {
 		err = h.g.checkCall(&call)
@@ -99,6 +102,9 @@ type stepRef struct {
 	parent   ID
 	position int    // from 1
 	name     string // empty in the mark after the last step
+
+	// keySource is what its downstream keys follow from. If it is zero, they follow from its id.
+	keySource ID
 }
 
 // A stepCall is a step in the making.
@@ -124,6 +130,7 @@ type stepRun struct {
 
 	mu        sync.Mutex
 	count     int
+	named     map[string]int // how many steps there have been of each name
 	busy      bool
 	touched   bool // a step may have had an effect
 	undecided *Write
@@ -180,9 +187,23 @@ func (s *stepRun) next(name string, last int) (*stepCall, *Error) {
 	default:
 		s.count++
 		s.busy = true
-		return &stepCall{stepRef: stepRef{s.h.id, s.count, clip(name, maxOperationBytes)}, id: stepID(s.window.use, s.count)}, nil
+		ref := stepRef{parent: s.h.id, position: s.count, name: clip(name, maxOperationBytes), keySource: s.nextKeySource(name)}
+		return &stepCall{stepRef: ref, id: stepID(s.window.use, s.count)}, nil
 	}
 	return nil, s.stop
+}
+
+// nextKeySource goes by a step's name and not its place, so that a step which a later release
+// puts in front changes no key, and a fallback never gets the key of the step whose place it has.
+func (s *stepRun) nextKeySource(name string) ID {
+	if s.window.keysFromUse {
+		return ID{}
+	}
+	if s.named == nil {
+		s.named = map[string]int{}
+	}
+	s.named[name]++
+	return hashID("step key", string(s.h.id[:]), strconv.Itoa(s.named[name])+" "+name)
 }
 
 func (s *stepRun) end(step *stepCall, hadEffect bool, stop *Error) *Error {

@@ -278,7 +278,7 @@ func (w *watcher) lookUp(ctx context.Context, f *foundRecord, u *Unsettled) (res
 	case mayBeCut(u.Operation, maxOperationBytes):
 		return res, errors.New("the operation's name may have been cut")
 	}
-	err = callHook(forLookUp(ctx, f.ID), *u, func(ctx context.Context, u Unsettled) error {
+	err = callHook(forLookUp(ctx, f, false), *u, func(ctx context.Context, u Unsettled) error {
 		u.Finding = 0
 		found, err := hook(ctx, u)
 		if err == nil {

@@ -15,6 +15,10 @@ type window struct {
 	length  time.Duration
 	life    time.Duration // from the opening until the steps' records may expire
 	timeout time.Duration // of the attempt that wrote it
+
+	// keysFromUse is set in a window that was opened before format 3. Its steps' downstream keys
+	// follow from their ids, and a provider may have seen those.
+	keysFromUse bool
 }
 
 func (a *attempt) newWindow() *window {

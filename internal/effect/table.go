@@ -77,7 +77,7 @@ var Table = []Rule{
 		In:       Proxy | Intent | MCP | Client, Effect: Unknown, Why: "a gateway lost its client or its connection, and the work may have gone on",
 	},
 	{
-		Statuses: []int{502, 504},
+		Statuses: []int{502, 504, 520, 521, 522, 523, 524},
 		In:       Proxy, Effect: Unknown, Why: "a gateway got no answer",
 	},
 	{
