@@ -11,6 +11,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/httpio/bufpool"
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // An attempt is one call of [Guard.Run]. idempotency.go decides what becomes of
@@ -74,7 +75,7 @@ func (a *attempt) waitLeft() time.Duration { return a.wait - time.Since(a.arrive
 func (a *attempt) unfinished() record {
 	rec := record{
 		front: a.call.Front, identity: a.self, time: a.claimSent,
-		ttl: a.ttl, horizon: a.timeout + a.settle,
+		ttl: a.findingTTL(), horizon: a.timeout + a.settle,
 		method: a.call.method, operation: a.call.Operation,
 		window: a.window, step: a.stepRef(), work: a.call.work(),
 	}
@@ -82,6 +83,16 @@ func (a *attempt) unfinished() record {
 		rec.flags = flagTransactional
 	}
 	return rec
+}
+
+// findingTTL is how long a result lasts that is found for this attempt. Its caller has seen only a
+// failure or no answer, and may be back much later, so settling must not free the key sooner than
+// leaving it unknown would. But a TTL that the user chose is their word on when a request is new.
+func (a *attempt) findingTTL() time.Duration {
+	if a.ttl == settings.TTL {
+		return a.unknownTTL
+	}
+	return a.ttl
 }
 
 func (a *attempt) stepRef() *stepRef {
@@ -110,18 +121,18 @@ func (a *attempt) claimWrite() Write {
 // resultWrite returns the write that saves res, and the answer that goes with it.
 func (a *attempt) resultWrite(owner Owner, res Result, verdict Verdict) (Write, answer) {
 	if a.window != nil && (a.isResuming() || a.holder.steps.exist()) {
-		return a.resultWriteAfter(a.window, owner, res, verdict)
+		return a.resultWriteAfter(a.window, owner, a.ttl, res, verdict)
 	}
-	return a.resultWriteAfter(nil, owner, res, verdict)
+	return a.resultWriteAfter(nil, owner, a.ttl, res, verdict)
 }
 
 // resultWriteAfter is resultWrite with the window, if any, of the steps or the earlier attempts behind res.
-func (a *attempt) resultWriteAfter(behind *window, owner Owner, res Result, verdict Verdict) (Write, answer) {
-	rec := doneRecord(a.call.Front, a.self, res, a.ttl)
+func (a *attempt) resultWriteAfter(behind *window, owner Owner, ttl time.Duration, res Result, verdict Verdict) (Write, answer) {
+	rec := doneRecord(a.call.Front, a.self, res, ttl)
 	rec.window, rec.step = behind, a.stepRef()
 	a.buf.B = rec.appendTo(a.buf.B[:0])
 	res.Effect = EffectDone
-	return Write{ID: a.id, Owner: owner, Data: a.buf.B, TTL: a.ttl},
+	return Write{ID: a.id, Owner: owner, Data: a.buf.B, TTL: ttl},
 		answer{Outcome: Outcome{Result: res, Verdict: verdict, DoneAt: rec.time}}
 }
 
@@ -167,7 +178,7 @@ func (a *attempt) mismatch(rec *record) *Error {
 	case rec.caller != a.self.caller:
 		return refusef(ErrCallerMismatch, a.id, "This key was first used with other credentials, and that "+
 			"request may have run. If it was yours, send the first credentials or check its outcome; do not take a new key.")
-	case sameEndpoint && rec.params == a.self.params:
+	case sameEndpoint && a.hasParamsOf(rec):
 		return nil
 	case !sameEndpoint && a.call.KeyDerived:
 		detail = "This action was requested before at a different endpoint, and may have taken effect, so this request did not run."
@@ -181,6 +192,10 @@ func (a *attempt) mismatch(rec *record) *Error {
 			"To get the first result, repeat the first request exactly. A different request needs a key of its own."
 	}
 	return NewError(ErrRequestMismatch, a.id, detail)
+}
+
+func (a *attempt) hasParamsOf(rec *record) bool {
+	return rec.params == a.self.params || a.call.Former != nil && rec.params == a.call.Former.Params
 }
 
 func (a *attempt) claimFailed(err error) answer {

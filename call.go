@@ -33,6 +33,10 @@ type Call struct {
 	// [ErrRequestMismatch].
 	Endpoint, Params Digest
 
+	// Former is for a front that has changed how it derives Key or Params. A record that it
+	// wrote the former way is still found, at the cost of one more read if the keys differ.
+	Former *FormerCall
+
 	// Operation and Fields describe the call to people, in the journal.
 	Operation string
 	Fields    map[string]string
@@ -80,6 +84,12 @@ type Call struct {
 
 	// step is set by Step.
 	step *stepCall
+}
+
+// A FormerCall is what an earlier release of a front made of the same request.
+type FormerCall struct {
+	Key    string
+	Params Digest
 }
 
 // Work says what an unfinished record is for, so that a person or a look-up can find out what

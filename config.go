@@ -13,7 +13,8 @@ import (
 // Config sets up a [Guard]. The zero value of each field is a safe default.
 // Durations range from a millisecond to 50 years.
 type Config struct {
-	// TTL is how long a result is replayed. The default is 24 hours.
+	// TTL is how long a result is replayed. The default is 24 hours. At that default, a result
+	// that a look-up or an operator finds for an unknown outcome is replayed for UnknownTTL.
 	TTL time.Duration
 
 	// UnknownTTL is how long an unknown outcome blocks its key. The default is

@@ -42,7 +42,7 @@ func ExampleDo_queue() {
 			fmt.Println(m.id, "acknowledge:", out.Verdict)
 		case out.Verdict == idempotency.VerdictNoEffect, refused && refusal.RetryAfter > 0:
 			fmt.Println(m.id, "deliver again later")
-		default: // a saved failure or an unknown outcome, which another delivery would only meet again
+		default: // a saved failure or an unknown outcome, which only a look-up or an operator can change
 			fmt.Println(m.id, "move to the dead letters:", out.Verdict)
 		}
 	}

@@ -267,6 +267,9 @@ func (a *attempt) decide(ctx context.Context, fn work) answer {
 	case ctx.Err() != nil:
 		return a.refuse(ErrRequestCanceled, "The request was canceled before it started, and nothing ran. Send it again.", ctx.Err())
 	}
+	if err := a.followFormerKey(ctx); err != nil {
+		return a.storeFailed(err)
+	}
 	for turn := 0; ; turn++ {
 		if ans, ok := a.claim(ctx, fn); ok {
 			return ans
@@ -275,6 +278,22 @@ func (a *attempt) decide(ctx context.Context, fn work) answer {
 			return a.inProgress()
 		}
 	}
+}
+
+// followFormerKey moves the call to the record that an earlier release made of it, if that still stands.
+func (a *attempt) followFormerKey(ctx context.Context) error {
+	former := a.call.Former
+	if former == nil || former.Key == a.call.Key {
+		return nil
+	}
+	id := RecordID(a.call.Scope, former.Key)
+	_, err := a.g.find(ctx, id)
+	if err == nil {
+		a.moveTo(id, a.id)
+	} else if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
 }
 
 func (a *attempt) claim(ctx context.Context, fn work) (answer, bool) {
@@ -288,7 +307,7 @@ func (a *attempt) claim(ctx context.Context, fn work) (answer, bool) {
 	}
 	switch {
 	case claimed && !a.cameFrom.IsZero():
-		// The nested record that this call followed is gone. Its duplicates will not
+		// The nested or former record that this call followed is gone. Its duplicates will not
 		// find it, so it must compete with them under its own id.
 		a.hold(ctx)
 		a.release(ctx)
@@ -385,7 +404,7 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 	if a.call.Reconcile == nil {
 		return a.unknown(lost, nil), true
 	}
-	corrects := lost.params != a.self.params
+	corrects := !a.hasParamsOf(&lost.record)
 	lookup, cancel := context.WithTimeout(forLookUp(ctx, lost, corrects), a.timeout)
 	defer cancel()
 	found, err := a.call.Reconcile(lookup)
@@ -417,11 +436,11 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 // that then stands: another look-up, or the holder, may have been first. Without a
 // lost attempt, it is saved under this one's claim.
 func (a *attempt) adopt(ctx context.Context, lost *foundRecord, found Result) (answer, bool) {
-	owner, behind := a.owner, (*window)(nil)
+	owner, behind, ttl := a.owner, (*window)(nil), a.ttl
 	if lost != nil {
-		owner, behind = lost.Owner, lost.window
+		owner, behind, ttl = lost.Owner, lost.window, max(ttl, lost.ttl)
 	}
-	w, ans := a.resultWriteAfter(behind, owner, found, VerdictReconciled)
+	w, ans := a.resultWriteAfter(behind, owner, ttl, found, VerdictReconciled)
 	err := a.g.write(ctx, lastWrite{kind: writeResult, Write: w, found: !found.failed()})
 	if err == nil && found.failed() {
 		err = a.g.confirmSaved(ctx, w)
@@ -828,7 +847,7 @@ func (a *attempt) withdrawUnusedClaim() {
 }
 
 // moveTo starts again with a new token, after nothing has run under the old one.
-// cameFrom is the call's own id, if it leaves that for a nested record that it has found.
+// cameFrom is the call's own id, if it leaves that for another record that it has found.
 func (a *attempt) moveTo(id, cameFrom ID) {
 	a.withdrawUnusedClaim()
 	a.holder, a.claimInDoubt, a.replaces, a.startJournaled = nil, false, Owner{}, false

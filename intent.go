@@ -18,7 +18,7 @@ import (
 //
 // A field is a member of a JSON body, a field of a form, a query parameter or a
 // path value. A dotted path, such as "invoice.number", reaches into objects and
-// into each item of an array. Fields that are neither named nor ignored must
+// into each item of an array, also where a form's value holds the JSON. Fields that are neither named nor ignored must
 // still match: the same invoice with another amount is [ErrRequestMismatch], not
 // a second payment.
 type Intent struct {
@@ -132,6 +132,9 @@ func (h *guarded) deriveKey(call *Call, r *http.Request, body []byte) *Error {
 	}
 	id, err := h.route.Intent.spec(h.route.Labels).Request(r, body, h.route.MaxRequestBytes)
 	call.Key, call.Params, call.Fields = id.Key, id.Params, id.Fields
+	if id.Former != nil {
+		call.Former = &FormerCall{Key: id.Former.Key, Params: fingerprint.Vary(id.Former.Params, r, h.route.Vary)}
+	}
 	if _, unclear := errors.AsType[*intent.Error](err); unclear {
 		return unclearIntent(err)
 	}

@@ -65,7 +65,8 @@ func (s shop) checkout(w http.ResponseWriter, r *http.Request) {
 // place runs from the top in every attempt, and a step that is done only returns
 // its saved result. So all that may vary, such as the price, is read in a step.
 func (s shop) place(ctx context.Context, c cart) (order, error) {
-	// The rows commit together with the step's record, or not at all.
+	// The rows commit together with the step's record, or not at all. After any error
+	// but errSoldOut, such as a deadlock, the retry runs the step again.
 	o, err := idempotency.Step(ctx, idempotency.Task[cart, order]{
 		Name: "reserve", Params: c, Transactional: true, Errors: []error{errSoldOut},
 	}, reserve)
@@ -102,7 +103,7 @@ func reserve(ctx context.Context, c cart) (o order, err error) {
 	if err == nil {
 		err = tx.QueryRowContext(ctx, `INSERT INTO orders (item, email) VALUES ($1, $2) RETURNING id`, c.Item, c.Email).Scan(&o.ID)
 	}
-	return o, tryAgain(ctx, err)
+	return o, err
 }
 
 func cancel(ctx context.Context, id int64) (bool, error) {
@@ -110,14 +111,5 @@ func cancel(ctx context.Context, id int64) (bool, error) {
 	_, err := tx.ExecContext(ctx, `
 		WITH gone AS (DELETE FROM orders WHERE id = $1 RETURNING item)
 		UPDATE stock SET units = units + 1 FROM gone WHERE stock.item = gone.item`, id)
-	return err == nil, tryAgain(ctx, err)
-}
-
-// tryAgain is for a failure that left nothing behind and may pass, such as a
-// deadlock. Without it the error is saved, and every retry gets it again.
-func tryAgain(ctx context.Context, err error) error {
-	if err != nil {
-		idempotency.Declare(ctx, idempotency.EffectNone)
-	}
-	return err
+	return err == nil, err
 }

@@ -46,7 +46,8 @@ func (s shop) chargeCard(ctx context.Context, c charge) (string, error) {
 func (s shop) sendMail(ctx context.Context, m message) (string, error) {
 	id, _, err := call(ctx, http.MethodPost, s.mail, m)
 	if errors.Is(err, idemclient.ErrFailed) {
-		return "", tryAgain(ctx, err)
+		idempotency.Declare(ctx, idempotency.EffectNone) // so the retry runs the step again
+		return "", err
 	}
 	return id, err
 }

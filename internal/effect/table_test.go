@@ -43,6 +43,19 @@ func TestManualPrintsTheTable(t *testing.T) {
 	}
 }
 
+func TestManualPrintsWhatAFailureMeans(t *testing.T) {
+	var want strings.Builder
+	for _, r := range effect.Failures {
+		is := map[effect.Effect]string{effect.Done: "saved", effect.None: "**free**", effect.Unknown: "unknown"}[r.Effect]
+		fmt.Fprintf(&want, "| %s | %s | %s |\n", r.When, is, r.Why)
+	}
+	page, err := os.ReadFile("../../docs/guarantee.md")
+	require.NoError(t, err)
+	if !strings.Contains(string(page), "|---|\n"+want.String()) {
+		t.Errorf("the table of failures in docs/guarantee.md should be:\n%s", want.String())
+	}
+}
+
 func TestFirstRuleThatAppliesCounts(t *testing.T) {
 	for _, tc := range []struct {
 		in      effect.Front

@@ -113,7 +113,7 @@ func jsonContent(doc jsontree.Value, text []byte, misread []formField) content {
 
 func formContent(form url.Values) content {
 	return content{form: formFields(form), digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
-		return fingerprint.Form(rawQuery, keep(form, ignore, same), nil)
+		return fingerprint.Form(rawQuery, keepValues(form, ignore, same), nil)
 	}}
 }
 

@@ -37,7 +37,7 @@ func formFields(form url.Values) []formField {
 	return fields
 }
 
-func findForm(fields []formField, path string) (value, string) {
+func findForm(fields []formField, path string, allowGaps bool) (value, string) {
 	path = formPath(path)
 	var found *formField
 	for i := range fields {
@@ -48,7 +48,14 @@ func findForm(fields []formField, path string) (value, string) {
 			found = &fields[i]
 		}
 	}
+	inner, problem := findInValues(fields, path, allowGaps)
 	switch {
+	case problem != "":
+		return value{}, problem
+	case inner.present() && found != nil:
+		return value{}, givenTwice
+	case inner.present():
+		return inner, ""
 	case found == nil:
 		return value{}, ""
 	case found.path != path:
@@ -111,8 +118,8 @@ func parsedContent(r *http.Request) (content, error) {
 		}
 	}
 	return content{form: fields, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
-		return fingerprint.Form(rawQuery, keep(r.PostForm, ignore, same),
-			&multipart.Form{Value: keep(multi.Value, ignore, same), File: keep(multi.File, ignore, same)})
+		return fingerprint.Form(rawQuery, keepValues(r.PostForm, ignore, same),
+			&multipart.Form{Value: keepValues(multi.Value, ignore, same), File: keep(multi.File, ignore, same)})
 	}}, nil
 }
 
@@ -131,17 +138,25 @@ func multipartContent(contentType string, body []byte) (content, error) {
 		return content{}, fmt.Errorf("the multipart body %w", err)
 	}
 	return content{form: fields, digest: func(rawQuery string, ignore []string, same matching) ([32]byte, error) {
-		return fingerprint.Form(rawQuery, nil, &multipart.Form{Value: keep(digests, ignore, same)})
+		byName := map[string][]string{}
+		for i, part := range digests {
+			if rest, cut := withoutInner(fields[i].path, fields[i].text, ignore, same); cut {
+				part.digest = rest
+			}
+			byName[part.name] = append(byName[part.name], part.digest)
+		}
+		return fingerprint.Form(rawQuery, nil, &multipart.Form{Value: keep(byName, ignore, same)})
 	}}, nil
 }
 
-// readParts returns a form's fields and, by name, the digests of its parts.
-func readParts(contentType string, body []byte) (fields []formField, digests map[string][]string, err error) {
+type namedDigest struct{ name, digest string }
+
+// readParts returns a form's fields and, in the same order, the digests of its parts.
+func readParts(contentType string, body []byte) (fields []formField, digests []namedDigest, err error) {
 	_, params, err := mime.ParseMediaType(contentType)
 	if err != nil || params["boundary"] == "" {
 		return nil, nil, errors.New("has no boundary in its Content-Type")
 	}
-	digests = map[string][]string{}
 	var data bytes.Buffer
 	data.Grow(len(body) + bytes.MinRead)
 	err = parts.Each(body, params["boundary"], unicode.IsSpace, func(part *multipart.Part) error {
@@ -154,7 +169,7 @@ func readParts(contentType string, body []byte) (fields []formField, digests map
 			return fmt.Errorf("has no clear name for part %d", len(fields)+1)
 		}
 		fields = append(fields, partField(part, data.Bytes()))
-		digests[name] = append(digests[name], partDigest(part, data.Bytes()))
+		digests = append(digests, namedDigest{name, partDigest(part, data.Bytes())})
 		return nil
 	})
 	return fields, digests, err

@@ -88,5 +88,5 @@ func (d *derivation) identity(params [32]byte) (Identity, error) {
 		return Identity{Fields: d.fields}, d.err
 	}
 	sum := d.input.sum()
-	return Identity{"intent1_" + hex.EncodeToString(sum[:]), params, d.fields}, nil
+	return Identity{Key: "intent1_" + hex.EncodeToString(sum[:]), Params: params, Fields: d.fields}, nil
 }

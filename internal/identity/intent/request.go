@@ -25,7 +25,18 @@ func (s Spec) Request(r *http.Request, body []byte, maxInflated int64) (Identity
 	if err != nil {
 		return Identity{}, err
 	}
-	named := s.Name != ""
+	id, err := s.identify(q, body, maxInflated)
+	if err == nil && slices.ContainsFunc(s.Ignore, q.reachesInto) {
+		s.Ignore = slices.DeleteFunc(slices.Clone(s.Ignore), q.reachesInto)
+		if former, err := s.identify(q, body, maxInflated); err == nil {
+			id.Former = &former
+		}
+	}
+	return id, err
+}
+
+func (s Spec) identify(q *request, body []byte, maxInflated int64) (Identity, error) {
+	r, named := q.Request, s.Name != ""
 	if !named {
 		s.Name = cmp.Or(r.Method, http.MethodGet) + " " + fingerprint.Path(r)
 	}
@@ -47,7 +58,7 @@ func (s Spec) Request(r *http.Request, body []byte, maxInflated int64) (Identity
 	if len(s.Fields) == 0 {
 		d.addRequest(q, s.Ignore)
 	}
-	params, err := q.content.digest(keep(q.query, s.Ignore, exactCase).Encode(), s.Ignore, exactCase)
+	params, err := q.content.digest(keepValues(q.query, s.Ignore, exactCase).Encode(), s.Ignore, exactCase)
 	d.err = cmp.Or(d.err, err)
 	return d.identity(params)
 }
@@ -123,11 +134,11 @@ func (q *request) find(path string, allowGaps bool) (found value, problem string
 	if text := q.PathValue(path); text != "" {
 		in("the path")(checkedText(text))
 	}
-	in("the query")(findForm(q.queryFields, path))
-	in("the form")(findForm(q.content.form, path))
+	in("the query")(findForm(q.queryFields, path, allowGaps))
+	in("the form")(findForm(q.content.form, path, allowGaps))
 	in("the body")(findJSON(q.content.doc, path, allowGaps))
 	if found.present() {
-		in("the body read as a form, which its Content-Type says it is")(findForm(q.content.misread, path))
+		in("the body read as a form, which its Content-Type says it is")(findForm(q.content.misread, path, allowGaps))
 	}
 	if !found.present() && problem == "" && q.content.unread != "" {
 		problem = "cannot be read, because " + q.content.unread
@@ -162,7 +173,7 @@ func wildcards(pattern string) iter.Seq[string] {
 // addRequest makes all of the query and the body the intent. A request that has
 // nothing but JSON gets the key of those parameters.
 func (d *derivation) addRequest(q *request, ignore []string) {
-	query := keep(q.query, ignore, anyCase)
+	query := keepValues(q.query, ignore, anyCase)
 	if len(query) == 0 && q.content.doc.Kind() != jsontree.Missing {
 		d.addDocument(q.content.doc, ignore)
 		return

@@ -33,6 +33,10 @@ type Identity struct {
 	// Fields has the full text of the named fields, of the labels that are there,
 	// and of the named headers that are not credentials.
 	Fields map[string]string
+
+	// Former is set if releases up to format 2 derived another identity, as they
+	// left out nothing from the JSON in a form's value.
+	Former *Identity
 }
 
 // An Error says why a request has no clear intent, in words fit for its sender.

@@ -28,6 +28,7 @@ const (
 const (
 	successWithoutEffect violation = "a success with no effect behind it"
 	effectHidden         violation = "a stale failure hides the effect"
+	failureBelieved      violation = "a failure that nobody vouched for was saved, under an intent or beside a look-up"
 	blockedForNothing    violation = "blocked, though nothing ran"
 	freedRecordCameBack  violation = "a freed failure came back, though no retry had taken the key"
 	neverAtRest          violation = "never at rest"
@@ -88,7 +89,17 @@ func (w *world) checkAnswer(a *actor) {
 		w.violate(wrongResponse, "%s got %q", a.name, a.answer.author)
 	case a.answer.success() && !author.landed:
 		w.violate(successWithoutEffect, "%s got %s's", a.name, author.name)
+	case author != a.worker() && author.does.ending == fails && !a.answer.success() && w.doubtsFailures(a):
+		w.violate(failureBelieved, "%s got %s's", a.name, author.name)
 	}
+}
+
+// doubtsFailures reports whether a call's record must not keep a failure of which nothing was declared.
+func (w *world) doubtsFailures(a *actor) bool {
+	if a.front == viaNestedDo {
+		return w.intent && !w.transactional // the middleware around it has no look-up, and no transaction
+	}
+	return w.intent || w.reconcile && !w.transactional
 }
 
 func (k *keyTruth) workerNamed(name string) *actor {

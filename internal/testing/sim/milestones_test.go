@@ -5,43 +5,45 @@ package sim
 type milestone string
 
 const (
-	ranInMiddleware milestone = "ran in the middleware"
-	ranInDo         milestone = "ran in Do"
-	ranInNestedDo   milestone = "ran in a nested Do"
-	replayed        milestone = "replayed"
-	reconciled      milestone = "a hook found the effect"
-	takenOver       milestone = "a retry took the key over"
-	renewalTimedOut milestone = "a renewal timed out"
-	lateClaimLanded milestone = "a late copy of a claim got the key"
-	crashedAtWork   milestone = "crashed at work"
-	readAsNotRun    milestone = "the client read an answer as: nothing ran"
-	operatorSaved   milestone = "resolved: it happened"
-	operatorFreed   milestone = "resolved: it did not happen"
-	operatorRefused milestone = "a resolution was refused"
-	operatorInDoubt milestone = "a resolution was not confirmed"
+	ranInMiddleware  milestone = "ran in the middleware"
+	ranInDo          milestone = "ran in Do"
+	ranInNestedDo    milestone = "ran in a nested Do"
+	replayed         milestone = "replayed"
+	reconciled       milestone = "a hook found the effect"
+	takenOver        milestone = "a retry took the key over"
+	renewalTimedOut  milestone = "a renewal timed out"
+	lateClaimLanded  milestone = "a late copy of a claim got the key"
+	crashedAtWork    milestone = "crashed at work"
+	failedUndeclared milestone = "work failed, and declared nothing"
+	readAsNotRun     milestone = "the client read an answer as: nothing ran"
+	operatorSaved    milestone = "resolved: it happened"
+	operatorFreed    milestone = "resolved: it did not happen"
+	operatorRefused  milestone = "a resolution was refused"
+	operatorInDoubt  milestone = "a resolution was not confirmed"
 
-	stepReplayed       milestone = "a step was replayed"
-	fellBack           milestone = "a fall-back took effect"
-	failedBetweenSteps milestone = "a handler failed between steps"
-	codeChanged        milestone = "an attempt ran code with other steps"
-	holderPaused       milestone = "a holder was paused past its lease"
-	providerKnewKey    milestone = "a provider knew the downstream key"
-	taskReconciled     milestone = "a task's hook found the effect"
-	taskSettled        milestone = "a task was resolved: it happened"
-	taskFreed          milestone = "a task was resolved: it did not happen"
-	callSettled        milestone = "a resumable call was resolved: it happened"
-	callReopened       milestone = "a resumable call got a new window"
-	windowClosed       milestone = "a window closed on an unfinished call"
-	toldFound          milestone = "a notice: it happened"
-	toldOwed           milestone = "a notice: it did not happen"
-	toldUnknown        milestone = "a notice: nothing can tell"
+	stepReplayed         milestone = "a step was replayed"
+	fellBack             milestone = "a fall-back took effect"
+	failedBetweenSteps   milestone = "a handler failed between steps"
+	stepFailedUndeclared milestone = "a step failed, and declared nothing"
+	codeChanged          milestone = "an attempt ran code with other steps"
+	holderPaused         milestone = "a holder was paused past its lease"
+	providerKnewKey      milestone = "a provider knew the downstream key"
+	taskReconciled       milestone = "a task's hook found the effect"
+	taskSettled          milestone = "a task was resolved: it happened"
+	taskFreed            milestone = "a task was resolved: it did not happen"
+	callSettled          milestone = "a resumable call was resolved: it happened"
+	callReopened         milestone = "a resumable call got a new window"
+	windowClosed         milestone = "a window closed on an unfinished call"
+	toldFound            milestone = "a notice: it happened"
+	toldOwed             milestone = "a notice: it did not happen"
+	toldUnknown          milestone = "a notice: nothing can tell"
 )
 
 func refusedWith(code string) milestone { return milestone("refused with " + code) }
 
 var milestones = []milestone{
 	ranInMiddleware, ranInDo, ranInNestedDo, replayed, reconciled, takenOver, renewalTimedOut, lateClaimLanded,
-	crashedAtWork, readAsNotRun, operatorSaved, operatorFreed, operatorRefused, operatorInDoubt,
+	crashedAtWork, failedUndeclared, stepFailedUndeclared, readAsNotRun, operatorSaved, operatorFreed, operatorRefused, operatorInDoubt,
 	refusedWith("in_progress"), refusedWith("outcome_unknown"), refusedWith("store_unavailable"),
 	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"), refusedWith("interrupted"),
 	stepReplayed, fellBack, failedBetweenSteps, codeChanged, holderPaused, providerKnewKey, taskReconciled,

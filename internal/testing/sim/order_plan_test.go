@@ -60,6 +60,7 @@ func (o *orderPlan) needsNoOperator() bool {
 var taskBehaviours = []behaviour{
 	{never, rejects}, {never, declaresNone}, {never, declaresNone}, {atOnce, overruns},
 	{atOnce, panics}, {never, panics},
+	{atOnce, fails}, {never, fails}, {afterReturning, fails},
 	{atOnce, declaresUnknown}, {never, declaresUnknown}, {afterReturning, declaresUnknown},
 }
 

@@ -64,6 +64,7 @@ const paid = "paid"
 
 var (
 	errDeclined = errors.New("declined")
+	errProvider = errors.New("the provider answered 500")
 	errBusy     = errors.New("busy")
 	savedErrors = []error{errDeclined}
 )
@@ -222,6 +223,12 @@ func (w *world) perform(ctx context.Context, _ int) (string, error) {
 		w.pause(a)
 	case panics:
 		panic(http.ErrAbortHandler)
+	case fails:
+		if a.truth.resume == 0 {
+			return "", context.DeadlineExceeded // a lone Do under its own key would save a plain error, and so end its order
+		}
+		w.locked(func() { w.reached[stepFailedUndeclared]++ })
+		return "", errProvider
 	case declaresUnknown:
 		return "", context.DeadlineExceeded
 	default:

@@ -131,7 +131,7 @@ func (b behaviour) String() string {
 // behaviours lists the commoner ones more than once.
 var behaviours = []behaviour{
 	{atOnce, succeeds}, {atOnce, succeeds}, {atOnce, succeeds}, {atOnce, overruns},
-	{atOnce, fails}, {never, fails}, {never, rejects},
+	{atOnce, fails}, {atOnce, fails}, {never, fails}, {never, rejects},
 	{never, declaresNone}, {never, declaresNone},
 	{atOnce, panics}, {never, panics}, {never, panics},
 	{never, declaresUnknown}, {afterReturning, declaresUnknown},

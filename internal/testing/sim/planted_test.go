@@ -13,6 +13,9 @@ import (
 
 var plantedFlag = flag.Bool("planted", false, "plant faults in the engine, and expect the simulator to catch each")
 
+// plantedSeeds is far more than any fault needs, so that catching a rare one is not luck.
+const plantedSeeds = "50000"
+
 // A plantedFault replaces text that occurs once in the root package.
 type plantedFault struct {
 	name           string
@@ -70,6 +73,16 @@ var plantedFaults = []plantedFault{
 		name: "a copy of a save brings a freed failure back", want: freedRecordCameBack,
 		sound:   "return f.state == StateFreed && f.has(flagGaveUp) && f.freed == attempt",
 		damaged: "return false",
+	},
+	{
+		name: "a step's failure counts as its result", want: bothBranches,
+		sound:   "EndsStep: a.call.step != nil,\n\t\t\tHasLookUp: a.call.Reconcile != nil,",
+		damaged: "",
+	},
+	{
+		name: "a failure is saved though there is a look-up", want: failureBelieved,
+		sound:   "HasLookUp: a.call.Reconcile != nil,",
+		damaged: "",
 	},
 	{
 		name: "a resumed call gets new steps", want: twoEffects,
@@ -140,8 +153,8 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 	for _, fault := range plantedFaults {
 		t.Run(fault.name, func(t *testing.T) {
 			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", fault.overlay(t),
-				"-run", "TestEveryHistoryKeepsTheGuarantee", "-cpu", "1", ".", "-shrink=false").CombinedOutput()
-			caught := regexp.MustCompile(regexp.QuoteMeta(violationPrefix+string(fault.want)) + `: in \d+ histories`).Find(out)
+				"-run", "TestEveryHistoryKeepsTheGuarantee", "-cpu", "1", ".", "-shrink=false", "-seeds", plantedSeeds, "-until", string(fault.want)).CombinedOutput()
+			caught := regexp.MustCompile(regexp.QuoteMeta(violationPrefix+string(fault.want)) + `: at seed \d+`).Find(out)
 			if caught == nil {
 				t.Fatalf("want the violation %q, got:\n%s", fault.want, out)
 			}

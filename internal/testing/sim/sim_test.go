@@ -19,6 +19,7 @@ var (
 	seedFlag   = flag.Uint64("seed", 0, "play this seed alone, or with -seeds start from it")
 	seedsFlag  = flag.Uint64("seeds", 0, "how many seeds to play (default 2000)")
 	shrinkFlag = flag.Bool("shrink", true, "shrink the first history of each violation, and print its trace")
+	untilFlag  = flag.String("until", "", "stop at the first history that shows this violation")
 	crowdFlag  = flag.Int("crowd", 2, "how many orders with one client each history has")
 )
 
@@ -39,6 +40,9 @@ func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 			if seedsOf[v] = append(seedsOf[v], first+i); len(seedsOf[v]) == 1 {
 				t.Logf("seed %d is the first to show: %s", first+i, v)
 			}
+		}
+		if _, shown := h.broken[violation(*untilFlag)]; shown {
+			t.Fatalf("%s%s: at seed %d", violationPrefix, *untilFlag, first+i)
 		}
 		for m, n := range h.reached {
 			reached[m] += n

@@ -40,6 +40,7 @@ func (w *world) work(ctx context.Context, got request) int {
 	case overruns:
 		time.Sleep(timeout)
 	case fails:
+		w.locked(func() { w.reached[failedUndeclared]++ })
 		return http.StatusInternalServerError
 	case rejects:
 		// The middleware frees an intent after a 4xx that comes in time. Do does not.

@@ -308,3 +308,20 @@ func TestAReportThatCannotHoldEveryWriteSuggestsNothing(t *testing.T) {
 	assert.True(t, r.Truncated)
 	assert.Empty(t, c.Routes)
 }
+
+func TestAPathThatCarriesReadsTooGetsNoActiveRule(t *testing.T) {
+	var j tape
+	with := func(name string, value func() string) option {
+		return func(e *idempotency.Entry) { e.Shadow.Fields[name] = short(value()) }
+	}
+	constant := func() string { return "the same" }
+	j.agent("POST /graphql", nil)
+	j.agent("POST /api", nil, with("query", constant))
+	j.agent("POST /node", nil, with("jsonrpc", constant))
+	j.agent("POST /ajax", nil, with("action", constant))
+	j.write("POST /ajax", fields{"action": "balance"})
+	j.agent("POST /cards", nil, with("method", constant))
+	r, c := j.read(t)
+	assert.Equal(t, map[string][]string{"POST /cards": nil}, ignored(c))
+	assert.Equal(t, 4, strings.Count(r.Config(), "carries reads too"))
+}

@@ -100,9 +100,9 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 	r.say(t.recurring > 0, "%s equalled one of over an hour before. The short ttl lets those run.", writes(t.recurring))
 	failure, freeing, lookUps := "a 5xx", "`effect` in docs/config.md", "`reconcile` in docs/config.md"
 	if g.kind == Tool {
-		failure, freeing, lookUps = "an error", "`is_error` in docs/mcp-lookups.md", "docs/mcp-lookups.md"
+		failure, freeing, lookUps = "an error", "`is_error` in docs/mcp.md", "docs/mcp.md"
 	}
-	r.say(t.afterFailure > 0, "%s came soon after %s, which a guard saves and replays. See %s.", writes(t.afterFailure), failure, freeing)
+	r.say(t.afterFailure > 0, "%s came soon after %s, which under an intent leaves the outcome unknown. See %s.", writes(t.afterFailure), failure, freeing)
 	r.say(t.afterUnknown > 0, "%s followed an unknown outcome, which blocks retries until a look-up or an operator settles it. See %s.", writes(t.afterUnknown), lookUps)
 
 	hold := func(when bool, format string, args ...any) {
@@ -112,7 +112,9 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 	}
 	hold(t.recovered < f.needed, "the evidence is thin, as only this rule would have stopped the retries of %s, and %d are needed.", writes(t.recovered), f.needed)
 	hold(t.equalTwins > 0, "%s equalled a recent one without being its retry, and would be swallowed if meant. Have callers send a key.", writes(t.equalTwins))
-	hold(t.rescues > 0, "%s got through after %s, but would get that failure again and not run. Say which failures have no effect.", writes(t.rescues), failure)
+	hold(t.rescues > 0, "%s got through after %s, but would be held up by that failure and not run. Say which failures have no effect.", writes(t.rescues), failure)
+	sign := signOfReads(g, t.names)
+	hold(sign != "", "%s suggests that this path carries reads too, which the rule would replay. Name its writes with `only`.", quoted(sign))
 	hold(c.lateByKey > 0, "%s repeated a key later than this ttl, and would run again, since an intent replaces the key.", writes(c.lateByKey))
 	hold(c.unread > 0, "%s could not be read, and might be refused.", writes(c.unread))
 	hold(c.manyHashKeys, "the hashes were made with different keys, and cannot all be compared. Use --since.")
