@@ -38,7 +38,8 @@ type Intent struct {
 	Headers []string
 
 	// Ignore are the fields that may differ between attempts: timestamps, text
-	// that a model wrote.
+	// that a model wrote. To ignore a path value the intent needs a Name, since the
+	// default has the whole path. Without one, the route answers 500 and runs nothing.
 	Ignore []string
 }
 
@@ -126,8 +127,12 @@ func (h *guarded) deriveKey(call *Call, r *http.Request, body []byte) *Error {
 	}
 	if in := h.route.Intent; in.Name == "" {
 		if i := slices.IndexFunc(in.Ignore, func(name string) bool { return r.PathValue(name) != "" }); i >= 0 {
-			h.warnOnce(&h.warnedIgnoredPath, r, "idempotency: an intent ignores a part of the path, but has no name, so the whole "+
-				"path is in its key and each value runs again; set Intent.Name, which changes every key", slog.String("ignored", in.Ignore[i]))
+			h.warnOnce(&h.warnedIgnoredPath, r, "idempotency: a route refuses its requests: its intent ignores a part of the path but has no name, "+
+				"so the whole path is in the key and each value would run again. Set Intent.Name, which changes every key, "+
+				"or take the wildcard out of Intent.Ignore", slog.String("ignored", in.Ignore[i]))
+			refusal := refusef(ErrIntentInvalid, ID{}, "The server's intent for this route is not valid, so nothing ran. Its log says why.")
+			refusal.Status = http.StatusInternalServerError // the request is not to blame
+			return refusal
 		}
 	}
 	id, err := h.route.Intent.spec(h.route.Labels).Request(r, body, h.route.MaxRequestBytes)

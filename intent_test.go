@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -275,4 +277,25 @@ func ExampleIntentKey() {
 	// Output:
 	// true
 	// idempotency: intent_invalid: Nothing ran, as it is not clear which action this is: the field "invoice" is missing.
+}
+
+func TestAnUnnamedIntentThatIgnoresAPartOfItsPathRunsNothing(t *testing.T) {
+	for name, want := range map[string][]int{"": {500, 500, 0}, "pay": {200, 422, 1}} {
+		var log strings.Builder
+		g, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
+			idempotency.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		require.NoError(t, err)
+		runs, mux := 0, http.NewServeMux()
+		once := g.Middleware(idempotency.Route{Scope: idempotency.SingleCaller, Intent: &idempotency.Intent{Name: name, Ignore: []string{"run"}}})
+		mux.Handle("POST /runs/{run}/pay", once(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { runs++ })))
+		pay := func(run string) int {
+			w := httptest.NewRecorder()
+			mux.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/runs/"+run+"/pay", strings.NewReader(`{}`)))
+			return w.Code
+		}
+		first, second := pay("1"), pay("2")
+		require.NoError(t, g.Shutdown(t.Context()))
+		assert.Equal(t, want, []int{first, second, runs})
+		assert.Equal(t, name == "", strings.Contains(log.String(), "Set Intent.Name"))
+	}
 }

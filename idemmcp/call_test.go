@@ -271,7 +271,9 @@ func TestReadOnlyToolSettlesAnUnknownOutcome(t *testing.T) {
 		answer, verdict string
 	}{
 		"a list":           {byPath, `"structuredContent":{"mail":{"sent":[1]}}`, "reconciled"},
-		"an empty list":    {byPath, `"structuredContent":{"mail":{"sent":[]}}`, "ran"},
+		"an empty list":    {byPath, `"structuredContent":{"mail":{"sent":[]}}`, "outcome_unknown"},
+		"an id":            {byPath, `"structuredContent":{"mail":{"sent":"m1"}}`, "reconciled"},
+		"null":             {byPath, `"structuredContent":{"mail":{"sent":null}}`, "outcome_unknown"},
 		"false, as text":   {byPath, `"content":[{"type":"text","text":"{\"mail\":{\"sent\":false}}"}]`, "ran"},
 		"no such member":   {byPath, `"structuredContent":{"mail":{}}`, "outcome_unknown"},
 		"an error":         {byPath, `"structuredContent":{"mail":{"sent":[]}},"isError":true`, "outcome_unknown"},

@@ -194,7 +194,7 @@ func (t Tool) Validate(name string) error {
 	check.Add(t.spec(name).Validate(""))
 	t.Repeats.check(&check)
 	check.Times(t.TTL, t.Wait, t.Timeout)
-	check.Add(t.Reconcile.validate(name))
+	check.Add(t.Reconcile.validate(name, t.spec(name)))
 	check.Add(t.validateErrors())
 	check.That(t.Mode <= ModeExempt, "there is no Mode %d", t.Mode)
 	check.That(t.Mode != ModeExempt || t.Intent == nil && t.Reconcile == nil, "an exempt tool cannot have an Intent or a Reconcile")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/effect/lookup"
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
 )
@@ -21,15 +22,16 @@ import (
 // or both FoundText and AbsentText. An answer that they do not decide leaves the
 // outcome unknown.
 //
-// Ask by each field of the intent, in Arguments or Where, and by nothing that it
-// ignores. [New] warns of a look-up that does otherwise, and what such a look-up
-// could have got wrong leaves the outcome unknown too.
+// Ask by each field and header of the intent, in Arguments or Where; with no fields,
+// that is each argument that is not ignored. A look-up that leaves one out can show
+// that a call had no effect, but never that it had. To ask by what the intent ignores is a mistake.
 type Lookup struct {
 	// Tool is the tool to call. The server must mark it readOnlyHint, or the
 	// config exempt it.
 	Tool string
 
-	// Arguments gives each of its arguments a dotted path into the guarded call's.
+	// Arguments gives each of its arguments a dotted path into the guarded call's,
+	// or the name of one of the intent's Headers, spelled as it is there.
 	// It may be empty if Where is not.
 	Arguments map[string]string
 
@@ -39,22 +41,24 @@ type Lookup struct {
 	List string
 
 	// Where gives members of an item the dotted paths of the call's arguments that
-	// they must equal. Without it, any item counts.
+	// they must equal, or the names of the intent's Headers. Without it, any item counts.
 	Where map[string]string
 
-	// More is the dotted path of what says that the list has another page. It must be
-	// there, and be false, null, zero or empty, for the list to count as complete.
+	// More, which List needs, is the dotted path of what says that the list has another
+	// page. It must be there, and be false, null, zero or empty, for the list to count as
+	// complete. Put "?" after it if the last page leaves it out. "none" says that there is only one page.
 	More string
 
-	// Found is a path as List is. There true means that the call took effect, and
-	// false that it did not. A list there is read as List's is.
+	// Found is the dotted path of a member that only a real result has, such as an id.
+	// False there means that the call did not take effect. If it is missing, null, zero
+	// or empty, the look-up cannot tell. With "." the whole answer must be true, false or a list.
 	Found string
 
 	// FoundText and AbsentText decide by which of them the answer's text contains.
 	FoundText, AbsentText string
 }
 
-func (l *Lookup) validate(guarded string) error {
+func (l *Lookup) validate(guarded string, spec intent.Spec) error {
 	if l == nil {
 		return nil
 	}
@@ -69,6 +73,14 @@ func (l *Lookup) validate(guarded string) error {
 	}
 	if l.List == "" && (len(l.Where) > 0 || l.More != "") {
 		errs = append(errs, errors.New("Reconcile.Where and More need List"))
+	}
+	if l.List != "" && l.More == "" {
+		errs = append(errs, errors.New(`Reconcile.List needs More, or one page could pass for the whole list: `+
+			`name the member that says there is another page, as in More: "has_more", or add More: "none" if there never is one`))
+	}
+	fields, _ := lookup.SplitHeaders(l.asked(), spec.Fields, spec.Headers)
+	if err := lookup.CheckIgnored(fields, spec.Ignore); err != nil {
+		errs = append(errs, fmt.Errorf("the Reconcile %w", err))
 	}
 	if byText && (strings.Contains(l.FoundText, l.AbsentText) || strings.Contains(l.AbsentText, l.FoundText)) {
 		errs = append(errs, errors.New("Reconcile.FoundText and AbsentText must not contain each other"))
@@ -90,13 +102,16 @@ func (l *Lookup) validate(guarded string) error {
 	if l.List != "" && l.List != "." {
 		checkPaths("List", l.List)
 	}
+	if l.Found != "" && l.Found != "." {
+		checkPaths("Found", l.Found)
+	}
 	if l.More != "" {
-		checkPaths("More", l.More)
+		checkPaths("More", strings.TrimSuffix(l.More, "?"))
 	}
 	return errors.Join(errs...)
 }
 
-// asked returns the call's arguments that the look-up goes by.
+// asked returns the call's arguments and headers that the look-up goes by.
 func (l *Lookup) asked() []string {
 	return slices.Concat(slices.Sorted(maps.Values(l.Arguments)), slices.Sorted(maps.Values(l.Where)))
 }
@@ -105,9 +120,9 @@ func (t Tool) warnOfLookup(log *slog.Logger, name string) {
 	if t.Reconcile == nil || t.Intent == nil {
 		return
 	}
-	for _, warning := range lookup.Warnings(t.Reconcile.asked(), t.Intent.Fields, t.Intent.Ignore) {
+	if omitted := lookup.Unasked(t.Reconcile.asked(), t.Intent.Fields, t.Intent.Headers); len(omitted) > 0 {
 		log.LogAttrs(context.Background(), slog.LevelWarn, "idemmcp: a look-up does not fit its intent",
-			slog.String("tool", name), slog.String("warning", warning))
+			slog.String("tool", name), slog.String("warning", lookup.Warning(omitted)))
 	}
 }
 
@@ -116,16 +131,21 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	if c.g.guards(l.Tool, func() bool { return c.findTool(ctx, l.Tool).readOnly }) {
 		return idempotency.Result{}, fmt.Errorf("the look-up tool %q is not known to be read-only", l.Tool)
 	}
+	spec := c.tool.spec(c.name)
+	fields, _ := lookup.SplitHeaders(l.asked(), spec.Fields, spec.Headers)
+	if idempotency.IsCorrection(ctx) && c.mayAskOtherwise(fields, spec.Fields) {
+		return idempotency.Result{}, idempotency.ErrRequestMismatch
+	}
 	search, err := c.search()
 	if err != nil {
 		return idempotency.Result{}, err
 	}
-	if search.MustShow {
-		search.IsAnothers = c.knownWrites(ctx, search.Omitted)
+	if omitted := lookup.Omitted(spec.Fields, fields); len(omitted) > 0 {
+		search.IsAnothers = c.knownWrites(ctx, omitted)
 	}
 	var args []string
 	for name, path := range l.Arguments {
-		v := lookup.At(c.args, path)
+		v := c.askedValue(path)
 		if v.Kind() == jsontree.Missing || v.Kind() == jsontree.Null {
 			return idempotency.Result{}, fmt.Errorf("the call has no one value for %q, which the look-up needs", path)
 		}
@@ -137,7 +157,7 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	}
 	shown, err := l.decide(answer, search)
 	if errors.Is(err, lookup.ErrAbsent) {
-		err = c.believeAbsent(ctx)
+		err = idempotency.ErrDidNotHappen
 	}
 	if err != nil {
 		return idempotency.Result{}, err
@@ -145,36 +165,52 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	return idempotency.Result{Status: http.StatusOK, Body: []byte(textResult(l.Tool + " shows: " + shown).Raw())}, nil
 }
 
-// maxCompared is how many arguments a call can have where all of them are its intent.
-const maxCompared = 100
+// mayAskOtherwise reports whether another call with this one's key can have another look-up:
+// by an argument that is not in the key, or by sending a number, since "7.0" and "7" give one key.
+func (c *toolCall) mayAskOtherwise(asked, keyFields []string) bool {
+	for _, path := range c.tool.Reconcile.Arguments {
+		if v := c.askedValue(path); jsontree.IsNumber(v.Text()) || v.Kind() == jsontree.Array || v.Kind() == jsontree.Object {
+			return true
+		}
+	}
+	return len(keyFields) > 0 && len(lookup.Omitted(asked, keyFields)) > 0
+}
+
+// askedValue returns the argument, or the intent's header, that a look-up names.
+func (c *toolCall) askedValue(name string) jsontree.Value {
+	spec := c.tool.spec(c.name)
+	if _, headers := lookup.SplitHeaders([]string{name}, spec.Fields, spec.Headers); len(headers) == 0 {
+		return lookup.At(c.args, name)
+	}
+	v, _ := jsontree.Parse([]byte(mcpwire.Quote(strings.TrimSpace(c.who.header.Get(name))))) // a quoted text is JSON
+	return v
+}
 
 // search says what this call looks like in the look-up's answer.
 func (c *toolCall) search() (lookup.Search, error) {
 	l, spec := c.tool.Reconcile, c.tool.spec(c.name)
-	s := lookup.Search{List: cmp.Or(l.List, l.Found), More: l.More, MustShow: len(spec.Fields) > 0, Values: map[string]string{}}
+	s := lookup.Search{List: cmp.Or(l.List, l.Found), More: l.More, Values: map[string]string{}}
 	for item, path := range l.Where {
-		v := lookup.At(c.args, path)
+		v := c.askedValue(path)
 		if kind := v.Kind(); kind != jsontree.String && kind != jsontree.Number && kind != jsontree.Bool {
 			return s, fmt.Errorf("the call's %q is not one text, number or truth value, which the look-up needs", path)
 		}
 		s.Where, s.Values[path] = append(s.Where, lookup.Condition{Item: item, Field: path}), v.Text()
 	}
-	s.Omitted = lookup.Omitted(spec.Fields, l.asked())
-	if len(spec.Fields) == 0 {
-		// Every argument tells calls apart, though few records show them all.
-		for name := range c.args.Members() {
-			if len(s.Omitted) == maxCompared {
-				return s, fmt.Errorf("the call has more than %d arguments to compare: give the tool an intent with fields", maxCompared)
-			}
-			s.Omitted = append(s.Omitted, name)
+	s.Omitted = lookup.Unasked(l.asked(), spec.Fields, spec.Headers)
+	if len(spec.Fields) == 0 { // every argument tells calls apart
+		fields, _ := lookup.SplitHeaders(l.asked(), nil, spec.Headers)
+		covered := slices.Concat(fields, spec.Ignore)
+		if c.repeatOf.Kind() != jsontree.Missing {
+			covered = append(covered, repeatArgument)
 		}
-		s.Omitted = lookup.Omitted(s.Omitted, slices.Concat(l.asked(), lookup.Ignored(s.Omitted, spec.Ignore)))
-	}
-	for _, field := range s.Omitted {
-		s.Values[field] = lookup.At(c.args, field).Text()
+		s.Omitted = append(s.Omitted, lookup.Uncovered(c.args, covered)...)
 	}
 	return s, nil
 }
+
+// maxKnownWrites is how many items of a list are checked against the store.
+const maxKnownWrites = 100
 
 // knownWrites returns a test of whether an item is the effect of another call of this
 // tool: with the item's values in the omitted fields, the intent is one that is done.
@@ -193,31 +229,13 @@ func (c *toolCall) knownWrites(ctx context.Context, omitted []string) func(jsont
 			}
 		})
 		other, err := c.tool.spec(c.name).JSON(args, c.who.header)
-		if err != nil || !shown || seen[other.Key] || len(seen) == maxCompared {
+		if err != nil || !shown || seen[other.Key] || len(seen) == maxKnownWrites {
 			return false
 		}
 		seen[other.Key] = true
 		info, err := c.g.guard.Lookup(ctx, idempotency.RecordID(c.who.scope, c.g.storedKey("i:"+other.Key)))
 		return err == nil && info.State == idempotency.StateDone && info.Response.Status < http.StatusBadRequest
 	}
-}
-
-// believeAbsent returns ErrDidNotHappen, unless a lost attempt may have had other
-// values than those that were asked by.
-func (c *toolCall) believeAbsent(ctx context.Context) error {
-	ignored := lookup.Ignored(c.tool.Reconcile.asked(), c.tool.spec(c.name).Ignore)
-	if len(ignored) == 0 || c.tool.ReadBeforeWrite && c.holdsKey(ctx) {
-		return idempotency.ErrDidNotHappen
-	}
-	return fmt.Errorf("the look-up found nothing, but it asks by %q, which the intent ignores", ignored)
-}
-
-// holdsKey tells the read before a write from the look-up of a lost attempt. To
-// doubt the first would stop every call of the tool.
-func (c *toolCall) holdsKey(ctx context.Context) bool {
-	id, _ := idempotency.IDFromContext(ctx)
-	info, err := c.g.guard.Lookup(ctx, id)
-	return err == nil && info.State == idempotency.StateRunning
 }
 
 // decide returns the part of the answer that shows the effect.
@@ -232,15 +250,23 @@ func (l *Lookup) decide(answer jsontree.Value, search lookup.Search) (string, er
 		// Many tools report "no such thing" as an error.
 		found, absent = strings.Contains(text, l.FoundText), strings.Contains(text, l.AbsentText)
 	case failed:
-	case l.List != "" || v.Kind() == jsontree.Array:
+	case l.List != "":
 		item, err := search.Find(doc, nil)
 		return item.Raw(), err
+	case v.Kind() == jsontree.Array:
+		for item := range v.Items() {
+			if lookup.ShowsResult(item) {
+				return item.Raw(), search.CheckAsked()
+			}
+		}
+		return "", fmt.Errorf("the list at %q shows nothing, but it may be one page of several: set list and more in place of found", l.Found)
 	default:
-		found, absent = isTrue(v), v.Raw() == "false"
+		// A tool has no status, so an answer as such shows nothing.
+		found, absent = isTrue(v) || l.Found != "." && lookup.ShowsResult(v), v.Raw() == "false"
 	}
 	switch {
 	case found && !absent && !failed:
-		return text, search.Check(doc)
+		return text, search.CheckAsked()
 	case absent && !found:
 		return "", lookup.ErrAbsent
 	case failed:

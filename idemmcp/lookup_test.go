@@ -2,8 +2,10 @@ package idemmcp_test
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -38,9 +40,9 @@ func (r *rig) lookUpInto(content string, lost int) {
 func TestLookUpSettlesOnlyWhatItCanTell(t *testing.T) {
 	type paths = map[string]string
 	order := paths{"order_id": "order"}
-	byOrder := idemmcp.Lookup{Arguments: order, Found: "mail"}
-	byBody := idemmcp.Lookup{Arguments: paths{"text": "body"}, Found: "mail"}
-	narrowed := idemmcp.Lookup{Arguments: order, List: "mail", Where: paths{"to": "to"}}
+	byOrder := idemmcp.Lookup{Arguments: order, List: "mail", More: "nextCursor?"}
+	byMember := idemmcp.Lookup{Arguments: order, Found: "mail"}
+	narrowed := idemmcp.Lookup{Arguments: order, List: "mail", Where: paths{"to": "to"}, More: "none"}
 	whole := idemmcp.Lookup{List: "mail", Where: paths{"to": "to", "order": "order"}, More: "rest"}
 	const unknown = "outcome_unknown"
 	for name, tc := range map[string]struct {
@@ -49,16 +51,14 @@ func TestLookUpSettlesOnlyWhatItCanTell(t *testing.T) {
 		answer, verdict string
 	}{
 		"a field left out, another's mail": {byOrder, mailIntent, `[` + customerMail + `]`, unknown},
-		"a field left out, its own mail":   {byOrder, mailIntent, `[` + customerMail + `,` + warehouseMail + `]`, "reconciled"},
+		"a field left out, its own mail":   {byOrder, mailIntent, `[` + customerMail + `,` + warehouseMail + `]`, unknown},
 		"a field left out, and not shown":  {byOrder, mailIntent, `[{"id":1}]`, unknown},
-		"a field left out, a bare yes":     {byOrder, mailIntent, `true`, unknown},
+		"a field left out, a bare yes":     {byMember, mailIntent, `true`, unknown},
+		"a field left out, a bare no":      {byMember, mailIntent, `false`, "ran"},
 		"a field left out, no mail":        {byOrder, mailIntent, `[]`, "ran"},
 		"no intent, another's mail":        {byOrder, nil, `[` + customerMail + `]`, unknown},
-		"no intent, its own mail":          {byOrder, nil, `[` + warehouseMail + `]`, "reconciled"},
-		"all but the body, reworded":       {byOrder, &idempotency.Intent{Ignore: []string{"body"}}, `[{"to":"warehouse","body":"Go"}]`, "reconciled"},
-		"an ignored argument, no mail":     {byBody, mailIntent, `[]`, unknown},
-		"an ignored argument, a bare no":   {byBody, mailIntent, `false`, unknown},
-		"an ignored argument, its mail":    {byBody, mailIntent, `[` + warehouseMail + `]`, "reconciled"},
+		"no intent, its own mail":          {byOrder, nil, `[` + warehouseMail + `]`, unknown},
+		"all but the body, reworded":       {narrowed, &idempotency.Intent{Ignore: []string{"body"}}, `[{"to":"warehouse","body":"Go"}]`, "reconciled"},
 		"an empty page":                    {byOrder, mailIntent, `[],"nextCursor":"2"`, unknown},
 		"where, another's mail":            {narrowed, mailIntent, `[` + customerMail + `]`, "ran"},
 		"where, its own mail":              {narrowed, mailIntent, `[` + customerMail + `,` + warehouseMail + `]`, "reconciled"},
@@ -86,7 +86,7 @@ func TestLookUpSettlesOnlyWhatItCanTell(t *testing.T) {
 
 func TestReadBeforeWriteDoesNotTakeAnothersMailForThisOne(t *testing.T) {
 	for verdict, where := range map[string]map[string]string{"reconcile_failed": nil, "ran": {"to": "to"}} {
-		lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"order_id": "order"}, List: "mail", Where: where}
+		lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"order_id": "order"}, List: "mail", Where: where, More: "none"}
 		eachFront(t, tools("send", idemmcp.Tool{Intent: mailIntent, Reconcile: lookup, ReadBeforeWrite: true}), func(t *testing.T, r *rig) {
 			r.lookUpInto(`{"mail":[`+customerMail+`]}`, 0)
 			assert.Equal(t, verdict, r.call("send", toWarehouse).verdict)
@@ -96,7 +96,7 @@ func TestReadBeforeWriteDoesNotTakeAnothersMailForThisOne(t *testing.T) {
 
 func TestALookUpPassesOverAsManyItemsAsOtherCallsAccountFor(t *testing.T) {
 	for mails, verdict := range map[string]string{customerMail: "ran", customerMail + "," + customerMail: "reconcile_failed"} {
-		lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"order_id": "order"}, Found: "mail"}
+		lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"order_id": "order"}, List: "mail", More: "none"}
 		eachFront(t, tools("send", idemmcp.Tool{Intent: mailIntent, Reconcile: lookup, ReadBeforeWrite: true}), func(t *testing.T, r *rig) {
 			r.lookUpInto(`{"mail":[]}`, 0)
 			assert.Equal(t, "ran", r.call("send", strings.Replace(toWarehouse, "warehouse", "customer", 1)).verdict)
@@ -106,15 +106,23 @@ func TestALookUpPassesOverAsManyItemsAsOtherCallsAccountFor(t *testing.T) {
 	}
 }
 
-func TestReadBeforeWriteByAnIgnoredArgumentLetsOnlyTheFirstCallRun(t *testing.T) {
-	lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"text": "body"}, Found: "mail"}
-	eachFront(t, tools("send", idemmcp.Tool{Intent: mailIntent, Reconcile: lookup, ReadBeforeWrite: true}), func(t *testing.T, r *rig) {
-		r.lookUpInto(`{"mail":[]}`, 2)
-		r.call("send", toWarehouse)
-		time.Sleep(untilSettled)
-		assert.Equal(t, "outcome_unknown", r.call("send", strings.Replace(toWarehouse, "Ship", "Send", 1)).verdict)
-		assert.Equal(t, 1, strings.Count(strings.Join(r.calls, ""), `"name":"send"`))
-	})
+func TestALookUpFindsOnlyIfItAsksByTheIntentsHeader(t *testing.T) {
+	for want, where := range map[string]map[string]string{"reconcile_failed": {"to": "to"}, "reconciled": {"to": "to", "task": "X-Task"}} {
+		_, g := newGuards(t, tools("send", idemmcp.Tool{
+			Intent:    &idempotency.Intent{Fields: []string{"to"}, Headers: []string{"X-Task"}},
+			Reconcile: &idemmcp.Lookup{Tool: "count", List: "mail", Where: where, More: "none"}, ReadBeforeWrite: true,
+		}))
+		h := g.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			m, _ := jsontree.Parse(body)
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":{"tools":[{"name":"count","annotations":{"readOnlyHint":true}}],`+
+				`"structuredContent":{"mail":[{"to":"alice","task":"1"},{"to":"alice","task":"2"}]}}}`, m.Get("id").Raw())
+		}))
+		got := post(h, callMessage(1, "send", toAlice), "Content-Type", "application/json", "X-Task", "2").Body.String()
+		assert.Contains(t, got, want)
+		assert.NotContains(t, got, `\"1\"`)
+	}
 }
 
 // logging returns a guard that logs to the builder.
@@ -128,12 +136,11 @@ func logging(t *testing.T, cfg idemmcp.Config) (*idemmcp.Guard, *strings.Builder
 }
 
 func TestLookUpThatDoesNotFitItsIntentIsWarnedOf(t *testing.T) {
-	lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"text": "body", "id": "order"}, List: "."}
+	lookup := &idemmcp.Lookup{Tool: "count", Arguments: map[string]string{"id": "order"}, List: ".", More: "none"}
 	_, log := logging(t, tools("send", idemmcp.Tool{Intent: mailIntent, Reconcile: lookup}))
 	assert.Regexp(t, `WARN.*tool=send.*does not ask by the intent's \[\\"to\\"\]`, log.String())
-	assert.Regexp(t, `WARN.*tool=send.*asks by \[\\"body\\"\], which the intent ignores`, log.String())
 
-	lookup = &idemmcp.Lookup{Tool: "count", List: ".", Where: map[string]string{"to": "to", "id": "order"}}
+	lookup = &idemmcp.Lookup{Tool: "count", List: ".", More: "none", Where: map[string]string{"to": "to", "id": "order"}}
 	_, log = logging(t, tools("send", idemmcp.Tool{Intent: mailIntent, Reconcile: lookup}))
 	assert.Empty(t, log.String())
 }
@@ -142,7 +149,7 @@ func TestLookUpThatDoesNotFitItsIntentIsWarnedOf(t *testing.T) {
 // it. The client retries until it reads a success, each time with a new key.
 func TestFlakyToolSendsEachMailOnce(t *testing.T) {
 	const mails = 40
-	lookup := &idemmcp.Lookup{Tool: "count", List: "mail", Where: map[string]string{"to": "to", "order": "order"}}
+	lookup := &idemmcp.Lookup{Tool: "count", List: "mail", More: "none", Where: map[string]string{"to": "to", "order": "order"}}
 	for name, tc := range map[string]struct {
 		tool    idemmcp.Tool
 		timeout string

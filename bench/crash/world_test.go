@@ -197,7 +197,7 @@ routes:
   - match: POST /reconciled
     intent: {fields: [invoice]}
     effect: {503: none}
-    reconcile: {get: "/payments/{invoice}", absent: 404, status: 201}
+    reconcile: {get: "/payments/{invoice}", found: ., absent: 404, status: 201}
 `
 
 func (w *world) proxyLauncher(addr string, store storeConfig) func() *testenv.Process {

@@ -28,7 +28,7 @@ scope: single
 routes:
   - match: POST /v1/payments
     intent: {fields: [invoice]}
-    reconcile: {get: "/v1/payments/by-invoice/{invoice}", absent: 404, background: true, headers_from_env: {Authorization: BANK_AUTH}}
+    reconcile: {get: "/v1/payments/by-invoice/{invoice}", found: ., absent: 404, background: true, headers_from_env: {Authorization: BANK_AUTH}}
 `
 
 type chatNotice struct {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
 // Omitted returns those of an intent's fields that a look-up does not ask by. Without
@@ -14,9 +16,9 @@ func Omitted(fields, asked []string) []string {
 	})
 }
 
-// Ignored returns those of the fields asked by in which a retry may differ from the
+// ignored returns those of the fields asked by in which a retry may differ from the
 // first attempt. By them, a look-up can miss the write.
-func Ignored(asked, ignore []string) []string {
+func ignored(asked, ignore []string) []string {
 	return slices.DeleteFunc(slices.Clone(asked), func(a string) bool {
 		return !slices.ContainsFunc(ignore, func(i string) bool { return within(a, i) || within(i, a) })
 	})
@@ -25,15 +27,59 @@ func Ignored(asked, ignore []string) []string {
 // within reports whether a dotted path is outer, or leads into it.
 func within(path, outer string) bool { return strings.HasPrefix(path+".", outer+".") }
 
-// Warnings says where a look-up that asks by these fields does not fit an intent.
-func Warnings(asked, fields, ignore []string) (warnings []string) {
-	if omitted := Omitted(fields, asked); len(omitted) > 0 {
-		warnings = append(warnings, fmt.Sprintf("does not ask by the intent's %q, so it can find another write that differs only there: "+
-			"ask by each field, or name it under where", omitted))
+// Uncovered returns the dotted paths of an object's members that are within none of
+// the covered paths. It is Omitted for an intent that takes all of a request.
+func Uncovered(object jsontree.Value, covered []string) (paths []string) {
+	for name, member := range object.Members() {
+		var inner []string
+		for _, path := range covered {
+			if rest, ok := strings.CutPrefix(path, name+"."); ok {
+				inner = append(inner, rest)
+			}
+		}
+		switch {
+		case slices.Contains(covered, name):
+		case len(inner) > 0 && member.Kind() == jsontree.Object:
+			for _, path := range Uncovered(member, inner) {
+				paths = append(paths, name+"."+path)
+			}
+		default:
+			paths = append(paths, name)
+		}
 	}
-	if ignored := Ignored(asked, ignore); len(ignored) > 0 {
-		warnings = append(warnings, fmt.Sprintf("asks by %q, which the intent ignores, so it can miss the first attempt and its \"absent\" "+
-			"settles nothing: ask by the intent's fields", ignored))
+	return paths
+}
+
+// SplitHeaders sorts the names that a look-up asks by into fields and an intent's
+// headers. A name that the intent has as both is the field.
+func SplitHeaders(asked, fields, headers []string) (askedFields, askedHeaders []string) {
+	for _, name := range asked {
+		if slices.Contains(headers, name) && !slices.Contains(fields, name) {
+			askedHeaders = append(askedHeaders, name)
+		} else {
+			askedFields = append(askedFields, name)
+		}
 	}
-	return warnings
+	return askedFields, askedHeaders
+}
+
+// Unasked returns the fields and headers of an intent that a look-up does not ask by.
+func Unasked(asked, fields, headers []string) []string {
+	askedFields, askedHeaders := SplitHeaders(asked, fields, headers)
+	return slices.Concat(Omitted(fields, askedFields),
+		slices.DeleteFunc(slices.Clone(headers), func(name string) bool { return slices.Contains(askedHeaders, name) }))
+}
+
+// CheckIgnored fails if a look-up asks by what an intent ignores.
+func CheckIgnored(asked, ignore []string) error {
+	if names := ignored(asked, ignore); len(names) > 0 {
+		return fmt.Errorf("asks by %q, which the intent ignores, so it could miss the first attempt and let the write run twice: "+
+			"ask by the intent's fields", names)
+	}
+	return nil
+}
+
+// Warning says what a look-up that omits these fields and headers cannot do.
+func Warning(omitted []string) string {
+	return fmt.Sprintf(`does not ask by the intent's %q, so it can say "absent" but never "found": ask by each, or name it under where`, omitted)
 }

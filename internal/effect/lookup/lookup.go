@@ -3,13 +3,12 @@
 package lookup
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 
-	"github.com/idempotency/idempotency/internal/effect/envelope"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
@@ -24,17 +23,18 @@ type Condition struct{ Item, Field string }
 type Search struct {
 	List  string // the dotted path of a list in the answer, or "." for the answer itself
 	Where []Condition
-	More  string // the dotted path of what says that the list has another page
 
-	// Omitted are fields that tell writes apart, and that were not asked by. A record
-	// must not contradict them, and with MustShow it must have them.
-	Omitted  []string
-	MustShow bool
+	// More is the dotted path of what says that the list has another page, with "?"
+	// after it if the last page leaves it out, or "none".
+	More string
 
-	// IsAnothers, if set, reports whether an item that contradicts them is known to be another write's.
+	// Omitted is what tells writes apart, and was not asked by.
+	Omitted []string
+
+	// IsAnothers, if set, reports whether an item that meets Where is known to be another write's.
 	IsAnothers func(item jsontree.Value) bool
 
-	Values map[string]string // the write's, for the fields in Where and Omitted
+	Values map[string]string // the write's, for the fields in Where
 }
 
 // Find returns the first item that meets the conditions. It returns [ErrAbsent] only
@@ -45,56 +45,33 @@ func (s Search) Find(doc jsontree.Value, header http.Header) (none jsontree.Valu
 		return none, fmt.Errorf("the look-up's answer has no list at %q", s.List)
 	}
 	unclear := false
-	var another error
 	for item := range list.Items() {
 		switch compareItem(item, s.Where, s.Values) {
 		case same:
-			if err := s.Check(item); err == nil {
+			if err := s.CheckAsked(); err == nil {
 				return item, nil
-			} else if another == nil && (s.IsAnothers == nil || !s.IsAnothers(item)) {
-				another = err
+			} else if s.IsAnothers == nil || !s.IsAnothers(item) {
+				return none, err
 			}
 		case doubtful:
 			unclear = true
 		case different:
 		}
 	}
-	switch {
-	case another != nil:
-		return none, another
-	case unclear:
+	if unclear {
 		return none, errors.New("an item in the look-up's list lacks a member that where names, or has its value in another spelling")
-	case s.More != "" && At(doc, s.More).Kind() == jsontree.Missing:
-		return none, fmt.Errorf("the look-up's answer has no %q to say whether there is another page", s.More)
-	case s.More != "" && envelope.IsSet(At(doc, s.More)):
-		return none, fmt.Errorf("the look-up's list is not complete: %q points to another page", s.More)
 	}
-	if why := (envelope.Answer{Body: doc, List: list, Header: header, Last: s.More != ""}).Incomplete(); why != "" {
-		return none, fmt.Errorf("the look-up's list may not be complete: %s", why)
-	}
-	return none, ErrAbsent
+	return none, cmp.Or(s.checkLastPage(doc, header), ErrAbsent)
 }
 
-// Check fails if a record may be another write's, by a field that was not asked by.
-// Such a record does not rule the write out either: a member of the field's name
-// may hold its value in another form, as "Ann <ann@example.com>" does an address.
-func (s Search) Check(record jsontree.Value) error {
-	for _, field := range s.Omitted {
-		want, shown := s.Values[field], ValuesAt(record, field)
-		if s.MustShow && len(shown) == 0 {
-			return fmt.Errorf("the look-up found a record that does not show its %.64q: ask by that field too", field)
-		}
-		for _, got := range shown {
-			if got.Text() != want && !isRespelling(got, want) {
-				return fmt.Errorf("the look-up found a record with another %.64q: ask by that field too", field)
-			}
-		}
+// CheckAsked fails if what the look-up found may be another write, one that differs
+// only in what was not asked by.
+func (s Search) CheckAsked() error {
+	if len(s.Omitted) > 0 {
+		return fmt.Errorf("the look-up found a record, but it may be another write's, since it does not ask by %.64q: "+
+			"ask by that too, or leave it out of the intent", s.Omitted[0])
 	}
 	return nil
-}
-
-func isRespelling(got jsontree.Value, want string) bool {
-	return json.Valid([]byte(want)) && valueKey(want) != "" && valueKey(want) == valueKey(got.Raw())
 }
 
 // ValuesAt returns every member that some parser would find at a dotted path.

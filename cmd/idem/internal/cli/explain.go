@@ -158,6 +158,9 @@ func explanationText(e proxy.Explanation) string {
 	if e.LookUpDoubt != "" {
 		row("look-up", "cannot show that it is absent: "+e.LookUpDoubt)
 	}
+	if len(e.LookUpOmits) > 0 {
+		row("look-up", "cannot show that it happened: it does not ask by "+strings.Join(e.LookUpOmits, ", "))
+	}
 	if e.Refusal != nil {
 		row("refused", fmt.Sprintf("%d %s: %s", e.Refusal.Status, e.Refusal.Code, e.Refusal.Detail))
 	}

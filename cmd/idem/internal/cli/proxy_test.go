@@ -21,14 +21,14 @@ func runWithConfigs(t *testing.T, args ...string) (int, string) {
 routes:
   - match: POST /pay
     intent: {name: pay, fields: [invoice], ignore: [note]}
-    reconcile: {get: "/pay/{invoice}", absent: 404}
+    reconcile: {get: "/pay/{invoice}", found: ., absent: 404}
 `), 0o600))
 	require.NoError(t, os.WriteFile("bad.yaml", []byte("routes:\n- match: /a\n  tll: 1h\n  intent: {}\n"), 0o600))
 	require.NoError(t, os.WriteFile("loose.yaml", []byte(`scope: single
 routes:
   - match: POST /pay
     intent: {fields: [supplier, invoice]}
-    reconcile: {get: "/pay/{invoice}", absent: 404}
+    reconcile: {get: "/pay/{invoice}", found: ., absent: 404}
 `), 0o600))
 	var out strings.Builder
 	return cli.Run(t.Context(), args, strings.NewReader(`{"invoice":"\u001b[2J"}`), &out, &out), out.String()

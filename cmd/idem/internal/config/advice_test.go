@@ -23,10 +23,19 @@ func TestAnInvisibleCharacterIsNamedOnlyWhereItBreaksTheFile(t *testing.T) {
 	assert.NoError(t, err)
 }
 
-func TestAListWithNoMoreIsWarnedOf(t *testing.T) {
-	for more, warnings := range map[string]int{"": 1, ", more: next": 0} {
-		c, err := config.Parse("c", []byte(`{scope: single, routes: [{match: POST /p, intent: {fields: [n]}, reconcile: {get: "/p?n={n}", list: data`+more+`}}]}`))
-		require.NoError(t, err)
-		assert.Len(t, c.Warnings, warnings)
+func TestALookUpThatCouldGoWrongDoesNotLoad(t *testing.T) {
+	const named = `intent: {name: pay, fields: [n], ignore: [run, meta]}, `
+	for route, want := range map[string]string{
+		named + `reconcile: {get: "/{n}", list: data}`:                                          `"more: none"`,
+		named + `reconcile: {get: "/{n}", list: data, more: false}`:                             "or none",
+		named + `reconcile: {get: "/{n}", list: data, more: .}`:                                 "or none",
+		named + `reconcile: {get: "/{n}", list: data, more: none, found: id}`:                   "cannot go with list",
+		named + `reconcile: {get: "/{n}", absent: 404}`:                                         `"found: id"`,
+		named + `reconcile: {get: "/{run}/{n}", absent: 404, found: id}`:                        `asks by ["run"], which the intent ignores`,
+		named + `reconcile: {get: "/{n}", absent: 404, found: id, forward_query: ["meta[at]"]}`: `asks by ["meta.at"]`,
+		`intent: {ignore: [run]}`:                                                               `"name: pay", which changes every key`,
+	} {
+		_, err := config.Parse("c", []byte(`{scope: single, routes: [{match: "POST /runs/{run}/pay", `+route+`}]}`))
+		assert.ErrorContains(t, err, want, route)
 	}
 }

@@ -14,11 +14,6 @@ import (
 // LooksUpInBackground reports whether the watcher asks the route's look-up.
 func (r *Route) LooksUpInBackground() bool { return r.Reconcile != nil && r.Reconcile.Background }
 
-// NeededFields returns the fields that the look-up asks by, or checks its answer against.
-func (r *Route) NeededFields() []string {
-	return slices.Concat(r.Reconcile.Fields(), r.OmittedFields())
-}
-
 // Headers returns those of a background look-up. Its errors quote no value.
 func (r *Reconcile) Headers(getenv func(string) string) (http.Header, error) {
 	header := http.Header{}

@@ -20,7 +20,7 @@ func TestABackgroundLookUpMayNeedOnlyWhatTheJournalKeeps(t *testing.T) {
 		{single, "labels: [id]", "background: true, headers_from_env: {A: Bearer hunter2}", "an environment variable"},
 		{single, "timeout: 1h, resume: 1h", "status: 200", "more than the timeout"},
 	} {
-		_, err := config.Parse("idem.yaml", []byte(c.top+`routes: [{match: "/{id}", `+c.route+`, reconcile: {get: "/{id}", absent: 404, `+c.lookUp+"}}]"))
+		_, err := config.Parse("idem.yaml", []byte(c.top+`routes: [{match: "/{id}", `+c.route+`, reconcile: {get: "/{id}", found: ., absent: 404, `+c.lookUp+"}}]"))
 		require.ErrorContains(t, err, c.want)
 		require.NotContains(t, err.Error(), "hunter2")
 	}

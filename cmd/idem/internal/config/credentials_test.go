@@ -13,7 +13,7 @@ func TestACredentialOrAForwardedParameterThatCannotWorkIsAMistake(t *testing.T) 
 		"credentials: [X Token]":                  "want the name of a header",
 		"credentials: [host]":                     "Host is not a credential",
 		"{credentials: [X-Token], scope: single}": "would bind nothing",
-		`routes: [{match: "/{a}", reconcile: {get: "/b?n={a}", absent: 404, forward_query: [n]}}]`: `"n" is in get already`,
+		`routes: [{match: "/{a}", reconcile: {get: "/b?n={a}", found: ., absent: 404, forward_query: [n]}}]`: `"n" is in get already`,
 	} {
 		_, err := config.Parse("idem.yaml", []byte(file))
 		assert.ErrorContains(t, err, want)

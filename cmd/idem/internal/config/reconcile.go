@@ -18,9 +18,11 @@ type Reconcile struct {
 	ForwardQuery []string // the parameters of the write's query that the look-up gets too
 	Absent       []int    // the statuses that mean "it did not happen"
 
+	Found string // without List: the dotted path of what only a real result has, or "." for any 200
+
 	List  string // the dotted path of a list in the answer, or "." for the answer itself
 	Where []lookup.Condition
-	More  string // the dotted path of what says that the list has another page
+	More  string // as in [lookup.Search]
 
 	Status int // of the response that is replayed; zero for 200
 
@@ -28,7 +30,7 @@ type Reconcile struct {
 	HeadersFromEnv map[string]string // for the watcher: the variable of each header, in canonical form
 }
 
-// Fields returns the fields of a request that the look-up needs.
+// Fields returns the fields and headers of a request that the look-up needs.
 func (r *Reconcile) Fields() []string {
 	fields := r.Get.Names()
 	for _, c := range r.Where {
@@ -36,6 +38,55 @@ func (r *Reconcile) Fields() []string {
 	}
 	slices.Sort(fields)
 	return slices.Compact(fields)
+}
+
+// AskedBy returns the fields that the route's look-up asks by, also through
+// forward_query, and the intent's headers that it asks by.
+func (r *Route) AskedBy() (fields, headers []string) {
+	fields = r.Reconcile.Fields()
+	if r.Intent != nil {
+		fields, headers = lookup.SplitHeaders(fields, slices.Concat(r.Intent.Fields, r.wildcards()), r.Intent.Headers)
+	}
+	for _, name := range r.Reconcile.ForwardQuery {
+		fields = append(fields, FieldPath(name))
+	}
+	return fields, headers
+}
+
+// FieldPath returns the dotted path of a parameter, such as meta.time for meta[time].
+func FieldPath(parameter string) string { return brackets.Replace(parameter) }
+
+var brackets = strings.NewReplacer("[", ".", "]", "")
+
+// KeyFields returns the fields that are in the intent's key, as far as the config names them.
+func (r *Route) KeyFields() []string {
+	fields := slices.Clone(r.Intent.Fields)
+	if r.Intent.Name == "" || len(fields) == 0 { // then the path is in the key
+		fields = append(fields, lookup.Omitted(r.wildcards(), slices.Concat(fields, r.Intent.Ignore))...)
+	}
+	return fields
+}
+
+// OmittedFields returns what is in the intent's key, and the look-up does not ask by.
+func (r *Route) OmittedFields() []string {
+	if r.Intent == nil {
+		return nil
+	}
+	fields, headers := r.AskedBy()
+	omitted := slices.Concat(lookup.Omitted(r.KeyFields(), fields), lookup.Unasked(headers, nil, r.Intent.Headers))
+	if r.Intent.Name == "" && slices.Contains(r.Pattern.Segments, Segment{Kind: Rest}) {
+		omitted = append(omitted, "the rest of the path")
+	}
+	return omitted
+}
+
+func (r *Route) wildcards() (names []string) {
+	for _, s := range r.Pattern.Segments {
+		if s.Kind != Literal && s.Text != "" {
+			names = append(names, s.Text)
+		}
+	}
+	return names
 }
 
 // A Template is a path and a query with names in braces.
@@ -78,7 +129,7 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 	r, before := new(Reconcile), d.failures
 	checkField := func(n node, name string) {
 		if fields, what := lookUpFields(route); route.Match != "" && !slices.Contains(fields, name) {
-			d.failf(n, "%.64q is not %s or a wildcard of match", name, what)
+			d.failf(n, "%.64q is not %s, a header of the intent or a wildcard of match", name, what)
 		}
 	}
 	given := d.mapping(n, readers{
@@ -86,7 +137,8 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 		"forward_query":    into(&r.ForwardQuery, d.texts),
 		"absent":           into(&r.Absent, d.absent),
 		"list":             into(&r.List, d.dottedPath),
-		"more":             into(&r.More, d.dottedPath),
+		"more":             into(&r.More, d.more),
+		"found":            into(&r.Found, d.dottedPath),
 		"status":           into(&r.Status, d.success),
 		"background":       into(&r.Background, d.boolean),
 		"headers_from_env": into(&r.HeadersFromEnv, d.headersFromEnv),
@@ -120,31 +172,56 @@ func (d *decoder) reconcile(n node, route *Route) *Reconcile {
 	} else if len(r.Fields()) == 0 && d.failures == before {
 		d.failf(given["get"], "names no field, in braces or under where, so it would find the same for every request")
 	}
-	d.warnOfPages(given)
-	if !given["list"].given() {
-		if !given["absent"].given() {
-			d.failf(n, `needs a way to tell that it did not happen: "absent: 404" or "list: PATH". None is assumed, as a mistyped path is a 404 too`)
-		}
-		for _, name := range []string{"where", "more"} {
-			if n := given[name]; n.given() {
-				d.failf(n, "needs list")
-			}
+	if route.Intent != nil && d.failures == before {
+		asking := *route
+		asking.Reconcile = r
+		fields, _ := asking.AskedBy()
+		if err := lookup.CheckIgnored(fields, route.Intent.Ignore); err != nil {
+			d.failf(n, "%v", err)
 		}
 	}
+	d.checkAnswer(n, given)
 	return r
 }
 
-func (d *decoder) warnOfPages(given map[string]node) {
-	if list := given["list"]; list.given() && !given["more"].given() {
-		d.warnings = append(d.warnings, Mistake{d.file, list.line, "reconcile: list has no more, so a page that does not say " +
-			"that others follow is taken for the whole list: set more to the member that tells, or filter so that one page holds every match"})
+// checkAnswer makes a look-up, given at n, declare how its answer is read.
+func (d *decoder) checkAnswer(n node, given map[string]node) {
+	if given["list"].given() {
+		if !given["more"].given() {
+			d.failf(n, `list needs more, or one page could pass for the whole list: name the member that says there is another page, `+
+				`as in "more: has_more", or add "more: none" if there never is one`)
+		}
+		if found := given["found"]; found.given() {
+			d.failf(found, "cannot go with list, in which an item shows the write")
+		}
+		return
+	}
+	if !given["absent"].given() {
+		d.failf(n, `needs a way to tell that it did not happen: "absent: 404" or "list: PATH". None is assumed, as a mistyped path is a 404 too`)
+	}
+	if !given["found"].given() {
+		d.failf(n, `needs found, or an empty 200 could pass for the write: name a member that only a real result has, `+
+			`as in "found: id", or add "found: ." if every 200 is one`)
+	}
+	for _, name := range []string{"where", "more"} {
+		if n := given[name]; n.given() {
+			d.failf(n, "needs list")
+		}
 	}
 }
 
-// warnOfFields warns of a look-up, given at n, that does not fit the intent.
-func (d *decoder) warnOfFields(n node, asked, fields, ignore []string) {
-	for _, warning := range lookup.Warnings(asked, fields, ignore) {
-		d.warnings = append(d.warnings, Mistake{d.file, n.line, "reconcile: " + warning})
+func (d *decoder) more(n node) string {
+	text := d.text(n)
+	if text != "" && !lookup.IsMore(text) || n.Tag == "!!bool" {
+		d.want(n, `a dotted path such as has_more, with "?" after it if the last page leaves it out, or none`)
+	}
+	return text
+}
+
+// warnOfOmitted warns of a look-up, given at n, that does not ask by all of its intent.
+func (d *decoder) warnOfOmitted(n node, omitted []string) {
+	if len(omitted) > 0 {
+		d.warnings = append(d.warnings, Mistake{d.file, n.line, "reconcile: " + lookup.Warning(omitted)})
 	}
 }
 
@@ -163,12 +240,10 @@ func lookUpFields(r *Route) (fields []string, what string) {
 			return slices.ContainsFunc(r.Intent.Ignore, func(i string) bool { return strings.HasPrefix(label+".", i+".") })
 		})
 	}
-	for _, s := range r.Pattern.Segments {
-		if s.Kind != Literal {
-			fields = append(fields, s.Text)
-		}
+	if r.Intent != nil {
+		fields = append(fields, r.Intent.Headers...)
 	}
-	return fields, what
+	return append(fields, r.wildcards()...), what
 }
 
 func (d *decoder) absent(n node) (statuses []int) {

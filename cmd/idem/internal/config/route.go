@@ -10,7 +10,6 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/effect"
-	"github.com/idempotency/idempotency/internal/effect/lookup"
 	"github.com/idempotency/idempotency/internal/settings"
 )
 
@@ -128,7 +127,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 		}
 	}
 	d.needScope(given["intent"], r.Scope)
-	d.warnOfIgnoredWildcards(given["intent"], &r)
+	d.checkIgnoredWildcards(given["intent"], &r)
 	for _, name := range []string{"header", "required", "fingerprint"} {
 		if n := given[name]; n.given() && r.Intent != nil && (name != "required" || !r.Required) {
 			d.failf(n, "cannot go with intent, which derives the key of every request and says what may differ")
@@ -137,7 +136,7 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 	if n := given["reconcile"]; n.given() {
 		r.Reconcile = d.reconcile(n, &r)
 		d.checkBackground(n, &r, c)
-		d.warnOfFields(n, nil, r.OmittedFields(), nil) // to ask by an ignored field is a mistake
+		d.warnOfOmitted(n, r.OmittedFields())
 	} else if r.ReadBeforeWrite {
 		d.failf(given["read_before_write"], "needs reconcile")
 	}
@@ -160,17 +159,16 @@ func (r *Route) CheckResume(timeout, lease time.Duration) error {
 	return nil
 }
 
-// warnOfIgnoredWildcards warns of an ignore that does nothing: an intent without a
+// checkIgnoredWildcards refuses an ignore that does nothing: an intent without a
 // name has the whole path in its key.
-func (d *decoder) warnOfIgnoredWildcards(n node, r *Route) {
+func (d *decoder) checkIgnoredWildcards(n node, r *Route) {
 	if r.Intent == nil || r.Intent.Name != "" {
 		return
 	}
 	for _, s := range r.Pattern.Segments {
 		if s.Kind != Literal && slices.Contains(r.Intent.Ignore, s.Text) {
-			d.warnings = append(d.warnings, Mistake{d.file, n.line, fmt.Sprintf(
-				"intent: ignores the wildcard %q, but without a name the whole path is in the key, so the write runs once for each value: "+
-					"give the intent a name, which changes its keys", s.Text)})
+			d.failf(n, "ignores the wildcard %q, but without a name the whole path is in the key, so the write would run once for each value: "+
+				`add a name, as in "name: pay", which changes every key, or take the wildcard out of ignore`, s.Text)
 		}
 	}
 }
@@ -178,14 +176,6 @@ func (d *decoder) warnOfIgnoredWildcards(n node, r *Route) {
 func (d *decoder) vary(n node) (names []string) {
 	d.items(n, n.name, maxEntries, func(item node) { names = append(names, d.headerName(item)) })
 	return names
-}
-
-// OmittedFields returns those of the intent's fields that the look-up does not ask by.
-func (r *Route) OmittedFields() []string {
-	if r.Intent == nil || r.Reconcile == nil {
-		return nil
-	}
-	return lookup.Omitted(r.Intent.Fields, r.Reconcile.Fields())
 }
 
 func (d *decoder) methods(n node) []string {

@@ -4,22 +4,20 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/cmd/idem/internal/config"
 )
 
 func TestAnIgnoredWildcardNeedsANamedIntent(t *testing.T) {
-	for route, warns := range map[string]bool{
+	for route, refused := range map[string]bool{
 		`{match: "/runs/{run}/pay", intent: {ignore: [run]}}`:            true,
 		`{match: "/pay/{run...}", intent: {fields: [a], ignore: [run]}}`: true,
 		`{match: "/runs/{run}/pay", intent: {name: pay, ignore: [run]}}`: false,
 		`{match: "/run/{id}/pay", intent: {ignore: [run]}}`:              false,
 	} {
-		c, err := config.Parse("idem.yaml", []byte("scope: single\nroutes: ["+route+"]"))
-		require.NoError(t, err)
-		if assert.Equal(t, warns, len(c.Warnings) == 1, route) && warns {
-			assert.Regexp(t, `"run".*give the intent a name, which changes its keys`, c.Warnings[0].Message)
+		_, err := config.Parse("idem.yaml", []byte("scope: single\nroutes: ["+route+"]"))
+		if assert.Equal(t, refused, err != nil, route) && refused {
+			assert.Regexp(t, `"run".*add a name.*changes every key`, err.Error())
 		}
 	}
 }

@@ -7,12 +7,13 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/idemmcp"
+	"github.com/idempotency/idempotency/internal/effect/lookup"
 )
 
 // lookup reads a tool's reconcile, once its intent is known.
 func (d *decoder) lookup(n node, in *idempotency.Intent) *idemmcp.Lookup {
 	l := new(idemmcp.Lookup)
-	d.warnOfPages(d.mapping(n, readers{
+	d.mapping(n, readers{
 		"tool":        into(&l.Tool, d.text),
 		"arguments":   into(&l.Arguments, d.paths),
 		"list":        into(&l.List, d.text),
@@ -21,10 +22,10 @@ func (d *decoder) lookup(n node, in *idempotency.Intent) *idemmcp.Lookup {
 		"found":       into(&l.Found, d.text),
 		"found_text":  into(&l.FoundText, d.text),
 		"absent_text": into(&l.AbsentText, d.text),
-	}))
+	})
 	if in != nil {
 		asked := slices.Concat(slices.Sorted(maps.Values(l.Arguments)), slices.Sorted(maps.Values(l.Where)))
-		d.warnOfFields(n, asked, in.Fields, in.Ignore)
+		d.warnOfOmitted(n, lookup.Unasked(asked, in.Fields, in.Headers))
 	}
 	return l
 }

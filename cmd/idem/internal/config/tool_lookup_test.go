@@ -27,25 +27,27 @@ func TestToolsErrorsAndListAreRead(t *testing.T) {
 	}, c.MCP.Tools["send"])
 }
 
-func TestToolsLookUpThatDoesNotFitLoadsWithWarnings(t *testing.T) {
+func TestToolsLookUpThatOmitsAFieldLoadsWithAWarning(t *testing.T) {
 	c, err := config.Parse("idem.yaml", []byte(`tools:
   send:
-    reconcile: {tool: find, arguments: {id: order, text: body.text}, found: mail}
+    reconcile: {tool: find, arguments: {id: order}, found: mail}
     intent: {fields: [to, order.number], ignore: [body]}
 `))
 	require.NoError(t, err)
-	assert.Regexp(t, `^idem.yaml:3: reconcile: does not ask by the intent's \["to"\].*\nidem.yaml:3: reconcile: asks by \["body.text"\].*$`,
+	assert.Regexp(t, `^idem.yaml:3: reconcile: does not ask by the intent's \["to"\].*never "found".*$`,
 		config.MistakesError(c.Warnings).Error())
 }
 
 func TestMistakesInAToolsErrorsAndList(t *testing.T) {
 	for settings, want := range map[string]string{
-		`effect: {5xx: none}`:                                    "want a JSON-RPC error code",
-		`effect: {-32603: maybe}`:                                "want done, none or unknown",
-		`reconcile: {tool: f, list: mail}`:                       "arguments and where are empty",
-		`reconcile: {tool: f, found: mail, where: {a: b}}`:       "where and more need list",
-		`reconcile: {tool: f, list: a, found: a, where: {a: b}}`: "either list, or found",
-		`reconcile: {tool: f, list: mail, where: {a: "b..c"}}`:   "want a dotted path",
+		`effect: {5xx: none}`:                             "want a JSON-RPC error code",
+		`effect: {-32603: maybe}`:                         "want done, none or unknown",
+		`reconcile: {tool: f, list: mail, where: {a: b}}`: `add more: "none"`,
+		`intent: {ignore: [b]}, reconcile: {tool: f, found: id, arguments: {a: b.c}}`: `asks by ["b.c"], which the intent ignores`,
+		`reconcile: {tool: f, list: mail}`:                                            "arguments and where are empty",
+		`reconcile: {tool: f, found: mail, where: {a: b}}`:                            "where and more need list",
+		`reconcile: {tool: f, list: a, found: a, where: {a: b}}`:                      "either list, or found",
+		`reconcile: {tool: f, list: mail, where: {a: "b..c"}}`:                        "want a dotted path",
 	} {
 		_, err := config.Parse("idem.yaml", []byte("tools: {send: {"+settings+"}}"))
 		assert.ErrorContains(t, err, want)

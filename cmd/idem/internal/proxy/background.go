@@ -42,7 +42,7 @@ func (p *Proxy) lookUpInBackground(ctx context.Context, u idempotency.Unsettled)
 	if rt == nil {
 		return nil, errors.New("it is not a record of this proxy's routes with a background look-up")
 	}
-	for _, name := range rt.NeededFields() {
+	for _, name := range rt.Reconcile.Fields() {
 		if u.Fields[name] == "" {
 			return nil, fmt.Errorf("the attempt's journal entry has no %q", name)
 		}
@@ -50,6 +50,9 @@ func (p *Proxy) lookUpInBackground(ctx context.Context, u idempotency.Unsettled)
 	q, err := rt.questionFor(u.Fields, "")
 	if err != nil {
 		return nil, err
+	}
+	if rt.takesWholeRequest() {
+		q.omitted = append(q.omitted, "the whole request") // of which the journal has only the labels
 	}
 	header, err := rt.Reconcile.Headers(p.Getenv)
 	if err != nil {

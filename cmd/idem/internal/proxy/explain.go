@@ -34,6 +34,8 @@ type Explanation struct {
 	LookUpError string `json:"look_up_error,omitempty"`
 	LookUpDoubt string `json:"look_up_doubt,omitempty"` // why "absent" would not be believed
 
+	LookUpOmits []string `json:"look_up_omits,omitempty"` // what it does not ask by, so that "found" would not be believed
+
 	Refusal *Refusal `json:"refusal,omitempty"`
 }
 
@@ -92,7 +94,7 @@ func (e *Explanation) addLookUp(q question, err error) {
 	case err != nil:
 		e.LookUpError = err.Error()
 	default:
-		e.LookUp = "GET " + q.target.RequestURI()
+		e.LookUp, e.LookUpOmits = "GET "+q.target.RequestURI(), q.omitted
 		if q.doubt != nil {
 			e.LookUpDoubt = q.doubt.Error()
 		}

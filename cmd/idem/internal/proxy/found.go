@@ -4,16 +4,18 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"net/url"
+	"slices"
+	"strings"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/effect/envelope"
+	"github.com/idempotency/idempotency/cmd/idem/internal/config"
 	"github.com/idempotency/idempotency/internal/effect/lookup"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
-
-var errEmptyAnswer = errors.New("the look-up got 200, but its answer is empty: if that means absent, set list")
 
 // findInList returns the item that shows the write.
 func findInList(header http.Header, answer []byte, search lookup.Search) ([]byte, error) {
@@ -29,21 +31,41 @@ func findInList(header http.Header, answer []byte, search lookup.Search) ([]byte
 }
 
 // checkFound says why a 200 without a list does not show that the write happened.
-func checkFound(header http.Header, answer []byte, limit int64, search lookup.Search) error {
-	text := plainText(header, answer, limit)
-	if len(text) == 0 {
-		return errEmptyAnswer
+func checkFound(text []byte, found string) error {
+	if found == "." {
+		return nil
 	}
-	doc, _ := jsontree.Parse(text) // what is not JSON is taken as it is
-	if doc.Kind() != jsontree.Missing && envelope.IsBare(doc) {
-		return errEmptyAnswer
+	doc, err := jsontree.Parse(text)
+	if err != nil {
+		return fmt.Errorf("the look-up's answer is not JSON: %w", err)
 	}
-	for item := range doc.Items() {
-		if err := search.Check(item); err != nil {
-			return err
-		}
+	if !lookup.ShowsResult(lookup.At(doc, found)) {
+		return fmt.Errorf("the look-up got 200, but its %q is missing, null, false, zero or empty: if an empty list means absent, set list and more", found)
 	}
-	return search.Check(doc)
+	return nil
+}
+
+// unaskedContent returns what the look-up does not ask by in a request that is all
+// intent, as it is if the intent names no fields.
+func (rt *route) unaskedContent(r *http.Request, body []byte) (names []string) {
+	asked, _ := rt.AskedBy()
+	covered := slices.Concat(asked, rt.Intent.Ignore)
+	text := plainText(r.Header, body, rt.MaxRequestBytes)
+	parameters := slices.Collect(maps.Keys(r.URL.Query()))
+	if doc, _ := jsontree.ParseInPlace(text); doc.Kind() == jsontree.Object {
+		names = lookup.Uncovered(doc, covered)
+	} else if form, err := url.ParseQuery(string(text)); err == nil {
+		parameters = slices.AppendSeq(parameters, maps.Keys(form))
+	} else {
+		return []string{"the body"}
+	}
+	for i, name := range parameters {
+		parameters[i] = config.FieldPath(name)
+	}
+	if names = append(names, lookup.Omitted(parameters, covered)...); len(names) == 0 {
+		return nil
+	}
+	return []string{strings.Clone(slices.Min(names))} // one is enough, and the body is freed
 }
 
 // plainText returns a body inflated, if it can be, and without a BOM or outer space.

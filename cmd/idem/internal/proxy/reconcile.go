@@ -16,9 +16,11 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/config"
 	"github.com/idempotency/idempotency/internal/effect/lookup"
 	"github.com/idempotency/idempotency/internal/httpio/spool"
 	"github.com/idempotency/idempotency/internal/identity/intent"
+	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
 const (
@@ -30,7 +32,10 @@ const (
 // A question is a look-up for one request.
 type question struct {
 	target *url.URL
-	values map[string]string // also of the intent's fields that it omits
+	values map[string]string
+
+	// omitted is what tells writes apart and is not asked by, so that nothing counts as found.
+	omitted []string
 
 	// doubt says why the upstream may look elsewhere than where it wrote.
 	doubt error
@@ -44,12 +49,34 @@ func (rt *route) question(r *http.Request, body []byte) (question, error) {
 	if err := rt.checkSpelling(r, body); err != nil {
 		return question{}, err
 	}
-	return rt.questionFor(intent.RequestLabels(rt.NeededFields(), r, body, rt.MaxRequestBytes), r.URL.RawQuery)
+	values := map[string]string{}
+	maps.Copy(values, intent.RequestLabels(rt.Reconcile.Fields(), r, body, rt.MaxRequestBytes))
+	_, headers := rt.AskedBy()
+	for _, name := range headers {
+		if values[name] = strings.TrimSpace(r.Header.Get(name)); strings.EqualFold(name, "Host") {
+			values[name] = strings.ToLower(r.Host)
+		}
+	}
+	q, err := rt.questionFor(values, r.URL.RawQuery)
+	if rt.takesWholeRequest() {
+		q.omitted = append(q.omitted, rt.unaskedContent(r, body)...)
+	}
+	return q, err
+}
+
+func (rt *route) takesWholeRequest() bool { return rt.Intent != nil && len(rt.Intent.Fields) == 0 }
+
+// mayAskOtherwise reports whether another request with q's key can have another look-up:
+// by a value that is not in the key, or by a number, since "7.0" and "7" give one key.
+func (rt *route) mayAskOtherwise(q question) bool {
+	fields, _ := rt.AskedBy()
+	return rt.Intent == nil || !rt.takesWholeRequest() && len(lookup.Omitted(fields, rt.KeyFields())) > 0 ||
+		slices.ContainsFunc(rt.Reconcile.Get.Names(), func(name string) bool { return jsontree.IsNumber(q.values[name]) })
 }
 
 // questionFor returns the look-up of a write with these fields and this query.
 func (rt *route) questionFor(values map[string]string, writeQuery string) (question, error) {
-	q := question{values: values}
+	q := question{values: values, omitted: rt.OmittedFields()}
 	for _, name := range rt.Reconcile.Fields() {
 		switch value := q.values[name]; {
 		case value == "":
@@ -99,13 +126,11 @@ func (rt *route) carryQuery(own, write string) (query string, doubt error) {
 
 // ignores reports whether the intent ignores a parameter, such as meta[time] under meta.
 func (rt *route) ignores(name string) bool {
-	path := brackets.Replace(name) + "."
+	path := config.FieldPath(name) + "."
 	return rt.Intent != nil && slices.ContainsFunc(rt.Intent.Ignore, func(ignored string) bool {
-		return strings.HasPrefix(path, brackets.Replace(ignored)+".")
+		return strings.HasPrefix(path, config.FieldPath(ignored)+".")
 	})
 }
-
-var brackets = strings.NewReplacer("[", ".", "]", "")
 
 func countSeparators(escaped string) int {
 	return strings.Count(escaped, "%2F") + strings.Count(escaped, "%5C")
@@ -122,6 +147,9 @@ func (p *Proxy) lookUp(rt *route, r *http.Request) (*idempotency.Response, error
 	body.Free()
 	if err != nil {
 		return nil, err
+	}
+	if idempotency.IsCorrection(r.Context()) && rt.mayAskOtherwise(q) {
+		return nil, idempotency.ErrRequestMismatch
 	}
 	found, err := p.ask(rt, r, q)
 	if errors.Is(err, idempotency.ErrDidNotHappen) && q.doubt != nil {
@@ -158,7 +186,7 @@ func (p *Proxy) ask(rt *route, r *http.Request, q question) (*idempotency.Respon
 	}
 
 	found := &idempotency.Response{Status: cmp.Or(rt.Reconcile.Status, http.StatusOK), Header: http.Header{}, Body: answer}
-	search := lookup.Search{List: rt.Reconcile.List, Where: rt.Reconcile.Where, More: rt.Reconcile.More, Omitted: rt.OmittedFields(), Values: q.values}
+	search := lookup.Search{List: rt.Reconcile.List, Where: rt.Reconcile.Where, More: rt.Reconcile.More, Omitted: q.omitted, Values: q.values}
 	if search.List != "" {
 		if found.Body, err = findInList(resp.Header, answer, search); err != nil {
 			return nil, err
@@ -166,7 +194,7 @@ func (p *Proxy) ask(rt *route, r *http.Request, q question) (*idempotency.Respon
 		found.Header.Set("Content-Type", "application/json")
 		return found, nil
 	}
-	if err := checkFound(resp.Header, answer, limit, search); err != nil {
+	if err := cmp.Or(checkFound(plainText(resp.Header, answer, limit), rt.Reconcile.Found), search.CheckAsked()); err != nil {
 		return nil, err
 	}
 	for _, name := range []string{"Content-Type", "Content-Encoding"} {
@@ -188,7 +216,7 @@ func (p *Proxy) lookUpRequest(rt *route, r *http.Request, q question) *http.Requ
 	}
 	header.Set("Cache-Control", "no-cache")
 	header.Set("Accept-Encoding", "identity")
-	if rt.Reconcile.List != "" && !strings.Contains(header.Get("Accept"), "json") {
+	if rt.Reconcile.Found != "." && !strings.Contains(header.Get("Accept"), "json") {
 		header.Set("Accept", "application/json")
 	}
 	in := &http.Request{URL: q.target, Header: r.Header, Host: r.Host, RemoteAddr: r.RemoteAddr}

@@ -35,9 +35,11 @@ func (r *rig) pay(invoice string) string {
 
 func TestALookUpSaysAbsentOnlyWhenItIsSure(t *testing.T) {
 	const (
-		byStatus = `get: "/find/{invoice}", absent: 404`
-		byList   = `get: "/find?q={invoice}", list: data.items`
-		byItem   = `get: /find, list: ., where: {ref.no: invoice}`
+		byStatus = `get: "/find/{invoice}", found: ., absent: 404`
+		byList   = `get: "/find?q={invoice}", list: data.items, more: has_more`
+		byCursor = `get: "/find?q={invoice}", list: data, more: "paging.next?"`
+		byMember = `get: "/find/{invoice}", absent: 404, found: payment.id`
+		byItem   = `get: /find, list: ., more: none, where: {ref.no: invoice}`
 	)
 	for _, tc := range []struct {
 		reconcile  string
@@ -60,12 +62,26 @@ func TestALookUpSaysAbsentOnlyWhenItIsSure(t *testing.T) {
 		{byList, 200, `{"data":{"items":[{}],"items":[]}}`, "", cannotTell},
 		{byList, 200, `<html>`, "", cannotTell},
 		{byList, 200, `{"data":{"items":[]},"has_more":true}`, "", cannotTell},
-		{byList, 200, `{"data":{"items":[]},"meta":{"nextCursor":"c"}}`, "", cannotTell},
-		{byList, 200, `{"data":{"items":[],"total":3}}`, "", cannotTell},
-		{byList, 200, `{"data":{"items":[]},"errors":["timeout"]}`, "", cannotTell},
-		{byList + ", more: weiter", 200, `{"data":{"items":[]},"weiter":2}`, "", cannotTell},
-		{byList + ", more: weiter", 200, `{"data":{"items":[]}}`, "", cannotTell},
-		{byList + ", more: weiter", 200, `{"data":{"items":[]},"weiter":null}`, "", absent},
+		{byList, 200, `{"data":{"items":[]}}`, "", cannotTell},
+		{byList, 200, `{"data":{"items":[]},"has_more":"0"}`, "", cannotTell},
+		{byList, 200, `{"data":{"items":[]},"has_more":null}`, "", absent},
+		{byCursor, 200, `{"data":[]}`, "", absent},
+		{byCursor, 200, `{"data":[],"paging":null}`, "", absent},
+		{byCursor, 200, `{"data":[],"paging":{"previous":"a"}}`, "", absent},
+		{byCursor, 200, `{"data":[],"paging":{"next":""}}`, "", absent},
+		{byCursor, 200, `{"data":[],"paging":{"next":"b"}}`, "", cannotTell},
+		{byCursor, 200, `{"data":[],"paging":{"next":"b","next":null}}`, "", cannotTell},
+		{byCursor, 200, `{"data":[],"paging":"b"}`, "", cannotTell},
+		{byMember, 200, `{"payment":{"id":"p"}}`, "", `{"payment":{"id":"p"}}`},
+		{byMember, 200, `{"payments":[],"environment":"production"}`, "", cannotTell},
+		{byMember, 200, `{"payment":{"id":null}}`, "", cannotTell},
+		{byMember, 200, `{"payment":{"id":""}}`, "", cannotTell},
+		{byMember, 200, `{"payment":{"id":0.0}}`, "", cannotTell},
+		{byMember, 200, `{"payment":{"id":false}}`, "", cannotTell},
+		{byMember, 200, `{"payment":{"id":[ ]}}`, "", cannotTell},
+		{byMember, 200, `<html>`, "", cannotTell},
+		{byMember, 200, ``, "", cannotTell},
+		{byItem, 200, `[]`, `</find?page=1>; rel="prev", </next>; rel="first"`, absent},
 		{byItem, 200, `[{"ref":{"no":1}},{"ref":{"no":7e1},"amount":9}]`, "", `{"ref":{"no":7e1},"amount":9}`},
 		{byItem, 200, `[{"ref":{"no":1}}]`, "", absent},
 		{byItem, 200, `[{"ref":{"no":1}}]`, `</find?page=2>; rel="next"`, cannotTell},
@@ -95,7 +111,7 @@ func TestAValueCannotChangeTheLookUpsPath(t *testing.T) {
 		{"/find/{invoice}", `["a","b"]`, "", cannotTell},
 		{"/find/{invoice}", strconv.Quote(strings.Repeat("x", 9000)), "", cannotTell},
 	} {
-		r := newRig(t, lookUpFirst(`absent: 404, get: "`+tc.get+`"`), http.NotFound)
+		r := newRig(t, lookUpFirst(`found: ., absent: 404, get: "`+tc.get+`"`), http.NotFound)
 		assert.Equal(t, tc.want, r.pay(tc.invoice), tc.invoice)
 		uri := ""
 		for _, req := range r.sent("GET") {
@@ -106,7 +122,7 @@ func TestAValueCannotChangeTheLookUpsPath(t *testing.T) {
 }
 
 func TestALookUpHasTheCallersCredentialsAndNothingOfTheWrite(t *testing.T) {
-	r := newRig(t, lookUpFirst(`get: "/find/{invoice}", absent: 404, status: 201`), func(w http.ResponseWriter, _ *http.Request) {
+	r := newRig(t, lookUpFirst(`get: "/find/{invoice}", found: ., absent: 404, status: 201`), func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Set-Cookie", "a=b")
 		io.WriteString(w, "paid")
 	})
@@ -127,7 +143,7 @@ func TestALookUpHasTheCallersCredentialsAndNothingOfTheWrite(t *testing.T) {
 }
 
 func TestALookUpSpellsANumberAsTheLostAttemptDid(t *testing.T) {
-	const file = `{scope: single, routes: [{match: POST /pay, intent: {fields: [invoice]}, reconcile: {get: "/find/{invoice}", absent: 404}}]}`
+	const file = `{scope: single, routes: [{match: POST /pay, intent: {fields: [invoice]}, reconcile: {get: "/find/{invoice}", found: ., absent: 404}}]}`
 	for _, tc := range []struct {
 		first, retry, codes string
 		posts, gets         int
@@ -157,14 +173,14 @@ func TestALookUpSpellsANumberAsTheLostAttemptDid(t *testing.T) {
 	r.do("POST /pay", `{"invoice":7}`)
 	assert.True(t, r.do("POST /pay", `{"invoice":7.0}`).replayed)
 
-	r = newRig(t, lookUpFirst(`get: "/find/{invoice}", absent: 404`), http.NotFound)
+	r = newRig(t, lookUpFirst(`get: "/find/{invoice}", found: ., absent: 404`), http.NotFound)
 	a := r.do("POST /pay", `{"invoice":7.0}`, tenant)
 	assert.Equal(t, []any{400, "intent_invalid", ""}, []any{a.StatusCode, a.code, a.Header.Get("Retry-After")})
 	assert.Empty(t, r.sent(""))
 }
 
 func TestAbsentIsBelievedOnlyIfTheLookUpCarriesTheWritesQuery(t *testing.T) {
-	const byPath = `absent: 404, get: "/find/{invoice}"`
+	const byPath = `found: ., absent: 404, get: "/find/{invoice}"`
 	for _, tc := range []struct {
 		reconcile, query, uri string
 		runs                  int
@@ -173,10 +189,10 @@ func TestAbsentIsBelievedOnlyIfTheLookUpCarriesTheWritesQuery(t *testing.T) {
 		{byPath, "invoice=A&trace=1&trace[at]=2", "/find/A", 1},
 		{byPath + ", forward_query: [account]", "account=e%26u&account=b", "/find/A?account=e%26u&account=b", 1},
 		{byPath + ", forward_query: [account]", "account=eu&key=k", "/find/A?account=eu", 0},
-		{`absent: 404, get: "/find?n={invoice}&account=eu"`, "account=eu", "/find?n=A&account=eu", 1},
-		{`absent: 404, get: "/find?n={invoice}&account=eu"`, "account=us", "/find?n=A&account=eu", 0},
-		{`list: ., get: "/list?n={invoice}"`, "account=eu", "/list?n=A", 0},
-		{`list: ., get: "/list?n={invoice}", forward_query: [account]`, "account=eu", "/list?n=A&account=eu", 1},
+		{`found: ., absent: 404, get: "/find?n={invoice}&account=eu"`, "account=eu", "/find?n=A&account=eu", 1},
+		{`found: ., absent: 404, get: "/find?n={invoice}&account=eu"`, "account=us", "/find?n=A&account=eu", 0},
+		{`list: ., more: none, get: "/list?n={invoice}"`, "account=eu", "/list?n=A", 0},
+		{`list: ., more: none, get: "/list?n={invoice}", forward_query: [account]`, "account=eu", "/list?n=A&account=eu", 1},
 	} {
 		r := newRig(t, strings.Replace(lookUpFirst(tc.reconcile), "[invoice]", "[invoice], ignore: [trace]", 1), func(w http.ResponseWriter, req *http.Request) {
 			if req.URL.Path != "/list" {
@@ -191,31 +207,48 @@ func TestAbsentIsBelievedOnlyIfTheLookUpCarriesTheWritesQuery(t *testing.T) {
 	}
 }
 
-func TestALookUpDoesNotFindNothingOrAnothersWrite(t *testing.T) {
-	const byStatus, byList = `get: "/find/{invoice}", absent: 404`, `get: "/find/{invoice}", list: .`
-	for _, tc := range []struct{ reconcile, body, want string }{
-		{byStatus, ``, cannotTell},
-		{byStatus, " [ ]\n", cannotTell},
-		{byStatus, `null`, cannotTell},
-		{byStatus, `{}`, cannotTell},
-		{byStatus, `{"data":[],"total":0}`, cannotTell},
-		{byStatus, `{"data":[],"next":"x"}`, cannotTell},
-		{byStatus, `{"to":{"id":1}}`, cannotTell},
-		{byStatus, `[{"to":{"id":1}}]`, cannotTell},
-		{byStatus, `{"to":{"id":"2"}}`, `{"to":{"id":"2"}}`},
-		{byStatus, `{"id":1}`, `{"id":1}`},
-		{byList, `[{"to":{"id":1}}]`, cannotTell},
-		{byList, `[{"to":{"id":1}},{"to":{"id":2.0}}]`, `{"to":{"id":2.0}}`},
+func TestALookUpFindsOnlyIfItAsksByAllOfTheIntent(t *testing.T) {
+	for _, tc := range []struct {
+		intent, get string
+		finds       bool
+	}{
+		{`name: pay, fields: [invoice]`, "/{invoice}", true},
+		{`name: pay, fields: [invoice, amount]`, "/{invoice}", false},
+		{`name: pay, fields: [invoice], headers: [X-Task]`, "/{invoice}", false},
+		{`name: pay, fields: [invoice], headers: [X-Task]`, "/{invoice}?task={X-Task}", true},
+		{`fields: [invoice]`, "/{invoice}", false},
+		{`fields: [invoice]`, "/{account}/{invoice}", true},
+		{``, "/{account}/{invoice}", false},
+		{`ignore: [amount]`, "/{account}/{invoice}", true},
 	} {
-		r := newRig(t, strings.Replace(lookUpFirst(tc.reconcile), "[invoice]", "[to.id, invoice]", 1), func(w http.ResponseWriter, _ *http.Request) {
-			io.WriteString(w, tc.body)
+		file := `{scope: single, routes: [{match: "POST /{account}/pay", labels: [invoice], intent: {` + tc.intent + `}, ` +
+			`read_before_write: true, reconcile: {get: "` + tc.get + `", absent: 404, found: invoice}}]}`
+		pay := func(r *rig) string { return r.do("POST /eu/pay", `{"invoice":"A","amount":5}`, "X-Task: 2").code }
+
+		r := newRig(t, file, func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, `{"invoice":"A","amount":5}`) })
+		assert.Equal(t, map[bool]string{false: "reconcile_failed"}[tc.finds], pay(r), tc)
+		assert.Empty(t, r.sent("POST"), tc)
+		assert.Equal(t, strings.NewReplacer("{account}", "eu", "{invoice}", "A", "{X-Task}", "2").Replace(tc.get), r.sent("GET")[0].RequestURI)
+
+		r = newRig(t, file, http.NotFound)
+		pay(r)
+		assert.Len(t, r.sent("POST"), 1, tc)
+	}
+}
+
+func TestACorrectionIsLookedUpOnlyByWhatItCannotHaveChanged(t *testing.T) {
+	for forward, want := range map[string]string{"": "in_progress", ", forward_query: [account]": "request_mismatch"} {
+		file := strings.Replace(lookUpFirst(`get: "/{invoice}", absent: 404, found: id`+forward), "read_before_write: true", "wait: 0", 1)
+		r := newRig(t, file, func(w http.ResponseWriter, req *http.Request) {
+			w.WriteHeader(map[string]int{"POST": 500, "GET": 404}[req.Method])
 		})
-		assert.Equal(t, tc.want, r.pay(`"A-7","to":{"id":2}`), tc.body)
+		r.do("POST /pay", `{"invoice":"A","amount":5}`, tenant)
+		assert.Equal(t, want, r.do("POST /pay", `{"invoice":"A","amount":6}`, tenant).code)
 	}
 }
 
 func TestANamedCredentialReachesTheLookUp(t *testing.T) {
-	r := newRig(t, "{credentials: [content-token], "+lookUpFirst(`get: "/find/{invoice}", absent: 404`)[1:], http.NotFound)
+	r := newRig(t, "{credentials: [content-token], "+lookUpFirst(`get: "/find/{invoice}", found: ., absent: 404`)[1:], http.NotFound)
 	r.do("POST /pay", `{"invoice":"A-7"}`, tenant, "Content-Token: t")
 	require.Len(t, r.sent("GET"), 1)
 	assert.Equal(t, "t", r.sent("GET")[0].Header.Get("Content-Token"))
