@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/effect/answer"
 	"github.com/idempotency/idempotency/internal/settings"
 )
 
@@ -21,7 +22,8 @@ type Route struct {
 	Line    int
 	Match   string // a pattern of [http.ServeMux]
 	Pattern Pattern
-	Methods []string // never empty
+	Methods []string     // never empty
+	Only    answer.Where // what else a request must have, to take this route
 
 	Scope          Scope    // its own, or else the file's
 	Credentials    []string // the file's
@@ -33,12 +35,13 @@ type Route struct {
 	RawFingerprint bool
 	Shadow         bool
 
+	Answers         answer.Rules
 	Effects         Effects
 	Reconcile       *Reconcile
 	ReadBeforeWrite bool
 
-	TTL, Wait, Timeout, Resume        time.Duration
-	MaxRequestBytes, MaxResponseBytes int64
+	TTL, Wait, Timeout, Settle, Resume time.Duration
+	MaxRequestBytes, MaxResponseBytes  int64
 }
 
 // DefaultRoute returns the route of the requests that match no other.
@@ -55,13 +58,22 @@ func (c *Config) ShadowAll() {
 }
 
 func (d *decoder) routes(n node, c *Config) (routes []Route) {
-	mux := http.NewServeMux()
+	mux, lastWith := http.NewServeMux(), map[string]Route{}
 	d.items(n, "", maxRoutes, func(item node) {
 		r, match := d.route(item, c)
 		if r.Match == "" {
 			return
 		}
-		if register(mux, r.Match) == nil {
+		last, shared := lastWith[r.Match]
+		if (shared || len(r.Only) > 0) && r.LooksUpInBackground() && (r.Intent == nil || r.Intent.Name == "") {
+			d.failf(match, "shares its path with other requests, so a background look-up needs an intent with a name, to know its records")
+		}
+		if shared && len(last.Only) == 0 {
+			d.failf(match, "%q conflicts with %q on line %d, which takes every request: give that route an only", r.Match, last.Match, last.Line)
+			return
+		}
+		if shared || register(mux, r.Match) == nil {
+			lastWith[r.Match] = r
 			routes = append(routes, r)
 			return
 		}
@@ -95,6 +107,9 @@ func (d *decoder) route(n node, c *Config) (r Route, match node) {
 	given := d.mapping(n, readers{
 		"match":              func(n node) { r.Match, r.Pattern = d.pattern(n) },
 		"methods":            into(&r.Methods, d.methods),
+		"only":               into(&r.Only, d.conditions),
+		"answers":            into(&r.Answers, d.answers),
+		"settle":             into(&r.Settle, d.duration),
 		"scope":              into(&r.Scope, d.scope),
 		"header":             into(&r.Header, d.headerName),
 		"required":           into(&r.Required, d.boolean),

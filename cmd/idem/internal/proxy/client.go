@@ -16,6 +16,7 @@ const slowestRate = 64 << 10
 type boundedClient struct {
 	http.ResponseWriter
 	timeout time.Duration
+	rpc     *rpcWriter // what writes to it, for a JSON-RPC call
 
 	// leave, if it is set, gives up the response's place among those being recorded.
 	leave func()

@@ -45,10 +45,17 @@ func (p *Proxy) forwarder(rt *route) http.Handler {
 		}
 	}
 	rp.ModifyResponse = func(resp *http.Response) error {
-		if effect := rt.effect(resp); effect != 0 {
-			idempotency.Declare(resp.Request.Context(), effect)
+		if err := p.holdBack(resp, rt.MaxResponseBytes); err != nil {
+			return err
 		}
-		return errors.Join(p.Upstream.relocate(resp), p.holdBack(resp, rt.MaxResponseBytes))
+		ctx, body := resp.Request.Context(), wholeBody(resp)
+		if effect := rt.effect(resp, body); effect != 0 {
+			idempotency.Declare(ctx, effect)
+		}
+		if rpc := ctx.Value(clientKey{}).(*boundedClient).rpc; rpc != nil {
+			rpc.noteOrder(resp, body)
+		}
+		return p.Upstream.relocate(resp)
 	}
 	if rt.Reconcile != nil {
 		return rt.refuseOddSpellings(rp)
@@ -79,25 +86,6 @@ func inlineBody(r *http.Request) {
 		n, _ := io.ReadFull(r.Body, body) // the Transport refuses one that is short
 		r.Body = io.NopCloser(bytes.NewReader(body[:n]))
 	}
-}
-
-// effect returns what a response means, or zero for the guard's default.
-func (rt *route) effect(resp *http.Response) idempotency.Effect {
-	if call, _ := idempotency.ResumptionFromContext(resp.Request.Context()); call.MayHaveActed {
-		return rt.effectWhenSentAgain(resp)
-	}
-	if len(resp.Header["Idempotency-Error"]) > 0 {
-		return 0 // a guard upstream has said what happened
-	}
-	switch resp.StatusCode {
-	case http.StatusMovedPermanently, http.StatusNotFound, http.StatusMethodNotAllowed:
-		// The upstream does not take this spelling for the route. Saved, that
-		// answer would be replayed to the right spelling too.
-		if resp.Request.Context().Value(respelledKey{}) != nil {
-			return idempotency.EffectNone
-		}
-	}
-	return rt.Effects.Of(resp.StatusCode)
 }
 
 var errCutOff = errors.New("the connection closed in the middle of a JSON body")
@@ -138,7 +126,7 @@ func (p *Proxy) holdBack(resp *http.Response, limit int64) error {
 		}
 	}
 	// ReverseProxy flushes a body of unknown length, which would send it before it is saved.
-	resp.ContentLength, held.Reader = size, held.ahead.Reader()
+	resp.ContentLength, held.Reader, held.whole = size, held.ahead.Reader(), true
 	return nil
 }
 
@@ -170,6 +158,15 @@ type heldBody struct {
 	io.Reader
 	ahead *spool.Body // nil once closed
 	rest  io.ReadCloser
+	whole bool
+}
+
+// wholeBody returns the body of a response, if holdBack has read all of it.
+func wholeBody(resp *http.Response) *spool.Body {
+	if held, ok := resp.Body.(*heldBody); ok && held.whole {
+		return held.ahead
+	}
+	return nil
 }
 
 func (b *heldBody) Close() error {

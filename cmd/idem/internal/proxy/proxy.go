@@ -37,6 +37,7 @@ type Options struct {
 // A Proxy guards the writes that it can tell apart, and passes on the rest.
 type Proxy struct {
 	Options
+	guard         *idempotency.Guard
 	transport     *Transport
 	router        router
 	recording     *spool.Gate
@@ -51,7 +52,7 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 	opts.ClientTimeout = cmp.Or(opts.ClientTimeout, time.Minute)
 	opts.Upstream = new(*opts.Upstream)
 	opts.Upstream.preserveHost = opts.Config.PreserveHost
-	p := &Proxy{Options: opts, transport: opts.Upstream.newTransport(), router: newRouter(opts.Config), recording: spool.NewGate(maxRecordingBytes)}
+	p := &Proxy{Options: opts, guard: g, transport: opts.Upstream.newTransport(), router: newRouter(opts.Config), recording: spool.NewGate(maxRecordingBytes)}
 	p.reads = p.reverseProxy(p.transport.base, p.readFailed)
 	p.writes = p.reverseProxy(p.transport, p.writeFailed)
 	for _, rt := range p.router.all() {
@@ -86,15 +87,18 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, `The path has a "..", which could lead out of the upstream's base path.`, http.StatusBadRequest)
 		return
 	}
-	switch rt, routed := p.router.find(r); {
+	r = r.WithContext(r.Context()) // the server must find its own Body in the original
+	defer freeBody(r)
+	switch rt, routed, refusal := p.router.choose(r, func(limit int64) {
+		(&boundedClient{ResponseWriter: w, timeout: p.ClientTimeout}).expectBody(r.ContentLength, limit)
+	}); {
+	case refusal != nil:
+		p.guard.Refuse(r.Context(), idempotency.Call{Front: "http", Operation: routed.Method + " " + routed.RequestURI}, refusal)
+		idempotency.WriteError(w, routed, refusal)
 	case rt.Shadow && slices.Contains(rt.Methods, routed.Method):
 		serveInShadow(rt.handler, w, routed)
 	case rt.guards(routed):
-		client := &boundedClient{ResponseWriter: w, timeout: p.ClientTimeout}
-		client.expectBody(r.ContentLength, rt.MaxRequestBytes)
-		defer client.recorded()
-		rt.handler.ServeHTTP(client, routed.WithContext(context.WithValue(routed.Context(), clientKey{}, client)))
-		client.expectRead(0) // the server has yet to send the end
+		p.serveGuarded(rt, w, routed)
 	case rt.Match == "" && isSafe(r.Method):
 		p.reads.ServeHTTP(w, r)
 	default:
@@ -109,6 +113,22 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		p.writes.ServeHTTP(w, r)
 	}
+}
+
+func (p *Proxy) serveGuarded(rt *route, w http.ResponseWriter, r *http.Request) {
+	client := &boundedClient{ResponseWriter: w, timeout: p.ClientTimeout}
+	if _, read := r.Body.(*requestBody); !read {
+		client.expectBody(r.ContentLength, rt.MaxRequestBytes)
+	}
+	defer client.recorded()
+	r = r.WithContext(context.WithValue(r.Context(), clientKey{}, client))
+	if client.rpc = rt.newRPCWriter(client, r); client.rpc != nil {
+		rt.handler.ServeHTTP(client.rpc, r)
+		client.rpc.finish(r.Context())
+	} else {
+		rt.handler.ServeHTTP(client, r)
+	}
+	client.expectRead(0) // the server has yet to send the end
 }
 
 func isSafe(method string) bool {
@@ -145,7 +165,7 @@ func (rt *route) guards(r *http.Request) bool {
 func (rt *route) guardRoute() idempotency.Route {
 	r := idempotency.Route{
 		Methods: rt.Methods, Header: rt.Header, Required: rt.Required || !rt.Shadow, Intent: rt.Intent, Labels: rt.Labels, Vary: rt.Vary,
-		TTL: rt.TTL, Wait: rt.Wait, Timeout: rt.Timeout, Resume: rt.Resume,
+		TTL: rt.TTL, Wait: rt.Wait, Timeout: rt.Timeout, Settle: rt.Settle, Resume: rt.Resume,
 		MaxRequestBytes: rt.MaxRequestBytes, MaxResponseBytes: rt.MaxResponseBytes,
 		WriteError: rt.writeError, Shadow: rt.Shadow,
 	}

@@ -25,9 +25,9 @@ func (rt *route) upstreamKey(r *http.Request) []string {
 
 // effectWhenSentAgain returns what a response means after a lost attempt. The request
 // may have met that attempt upstream, so a refusal says nothing of the write.
-func (rt *route) effectWhenSentAgain(resp *http.Response) idempotency.Effect {
+func effectWhenSentAgain(resp *http.Response, listed idempotency.Effect) idempotency.Effect {
 	status, refusal := resp.StatusCode, resp.Header.Get("Idempotency-Error")
-	switch listed := rt.Effects.Of(status); {
+	switch {
 	case status/100 == 2 && listed == 0, listed == idempotency.EffectDone && refusal == "":
 		return listed
 	case effect.OfResponse(effect.Client, status, refusal) == effect.None:

@@ -55,7 +55,7 @@ type respelledKey struct{}
 // find returns a request's route, and the request as its guard is to see it: with
 // the path values, and one RequestURI for all spellings. The URL, which is what
 // goes upstream, stays as it was sent.
-func (rr router) find(r *http.Request) (*route, *http.Request) {
+func (rr router) find(r *http.Request, except ...*route) (*route, *http.Request) {
 	var (
 		method   = strings.ToUpper(r.Method) // as some servers read it
 		readings [][]string
@@ -67,7 +67,7 @@ func (rr router) find(r *http.Request) (*route, *http.Request) {
 		if best != nil && (samePath(path, r.URL.Path) || comparePlace(best.Pattern, rt.Pattern) != 0) {
 			break
 		}
-		if !slices.Contains(rt.Methods, method) || rt.Pattern.Host != "" && !sameHost(rt.Pattern.Host, r.Host) {
+		if !slices.Contains(rt.Methods, method) || rt.Pattern.Host != "" && !sameHost(rt.Pattern.Host, r.Host) || slices.Contains(except, rt) {
 			continue
 		}
 		if readings == nil {

@@ -17,14 +17,14 @@ import (
 )
 
 // newShadowRig is a proxy under --shadow, which entries stops.
-func newShadowRig(t *testing.T, upstream http.HandlerFunc) (r *rig, entries func() []idempotency.Entry) {
+func newShadowRig(t *testing.T, file string, upstream http.HandlerFunc) (r *rig, entries func() []idempotency.Entry) {
 	t.Helper()
 	journal, err := idempotency.OpenFileJournal(filepath.Join(t.TempDir(), "journal"), idempotency.FileJournalConfig{})
 	require.NoError(t, err)
 	g, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 		idempotency.Config{Journal: journal, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
-	r = newRig(t, noRoutes, upstream)
+	r = newRig(t, file, upstream)
 	opts := r.proxy.Options
 	opts.Config.ShadowAll()
 	r.front = httptest.NewServer(proxy.New(g, opts))
@@ -47,7 +47,7 @@ func newShadowRig(t *testing.T, upstream http.HandlerFunc) (r *rig, entries func
 }
 
 func TestInShadowALostAnswerIsABrokenConnection(t *testing.T) {
-	r, entries := newShadowRig(t, func(w http.ResponseWriter, _ *http.Request) { hangUp(w, "") })
+	r, entries := newShadowRig(t, noRoutes, func(w http.ResponseWriter, _ *http.Request) { hangUp(w, "") })
 	for _, line := range []string{"POST /a", "DELETE /a"} {
 		_, err := try(r.request(line, "{}"))
 		require.ErrorIs(t, err, io.EOF, line)
@@ -59,13 +59,23 @@ func TestInShadowALostAnswerIsABrokenConnection(t *testing.T) {
 	assert.NotEmpty(t, seen[0].Shadow.Fingerprint)
 }
 
+func TestInShadowAnswersAreReadAndNothingIsRefused(t *testing.T) {
+	const file = "routes: [{match: POST /a, only: {op: pay}, answers: [{where: {ok: false}, effect: none}]}]"
+	r, entries := newShadowRig(t, file, func(w http.ResponseWriter, _ *http.Request) { gzipped(w, `{"ok":false}`) })
+	assert.Equal(t, http.StatusOK, r.do("POST /a", `{"op":`, "Accept-Encoding: br, gzip").StatusCode)
+	assert.Equal(t, "gzip", r.sent("")[0].Header.Get("Accept-Encoding"))
+	seen := entries()
+	require.Len(t, seen, 1)
+	assert.Equal(t, "none", seen[0].Shadow.Effect)
+}
+
 func TestNoContentTypeIsMadeUp(t *testing.T) {
 	upstream := func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusEarlyHints)
 		w.Header()["Content-Type"] = nil
 		io.WriteString(w, "<html>")
 	}
-	shadowing, _ := newShadowRig(t, upstream)
+	shadowing, _ := newShadowRig(t, noRoutes, upstream)
 	for _, r := range []*rig{shadowing, newRig(t, noRoutes, upstream)} {
 		for _, line := range []string{"GET /a", "PUT /a", "POST /a", "POST /a"} {
 			a := r.do(line, "", key)
