@@ -171,12 +171,15 @@ type Result struct {
 
 	// failedRPC marks the middleware's result as a failure whatever its status, as gRPC's are.
 	failedRPC bool
+
+	// rpcStatus is the 4xx that such a failure counts as, if its code blames the request.
+	rpcStatus int
 }
 
 func (r *Result) failed() bool { return r.Status >= 400 || r.failedRPC }
 
 // provesNothing reports whether the result is a failure that may have come after the effect.
-func (r *Result) provesNothing() bool { return r.Status >= 500 || r.failedRPC }
+func (r *Result) provesNothing() bool { return r.Status >= 500 || r.failedRPC && r.rpcStatus == 0 }
 
 // An Outcome is how a call ended.
 type Outcome struct {

@@ -360,8 +360,10 @@ func (x *exchange) result(ctx context.Context) Result {
 	meta, body, kept := rec.Finish()
 	res := Result{Status: rec.Status(), Meta: meta, Body: body, NotKept: !kept}
 	res.Text = rec.HeaderValue(headerError) // the body of a guard's own error would say nothing new
-	var err error
-	if res.failedRPC, err = rec.FailedRPC(); err != nil && x.route.Transactional {
+	code, err := rec.RPCCode()
+	code = cmp.Or(code, rec.UnaryConnectCode(x.request.Header))
+	res.failedRPC, res.rpcStatus = code != 0, effect.StatusOfCode(code)
+	if err != nil && x.route.Transactional {
 		h := holderFrom(ctx)
 		h.g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: a transaction was rolled back, as its handler may have failed",
 			slog.String("id", h.id.String()), slog.Any("error", err))
@@ -394,8 +396,12 @@ func (x *exchange) defaultEffect(h *holder, res *Result) Effect {
 		in |= effect.Intent
 	}
 	refusal := x.recorder.HeaderValue(headerError)
-	said := Effect(effect.OfResponse(in, res.Status, refusal))
-	if said == EffectNone && h.mayHaveActed() && effect.OfResponse(effect.Proxy, res.Status, refusal) != effect.None {
+	status := res.Status
+	if res.failedRPC && status < 500 {
+		status = cmp.Or(res.rpcStatus, http.StatusInternalServerError)
+	}
+	said := Effect(effect.OfResponse(in, status, refusal))
+	if said == EffectNone && h.mayHaveActed() && effect.OfResponse(effect.Proxy, status, refusal) != effect.None {
 		return EffectDone // no correction can take the key now, and this is no "come back later"
 	}
 	return said

@@ -55,6 +55,6 @@ func (r *record) failed() bool {
 	if r.status >= 400 || r.front != frontHTTP {
 		return r.status >= 400
 	}
-	failed, err := recorder.FailedRPC(r.meta, r.body)
-	return failed && err == nil
+	code, err := recorder.RPCCode(r.meta, r.body)
+	return code != 0 && err == nil
 }

@@ -25,8 +25,9 @@ import (
 // carry an Idempotency-Key header.
 type Config struct {
 	// Methods are the guarded methods, such as "/pay.v1.Payments/Charge". The default
-	// is every unary one that is not marked NO_SIDE_EFFECTS. Where methods need different
-	// settings, chain interceptors whose Methods do not overlap.
+	// is every unary one that is not marked NO_SIDE_EFFECTS, apart from gRPC's health and
+	// reflection services. Where methods need different settings,
+	// chain interceptors whose Methods do not overlap.
 	Methods []string
 
 	// KeyField names a string field of the request that carries the key, such as
@@ -53,13 +54,14 @@ type Config struct {
 	Labels []string
 
 	// Reconcile is as in [idempotency.Route]. It gets the retried request, and returns
-	// the response to replay or [idempotency.ErrDidNotHappen].
+	// the response to replay or [idempotency.ErrDidNotHappen]. Under an intent, search by its
+	// Fields and Headers alone (see [idempotency.IsCorrection]).
 	Reconcile func(ctx context.Context, request proto.Message) (proto.Message, error)
 
 	// These are as in [idempotency.Route]. Set Required with Transactional or Resume.
-	ReadBeforeWrite, Transactional bool
-	Resume, TTL, Wait, Timeout     time.Duration
-	MaxResponseBytes               int64
+	ReadBeforeWrite, Transactional     bool
+	Resume, TTL, Wait, Timeout, Settle time.Duration
+	MaxResponseBytes                   int64
 }
 
 // NewInterceptor returns an interceptor that runs a handler once for each key, and

@@ -190,6 +190,14 @@ func TestTransactions(t *testing.T) {
 			"a shutdown": func(ctx context.Context, tx pgx.Tx) error {
 				return run(ctx, tx, `SELECT 1 FROM pg_terminate_backend(pg_backend_pid()), pg_sleep(3600)`)
 			},
+			"a pooler's error before it hangs up": func(ctx context.Context, tx pgx.Tx) error {
+				defer tx.Conn().PgConn().Conn().Close()
+				return run(ctx, tx, `DO $$ BEGIN RAISE SQLSTATE '08P01'; END $$`)
+			},
+			"a connection that the driver has closed": func(ctx context.Context, tx pgx.Tx) error {
+				_ = tx.Conn().Close(ctx)
+				return run(ctx, tx, `SELECT 1`)
+			},
 			"a broken connection": func(ctx context.Context, tx pgx.Tx) error {
 				tx.Conn().PgConn().Conn().Close()
 				return run(ctx, tx, `SELECT 1`)

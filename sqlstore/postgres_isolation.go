@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -86,11 +87,15 @@ type failures struct {
 	mu       sync.Mutex
 	conflict error // or a lost connection. It stays, since a savepoint does not bring a new snapshot
 	other    bool  // the last statement that ran failed for another reason
+	suspect  error // the last error, other than the handler's own deadline or a missing row
 }
 
 func (f *failures) note(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, sql.ErrNoRows) {
+		f.suspect = err
+	}
 	switch state := sqlState(err); {
 	case state == "40001", state == "40P01", connectionLost(err): // serialization failure, deadlock
 		f.conflict = err
@@ -98,6 +103,15 @@ func (f *failures) note(err error) {
 	case state != "", err == nil:
 		f.other = err != nil
 	}
+}
+
+// noteDeadConnection is called when the connection has failed the rollback too. That shows a
+// lost connection whatever the statement's error was: a pooler's 08P01 is also the code of a
+// malformed statement, and a driver's error may have no type.
+func (f *failures) noteDeadConnection() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.conflict = cmp.Or(f.conflict, f.suspect)
 }
 
 // connectionLost reports whether the server or the network has ended the connection.

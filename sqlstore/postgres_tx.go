@@ -240,6 +240,10 @@ func (t *transaction) Rollback(ctx context.Context) error {
 			t.noteConflict(true)
 			return nil // an everyday reason to roll back
 		}
+		if !errors.Is(err, errEndedByHandler) {
+			t.failures.noteDeadConnection()
+			t.noteConflict(false)
+		}
 		return err
 	})
 }

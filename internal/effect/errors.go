@@ -7,7 +7,10 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"path"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/idempotency/idempotency/internal/effect/rpcerr"
 )
@@ -33,7 +36,7 @@ func IsDoubtful(code string) bool {
 }
 
 // CutShort reports whether err means only that no answer came: a context ended, a
-// time ran out, or a connection broke after it was made.
+// time ran out, or a connection broke after it was made. It goes by types and codes, never by words.
 func CutShort(err error) bool {
 	if errors.Is(err, ErrFailed) {
 		return false
@@ -44,19 +47,36 @@ func CutShort(err error) bool {
 	if _, ok := errors.AsType[*url.Error](err); ok && errors.Is(err, io.EOF) {
 		return true
 	}
-	return errors.Is(err, context.Canceled) || errors.Is(err, io.ErrUnexpectedEOF) || timedOut(err) || rpcerr.CutShort(err)
+	return errors.Is(err, context.Canceled) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		inTree(err, timedOut) || inTree(err, brokeHTTP2) || rpcerr.Any(err, unanswered)
 }
 
-// timedOut asks every error in the tree, as a wrapper may deny what its cause admits.
 func timedOut(err error) bool {
-	if t, ok := err.(interface{ Timeout() bool }); ok && t.Timeout() {
+	t, ok := err.(interface{ Timeout() bool })
+	return ok && t.Timeout()
+}
+
+// brokeHTTP2 knows a reset stream, a GOAWAY and a failed connection by the names of their
+// types, since net/http does not export its copy of golang.org/x/net/http2.
+func brokeHTTP2(err error) bool {
+	t := reflect.TypeOf(err)
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return (t.PkgPath() == "net/http" || path.Base(t.PkgPath()) == "http2") &&
+		slices.Contains([]string{"StreamError", "GoAwayError", "ConnectionError"}, strings.TrimPrefix(t.Name(), "http2"))
+}
+
+// inTree asks every error in the tree, as a wrapper may deny what its cause admits.
+func inTree(err error, matches func(error) bool) bool {
+	if err != nil && matches(err) {
 		return true
 	}
 	switch wrapper := err.(type) { //nolint:errorlint // this is the walk that errors.As would cut short
 	case interface{ Unwrap() error }:
-		return timedOut(wrapper.Unwrap())
+		return inTree(wrapper.Unwrap(), matches)
 	case interface{ Unwrap() []error }:
-		return slices.ContainsFunc(wrapper.Unwrap(), timedOut)
+		return slices.ContainsFunc(wrapper.Unwrap(), func(cause error) bool { return inTree(cause, matches) })
 	}
 	return false
 }

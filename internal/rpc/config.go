@@ -21,18 +21,18 @@ import (
 
 // Config is what the Configs of idemgrpc and idemconnect convert to. They document it.
 type Config struct {
-	Methods                        []string
-	KeyField                       string
-	Required                       bool
-	Scope                          func(context.Context) string
-	BindCredentials                bool
-	Credentials, Vary              []string
-	Intent                         *idempotency.Intent
-	Labels                         []string
-	Reconcile                      func(ctx context.Context, request proto.Message) (proto.Message, error)
-	ReadBeforeWrite, Transactional bool
-	Resume, TTL, Wait, Timeout     time.Duration
-	MaxResponseBytes               int64
+	Methods                            []string
+	KeyField                           string
+	Required                           bool
+	Scope                              func(context.Context) string
+	BindCredentials                    bool
+	Credentials, Vary                  []string
+	Intent                             *idempotency.Intent
+	Labels                             []string
+	Reconcile                          func(ctx context.Context, request proto.Message) (proto.Message, error)
+	ReadBeforeWrite, Transactional     bool
+	Resume, TTL, Wait, Timeout, Settle time.Duration
+	MaxResponseBytes                   int64
 }
 
 // New returns a Front, or every mistake in cfg. name is the package that errors speak for.
@@ -58,6 +58,7 @@ func New(name string, guard *idempotency.Guard, cfg Config) (*Front, error) {
 func (c *Config) validate(name string, guard *idempotency.Guard) error {
 	check := settings.Check{Package: name, Type: "Config"}
 	check.Times(c.TTL, c.Wait, c.Timeout)
+	check.Duration("Settle", c.Settle)
 	check.Resume(c.Resume, cmp.Or(c.Timeout, guard.Config().Timeout), guard.Config().Lease, c.Transactional)
 	check.Labels(c.Labels)
 	check.Credentials(c.Credentials, c.Scope != nil, c.BindCredentials)
@@ -77,6 +78,7 @@ func (c *Config) checkSchema(check *settings.Check) {
 	for _, name := range c.Methods {
 		m := FindMethod(name)
 		check.That(m != nil, "Methods has %q: want a method whose generated code is in this program, as /package.Service/Method", name)
+		check.That(!isHealthOrReflection(name), "Methods has %q, but health checks and reflection are never guarded", name)
 		check.That(m == nil || !m.IsStreamingClient() && !m.IsStreamingServer() && !hasNoSideEffects(m),
 			"Methods has %q, which streams or is marked NO_SIDE_EFFECTS, and so cannot be guarded", name)
 	}
@@ -117,6 +119,11 @@ func FindMethod(name string) protoreflect.MethodDescriptor {
 		return s.Methods().ByName(protoreflect.Name(method))
 	}
 	return nil
+}
+
+// isHealthOrReflection is true of gRPC's own reads, which are not marked NO_SIDE_EFFECTS.
+func isHealthOrReflection(method string) bool {
+	return strings.HasPrefix(method, "/grpc.health.") || strings.HasPrefix(method, "/grpc.reflection.")
 }
 
 func hasNoSideEffects(m protoreflect.MethodDescriptor) bool {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 
+	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -26,6 +27,7 @@ func encode(reply *Reply, limit int64) idempotency.Result {
 	res, message := idempotency.Result{Status: http.StatusOK, NotKept: true}, reply.Message
 	if reply.Status != nil {
 		res.Status, message = httpStatusOf(reply.Status), withoutRefusal(reply.Status)
+		res.Text = code.Code(reply.Status.GetCode()).String() + ": " + reply.Status.GetMessage()
 	}
 	if message == nil || int64(proto.Size(message)) > limit {
 		return res

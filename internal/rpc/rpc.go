@@ -9,12 +9,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
+	"sync"
 
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/genproto/googleapis/rpc/status"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -36,6 +37,7 @@ type Front struct {
 	guard  *idempotency.Guard
 	cfg    Config
 	intent *intent.Spec
+	names  sync.Map // a namesOfDay for each requestType
 }
 
 // A Request is a unary call. Here and in a Reply, binary metadata is in base64.
@@ -57,7 +59,8 @@ type Reply struct {
 
 // Guards reports whether r is to go through [Front.Serve].
 func (f *Front) Guards(r *Request) bool {
-	if len(f.cfg.Methods) > 0 && !slices.Contains(f.cfg.Methods, r.Method) || r.Schema != nil && hasNoSideEffects(r.Schema) {
+	if len(f.cfg.Methods) > 0 && !slices.Contains(f.cfg.Methods, r.Method) || isHealthOrReflection(r.Method) ||
+		r.Schema != nil && hasNoSideEffects(r.Schema) {
 		return false
 	}
 	return f.cfg.Required || f.intent != nil || len(r.Header[settings.KeyHeader]) > 0 || f.keyInField(r) != ""
@@ -79,7 +82,8 @@ func (f *Front) Serve(ctx context.Context, r *Request, handler func(context.Cont
 	call := idempotency.Call{
 		Front: frontName, Operation: r.Method, Endpoint: sha256.Sum256([]byte(r.Method)),
 		ReadBeforeWrite: f.cfg.ReadBeforeWrite, Transactional: f.cfg.Transactional, Resume: f.cfg.Resume,
-		TTL: f.cfg.TTL, Wait: f.cfg.Wait, Timeout: f.cfg.Timeout,
+		TTL: f.cfg.TTL, Wait: f.cfg.Wait, Timeout: f.cfg.Timeout, Settle: f.cfg.Settle,
+		Work: idempotency.Work{API: r.Method},
 	}
 	if why := f.identify(ctx, &call, r); why != nil {
 		f.guard.Refuse(ctx, call, why)
@@ -114,11 +118,11 @@ func (f *Front) Serve(ctx context.Context, r *Request, handler func(context.Cont
 // inPlaceOfFailure keeps a handler's status from telling the caller more than is known.
 func inPlaceOfFailure(own *Reply, out idempotency.Outcome) *Reply {
 	var why *idempotency.Error
-	switch out.Verdict {
-	case idempotency.VerdictUnknown:
+	switch {
+	case out.Verdict == idempotency.VerdictUnknown && !out.Unexplained:
 		why = idempotency.NewError(idempotency.ErrOutcomeUnknown, out.ID, "The request ended without a result and may have taken effect. "+
 			"Do not repeat it under a new key: check whether it happened, or give the record's id to the operator.")
-	case idempotency.VerdictInterrupted:
+	case out.Verdict == idempotency.VerdictInterrupted:
 		why = idempotency.NewError(idempotency.ErrInterrupted, out.ID, "The request stopped before its end, and a part of it may have taken effect. "+
 			"Send it again with the same key, and it will go on from there.")
 	default:
@@ -156,6 +160,9 @@ func (f *Front) effectOfFailure(ctx context.Context, own *Reply, httpStatus int)
 }
 
 func (f *Front) lookUp(ctx context.Context, r *Request) (idempotency.Result, error) {
+	if idempotency.IsCorrection(ctx) && len(f.cfg.Vary) > 0 {
+		return idempotency.Result{}, idempotency.ErrRequestMismatch // it may be for another account, where the hook would find nothing
+	}
 	found, err := f.cfg.Reconcile(ctx, proto.Clone(r.Message))
 	switch {
 	case err != nil:
@@ -191,21 +198,24 @@ func (f *Front) identify(ctx context.Context, call *idempotency.Call, r *Request
 	}
 	call.Params = sha256.Sum256(form)
 	if f.intent != nil {
-		if err := f.deriveKey(call, r, hasUnknown); err != nil {
+		names, err := f.firstNames(ctx, r)
+		if err != nil {
+			why = refusef(idempotency.ErrStoreUnavailable, "The idempotency store could not be used, so this request did not run. Send it again.")
+			why.Err = err
+			return why
+		}
+		if err := f.deriveKey(call, r, names, hasUnknown); err != nil {
 			return refusef(idempotency.ErrIntentInvalid, "Nothing ran, as it is not clear which action this is: %v.", err)
 		}
 	} else if len(f.cfg.Labels) > 0 {
-		params, _ := asJSON.Marshal(r.Message) // labels never cause a refusal
+		params, _ := protocanon.AsJSON.Marshal(r.Message) // labels never cause a refusal
 		call.Fields = intent.JSONLabels(f.cfg.Labels, params)
 	}
 	call.Params = fingerprint.Vary(call.Params, asHTTP, f.cfg.Vary)
 	return nil
 }
 
-// asJSON has enums as numbers, which are the same in a build that lacks a value's name.
-var asJSON = protojson.MarshalOptions{UseProtoNames: true, UseEnumNumbers: true, AllowPartial: true}
-
-func (f *Front) deriveKey(call *idempotency.Call, r *Request, hasUnknown bool) error {
+func (f *Front) deriveKey(call *idempotency.Call, r *Request, names protocanon.Names, hasUnknown bool) error {
 	spec := *f.intent
 	spec.Name = cmp.Or(spec.Name, r.Method)
 	call.Operation = spec.Name
@@ -213,12 +223,20 @@ func (f *Front) deriveKey(call *idempotency.Call, r *Request, hasUnknown bool) e
 		// A server that knows them would derive another key, and run the retry.
 		return errors.New("the whole request makes the key, and it has fields that this server does not know")
 	}
-	params, err := asJSON.Marshal(r.Message)
+	params, err := names.JSON(r.Message, spec.Fields)
 	if err != nil {
 		return errors.New("the request has an Any of a type that this server does not know, or a value that is out of its range")
 	}
+	typ := r.Message.ProtoReflect().Descriptor()
+	spec.Fields, spec.Ignore, spec.Labels = names.Paths(typ, spec.Fields), names.Paths(typ, spec.Ignore), names.Paths(typ, spec.Labels)
 	id, err := spec.JSON(params, r.Header)
-	call.Key, call.Params, call.Fields, call.KeyDerived = id.Key, id.Params, id.Fields, true
+	call.Key, call.Params, call.Fields, call.KeyDerived = id.Key, id.Params, maps.Clone(id.Fields), true
+	today := slices.Concat(f.intent.Fields, f.intent.Labels)
+	for i, first := range slices.Concat(spec.Fields, spec.Labels) {
+		if text, ok := id.Fields[first]; ok {
+			call.Fields[today[i]] = text // the journal is searched by either name
+		}
+	}
 	return err
 }
 

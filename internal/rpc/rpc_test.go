@@ -164,7 +164,7 @@ func TestAHandlerThatWasCutShortIsUnknown(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, s *service) {
 		for i, err := range []error{
 			context.Canceled, fmt.Errorf("bank: %w", context.DeadlineExceeded), status.Error(codes.DeadlineExceeded, "bank"),
-			status.Error(codes.Canceled, "bank"), relayed(t, "COMMIT_UNKNOWN"), idempotency.NewError(idempotency.ErrInterrupted, idempotency.ID{}, ""),
+			status.Error(codes.Canceled, "bank"), status.Error(codes.Unavailable, "upstream connect error"), relayed(t, "COMMIT_UNKNOWN"), idempotency.NewError(idempotency.ErrInterrupted, idempotency.ID{}, ""),
 		} {
 			s.start(t, failWith(err), rpc.Config{})
 			for range 2 {

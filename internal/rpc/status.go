@@ -32,9 +32,13 @@ var nearest = []struct {
 	{code.Code_UNIMPLEMENTED, 501}, {code.Code_UNAVAILABLE, 503}, {code.Code_DEADLINE_EXCEEDED, 504},
 }
 
+// httpStatusOf is 5xx for a code that does not blame the request, which is how the engine knows that it proves nothing.
 func httpStatusOf(s *status.Status) int {
+	if blamed := effect.StatusOfCode(int(s.GetCode())); blamed != 0 {
+		return blamed
+	}
 	for _, pair := range nearest {
-		if int32(pair.code) == s.GetCode() {
+		if int32(pair.code) == s.GetCode() && pair.status >= 500 {
 			return pair.status
 		}
 	}

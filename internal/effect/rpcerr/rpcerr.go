@@ -3,6 +3,7 @@
 package rpcerr
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,30 +14,14 @@ import (
 // Domain marks the ErrorInfo of a guard.
 const Domain = "idempotency"
 
-// The codes of google/rpc/code.proto.
-const (
-	canceled         = 1
-	deadlineExceeded = 4
-	internal         = 13
-	unavailable      = 14
-)
-
-// lostAnswers are the words for a call that was sent and not answered. grpc-go keeps no
-// cause, and has the same code for a failed dial and for a server's own refusal.
-var lostAnswers = []string{
-	"error reading from server", "transport is closing", "closing transport due to", "keepalive ping failed",
-	"stream terminated by RST_STREAM", "server closed the stream without sending trailers",
-	"502 (Bad Gateway)", "504 (Gateway Timeout)", // a gateway, as grpc-go reports it
-	"502 Bad Gateway", "504 Gateway Timeout", // and as Connect does
-}
-
-// CutShort reports whether a status in err's tree means only that no answer came.
-func CutShort(err error) bool {
+// Any reports whether a status in err's tree matches. refusal is the error code of the guard that made it, or "".
+func Any(err error, matches func(code int, refusal string) bool) bool {
 	return slices.ContainsFunc(statusesIn(err), func(s status) bool {
-		if s.code == unavailable || s.code == internal {
-			return slices.ContainsFunc(lostAnswers, func(words string) bool { return strings.Contains(s.message, words) })
+		var refusal string
+		for _, d := range s.details {
+			refusal = cmp.Or(refusal, Refusal(d.typeURL, d.value))
 		}
-		return s.code == canceled || s.code == deadlineExceeded
+		return matches(int(s.code), refusal)
 	})
 }
 
@@ -75,7 +60,6 @@ func Refusal(typeURL string, value []byte) string {
 
 type status struct {
 	code    int64
-	message string
 	details []detail
 }
 
@@ -111,7 +95,7 @@ func statusesIn(err error) (found []status) {
 // Method names stay constants: with a variable, the linker would keep every exported method of the program.
 
 func ofConnect(v reflect.Value) status {
-	s := status{code: int64(result(v.MethodByName("Code")).Uint()), message: result(v.MethodByName("Message")).String()}
+	s := status{code: int64(result(v.MethodByName("Code")).Uint())}
 	for _, d := range result(v.MethodByName("Details")).Seq2() {
 		s.details = append(s.details, detail{result(d.MethodByName("Type")).String(), result(d.MethodByName("Bytes")).Bytes()})
 	}
@@ -119,7 +103,7 @@ func ofConnect(v reflect.Value) status {
 }
 
 func ofProto(v reflect.Value) status {
-	s := status{code: result(v.MethodByName("GetCode")).Int(), message: result(v.MethodByName("GetMessage")).String()}
+	s := status{code: result(v.MethodByName("GetCode")).Int()}
 	for _, d := range result(v.MethodByName("GetDetails")).Seq2() {
 		s.details = append(s.details, detail{result(d.MethodByName("GetTypeUrl")).String(), result(d.MethodByName("GetValue")).Bytes()})
 	}

@@ -25,10 +25,11 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/effect/rpcerr"
 )
 
-// The errors are those of real clients, as their words are no part of any API.
+// The errors are those of real clients.
 func TestALostAnswerIsToldFromARefusal(t *testing.T) {
 	clients := map[string]func(*testing.T, string) error{
 		"grpc-go": func(t *testing.T, addr string) error {
@@ -38,7 +39,9 @@ func TestALostAnswerIsToldFromARefusal(t *testing.T) {
 			return conn.Invoke(t.Context(), "/bank/Charge", new(emptypb.Empty), new(emptypb.Empty))
 		},
 		"connect": func(t *testing.T, addr string) error {
-			client := connect.NewClient[emptypb.Empty, emptypb.Empty](&http.Client{Transport: new(http.Transport)}, "http://"+addr+"/bank/Charge")
+			transport := &http.Transport{Protocols: new(http.Protocols)}
+			transport.Protocols.SetUnencryptedHTTP2(true)
+			client := connect.NewClient[emptypb.Empty, emptypb.Empty](&http.Client{Transport: transport}, "http://"+addr+"/bank/Charge")
 			_, err := client.CallUnary(t.Context(), connect.NewRequest(new(emptypb.Empty)))
 			return err
 		},
@@ -55,18 +58,19 @@ func TestALostAnswerIsToldFromARefusal(t *testing.T) {
 	for name, c := range map[string]struct {
 		bank http.HandlerFunc
 		lost bool
-		only string // Connect keeps the cause of a broken connection
+		only string
 	}{
-		"a closed connection": {func(_ http.ResponseWriter, r *http.Request) { r.Context().Value(connKey{}).(net.Conn).Close() }, true, "grpc-go"},
-		"a reset stream":      {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, true, "grpc-go"},
-		"a deadline":          {bank: answers(connect.CodeDeadlineExceeded), lost: true},
-		"a cancellation":      {bank: answers(connect.CodeCanceled), lost: true},
-		"a 502":               {bank: gateway(502), lost: true},
-		"a 504":               {bank: gateway(504), lost: true},
-		"a 503":               {bank: gateway(503)},
-		"unavailable":         {bank: answers(connect.CodeUnavailable)},
-		"a decline":           {bank: answers(connect.CodeFailedPrecondition)},
-		"a failed dial":       {},
+		"a closed connection": {func(_ http.ResponseWriter, r *http.Request) { r.Context().Value(connKey{}).(net.Conn).Close() }, true, ""},
+		// grpc-go reports it as Internal, with no cause.
+		"a reset stream": {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, true, "connect"},
+		"a deadline":     {bank: answers(connect.CodeDeadlineExceeded), lost: true},
+		"a cancellation": {bank: answers(connect.CodeCanceled), lost: true},
+		"a 502":          {bank: gateway(502), lost: true},
+		"a 504":          {bank: gateway(504), lost: true},
+		"a 503":          {bank: gateway(503), lost: true},
+		"unavailable":    {bank: answers(connect.CodeUnavailable), lost: true},
+		"a decline":      {bank: answers(connect.CodeFailedPrecondition)},
+		"a failed dial":  {lost: true},
 	} {
 		for client, call := range clients {
 			if c.only != "" && c.only != client {
@@ -87,7 +91,7 @@ func TestALostAnswerIsToldFromARefusal(t *testing.T) {
 				}
 				err := call(t, server.Listener.Addr().String())
 				require.Error(t, err)
-				assert.Equal(t, c.lost, rpcerr.CutShort(fmt.Errorf("bank: %w", err)), err)
+				assert.Equal(t, c.lost, effect.CutShort(fmt.Errorf("bank: %w", err)), err)
 			})
 		}
 	}
@@ -126,6 +130,7 @@ func TestAnErrorInfoIsReadAsProtobufReadsIt(t *testing.T) {
 	}
 }
 
+// Doubt counts even in an error that the step lists.
 func TestAStepWhoseRPCIsInDoubtHasNoFallback(t *testing.T) {
 	refusal := func(reason string) error {
 		s, err := status.New(codes.Unknown, "").WithDetails(&errdetails.ErrorInfo{Domain: rpcerr.Domain, Reason: reason})
@@ -148,7 +153,7 @@ func TestAStepWhoseRPCIsInDoubtHasNoFallback(t *testing.T) {
 			type task = idempotency.Task[string, string]
 			fellBack := false
 			_, _, err = idempotency.Do(t.Context(), guard, task{Name: "pay", Key: "k", Resume: time.Hour}, func(ctx context.Context, _ string) (string, error) {
-				_, err := idempotency.Step(ctx, task{Name: "first bank"}, func(context.Context, string) (string, error) {
+				_, err := idempotency.Step(ctx, task{Name: "first bank", Errors: []error{c.err}}, func(context.Context, string) (string, error) {
 					return "", fmt.Errorf("bank: %w", c.err)
 				})
 				require.Error(t, err)

@@ -3,6 +3,7 @@ package recorder
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/binary"
@@ -11,6 +12,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -24,27 +27,36 @@ const (
 	frameWebTrailer = 0x80
 )
 
-// FailedRPC reports whether a saved response is that of an RPC that failed. It
-// returns an error if the status is in a coding that it cannot undo.
-func FailedRPC(meta, body []byte) (bool, error) {
-	if !mayBeRPC(meta) {
-		return false, nil
-	}
-	return failedRPC(meta, bytes.NewReader(body))
+// codeUnknown is what a client makes of a status that is missing or is no code.
+const codeUnknown = 2
+
+// connectCodes has Connect's name of each code, from 1.
+var connectCodes = []string{
+	"canceled", "unknown", "invalid_argument", "deadline_exceeded", "not_found", "already_exists", "permission_denied", "resource_exhausted",
+	"failed_precondition", "aborted", "out_of_range", "unimplemented", "internal", "unavailable", "data_loss", "unauthenticated",
 }
 
-// FailedRPC is the function of that name for a finished response, also one that is
+// RPCCode returns the code of a saved response to an RPC that failed, and else zero. It
+// returns an error if the status is in a coding that it cannot undo.
+func RPCCode(meta, body []byte) (int, error) {
+	if !mayBeRPC(meta) {
+		return 0, nil
+	}
+	return rpcCode(meta, bytes.NewReader(body))
+}
+
+// RPCCode is the function of that name for a finished response, also one that is
 // too large to keep.
-func (r *Recorder) FailedRPC() (bool, error) {
+func (r *Recorder) RPCCode() (int, error) {
 	switch {
 	case !mayBeRPC(r.meta):
-		return false, nil
+		return 0, nil
 	case r.spill != nil:
-		return failedRPC(r.meta, io.MultiReader(bytes.NewReader(r.body), io.NewSectionReader(r.spill, 0, 1<<62)))
+		return rpcCode(r.meta, io.MultiReader(bytes.NewReader(r.body), io.NewSectionReader(r.spill, 0, 1<<62)))
 	case r.notKept:
-		return failedRPC(r.meta, nil)
+		return rpcCode(r.meta, nil)
 	}
-	return failedRPC(r.meta, bytes.NewReader(r.body))
+	return rpcCode(r.meta, bytes.NewReader(r.body))
 }
 
 // mayBeRPC spares other responses the decoding of their headers.
@@ -52,11 +64,11 @@ func mayBeRPC(meta []byte) bool {
 	return bytes.Contains(meta, []byte("rpc")) || bytes.Contains(meta, []byte("/connect+"))
 }
 
-// failedRPC takes a nil body for one that has gone to the caller unrecorded.
-func failedRPC(meta []byte, body io.Reader) (bool, error) {
+// rpcCode takes a nil body for one that has gone to the caller unrecorded.
+func rpcCode(meta []byte, body io.Reader) (int, error) {
 	saved, trailer, err := DecodeMeta(meta)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	header := http.Header{}
 	for name, values := range saved {
@@ -64,41 +76,74 @@ func failedRPC(meta []byte, body io.Reader) (bool, error) {
 	}
 	for _, h := range [...]http.Header{trailer, header} {
 		if status := h.Get("Grpc-Status"); status != "" {
-			return status != "0", nil
+			return grpcCode(status), nil
 		}
 	}
 
 	label := strings.ToLower(header.Get("Content-Type"))
 	web := strings.HasPrefix(label, "application/grpc-web")
 	if !web && !strings.HasPrefix(label, "application/connect+") {
-		// A client takes a missing status for a failure.
-		return strings.HasPrefix(label, "application/grpc"), nil
+		if strings.HasPrefix(label, "application/grpc") {
+			return codeUnknown, nil
+		}
+		return 0, nil
 	}
 	if body == nil {
-		return false, nil
+		return 0, nil
 	}
 	if body, err = decompress(body, header.Get("Content-Encoding")); err != nil {
-		return false, err
+		return 0, err
 	}
 	if strings.HasPrefix(label, "application/grpc-web-text") {
 		body = &base64Runs{text: bufio.NewReader(body)}
 	}
 	if web {
 		end, err := endFrame(body, frameWebTrailer, header.Get("Grpc-Encoding"))
-		return !hasStatusOK(end), err
+		return webCode(end), err
 	}
 	end, err := endFrame(body, frameConnectEnd, header.Get("Connect-Content-Encoding"))
 	var members map[string]json.RawMessage
-	return json.Unmarshal(end, &members) != nil || len(members["error"]) > 0 && string(members["error"]) != "null", err
+	if json.Unmarshal(end, &members) != nil {
+		return codeUnknown, err
+	}
+	if failure := members["error"]; len(failure) > 0 && string(failure) != "null" {
+		return connectCode(failure), err
+	}
+	return 0, err
 }
 
-func hasStatusOK(trailers []byte) bool {
+func grpcCode(status string) int {
+	if code, err := strconv.Atoi(status); status == "0" || err == nil && code > 0 {
+		return code
+	}
+	return codeUnknown
+}
+
+func webCode(trailers []byte) int {
 	for line := range strings.Lines(string(trailers)) {
 		if name, value, _ := strings.Cut(line, ":"); strings.EqualFold(name, "Grpc-Status") {
-			return strings.TrimSpace(value) == "0"
+			return grpcCode(strings.TrimSpace(value))
 		}
 	}
-	return false
+	return codeUnknown
+}
+
+func connectCode(failure []byte) int {
+	var e struct{ Code string }
+	_ = json.Unmarshal(failure, &e) // then it has no code
+	return cmp.Or(slices.Index(connectCodes, e.Code)+1, codeUnknown)
+}
+
+// UnaryConnectCode returns the code of a finished response to a unary Connect call, if it is a 4xx that
+// has one, and else zero. Connect sends some codes that do not blame the request under such a status.
+func (r *Recorder) UnaryConnectCode(request http.Header) int {
+	if r.Status()/100 != 4 || request.Get("Connect-Protocol-Version") == "" {
+		return 0
+	}
+	if code := connectCode(r.body); code != codeUnknown {
+		return code
+	}
+	return 0
 }
 
 // endFrame returns the first maxMetaBytes of the frame that has the flag, or nil if

@@ -31,9 +31,9 @@ func TestStatusOfAnRPCIsFoundWhereverItsProtocolPutsIt(t *testing.T) {
 	for seed := range uint64(600) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		failed := r.IntN(2) == 0
-		status, end := "0", `{"metadata":{"error":["no"]}}`
+		want, status, end := 0, "0", `{"metadata":{"error":["no"]}}`
 		if failed {
-			status, end = "13", `{"error":{"code":"internal"}}`
+			want, status, end = 13, "13", `{"error":{"code":"internal"}}`
 		}
 		var rec recorder.Recorder
 		rec.Start(httptest.NewRecorder(), []int64{16, 1 << 20}[r.IntN(2)], true)
@@ -69,30 +69,30 @@ func TestStatusOfAnRPCIsFoundWhereverItsProtocolPutsIt(t *testing.T) {
 		}
 
 		meta, body, kept := rec.Finish()
-		got, err := rec.FailedRPC()
+		got, err := rec.RPCCode()
 		require.NoError(t, err, seed)
-		require.Equal(t, failed, got, seed)
+		require.Equal(t, want, got, seed)
 		if kept {
-			got, _ = recorder.FailedRPC(meta, body)
-			require.Equal(t, failed, got, seed)
+			got, _ = recorder.RPCCode(meta, body)
+			require.Equal(t, want, got, seed)
 		}
 		rec.Close()
 	}
 }
 
 func TestRPCWithoutAReadableStatusIsNoSuccess(t *testing.T) {
-	judge := func(label string, body []byte) (bool, error) {
+	judge := func(label string, body []byte) (int, error) {
 		meta, _ := recorder.EncodeMeta(http.Header{"Content-Type": {label}, "Grpc-Encoding": {"zstd"}}, nil)
-		return recorder.FailedRPC(meta, body)
+		return recorder.RPCCode(meta, body)
 	}
 	for _, label := range []string{"application/grpc", "application/grpc-web", "application/connect+proto"} {
-		failed, err := judge(label, frame(0, []byte("message"))[:8])
+		code, err := judge(label, frame(0, []byte("message"))[:8])
 		require.NoError(t, err)
-		assert.True(t, failed, label)
+		assert.Equal(t, 2, code, label)
 	}
 	_, err := judge("application/grpc-web", frame(0x81, []byte("grpc-status: 0")))
 	assert.ErrorContains(t, err, "zstd")
-	failed, err := judge("application/json-rpc", []byte(`{}`))
+	code, err := judge("application/json-rpc", []byte(`{}`))
 	require.NoError(t, err)
-	assert.False(t, failed)
+	assert.Zero(t, code)
 }
