@@ -53,10 +53,10 @@ func (f *Front) firstNames(ctx context.Context, r *Request) (protocanon.Names, e
 	}
 	// They must outlast a record that is resumed, then unknown, and then resolved.
 	cfg := f.guard.Config()
-	life := f.cfg.Resume + cfg.UnknownTTL + 2*cmp.Or(f.cfg.TTL, cfg.TTL) + 2*day
+	life := min(f.cfg.Resume+cfg.UnknownTTL+2*cmp.Or(f.cfg.TTL, cfg.TTL)+2*day, maxDaysBack*day)
 
 	names, versions, err := f.readNames(ctx, r.Method, today)
-	for back := int64(1); err == nil && names == nil && back <= min(int64(life/day), maxDaysBack); back++ {
+	for back := int64(1); err == nil && names == nil && back <= int64(life/day); back++ {
 		if names, _, err = f.readNames(ctx, r.Method, today-back); errors.Is(err, idempotency.ErrRecordUnreadable) {
 			err = nil // its key has been retired, and with it the records of that day
 		}
