@@ -182,7 +182,7 @@ func (c *toolCall) askedValue(name string) jsontree.Value {
 	if _, headers := lookup.SplitHeaders([]string{name}, spec.Fields, spec.Headers); len(headers) == 0 {
 		return lookup.At(c.args, name)
 	}
-	v, _ := jsontree.Parse([]byte(mcpwire.Quote(strings.TrimSpace(c.who.header.Get(name))))) // a quoted text is JSON
+	v, _ := jsontree.Parse(mcpwire.Quote(strings.TrimSpace(c.who.header.Get(name)))) // a quoted text is JSON
 	return v
 }
 

@@ -160,7 +160,7 @@ routes:
   - match: POST /v1/payments
     intent: {fields: [supplier, invoice], ignore: [note]}
     ttl: 720h
-    reconcile: {get: "/v1/payments/by-invoice/{invoice}", found: ., absent: 404}  # never assumed: a mistyped path is a 404 too
+    reconcile: {get: "/v1/payments/by-invoice/{invoice}?supplier={supplier}", found: ., absent: 404}  # never assumed: a mistyped path is a 404 too
   - match: POST /v1/emails
     intent: {}        # the whole request is the intent
     ttl: 10m
