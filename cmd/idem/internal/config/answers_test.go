@@ -17,8 +17,9 @@ func TestMistakesInAnswersAndOnly(t *testing.T) {
 		"only: {a: {b: c}}":                      "with a dotted name",
 		"only: {a..b: c}":                        "dotted path",
 		"only: {a: []}":                          "empty list",
-		"only: {}":                               "is empty",
-		"ttl: 1h}, {match: POST /a":              "give that route an only",
+		"only: {op: a}, intent: {fields: [n]}}, {match: POST /a, intent: {fields: [n]}": "a name of its own",
+		"only: {}":                  "is empty",
+		"ttl: 1h}, {match: POST /a": "give that route an only",
 		"only: {a: b}, intent: {fields: [a]}, reconcile: {get: '/a/{a}', absent: 404, found: id, background: true}": "needs an intent with a name",
 	} {
 		_, err := config.Parse("idem.yaml", []byte("scope: single\nroutes: [{match: POST /a, "+settings+"}]"))

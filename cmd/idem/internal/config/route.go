@@ -72,6 +72,9 @@ func (d *decoder) routes(n node, c *Config) (routes []Route) {
 			d.failf(match, "%q conflicts with %q on line %d, which takes every request: give that route an only", r.Match, last.Match, last.Line)
 			return
 		}
+		if i := slices.IndexFunc(routes, r.sharesKeysWith); i >= 0 {
+			d.failf(match, "would derive the same keys as the route on line %d, for another action: give each intent a name of its own", routes[i].Line)
+		}
 		if shared || register(mux, r.Match) == nil {
 			lastWith[r.Match] = r
 			routes = append(routes, r)
@@ -86,6 +89,16 @@ func (d *decoder) routes(n node, c *Config) (routes []Route) {
 		}
 	})
 	return routes
+}
+
+// sharesKeysWith reports whether an earlier route with this match could derive a key of this one.
+func (r *Route) sharesKeysWith(earlier Route) bool {
+	a, b := r.Intent, earlier.Intent
+	if r.Match != earlier.Match || a == nil || b == nil || a.Name != b.Name || len(a.Fields) == 0 {
+		return false
+	}
+	return slices.Equal(slices.Sorted(slices.Values(a.Fields)), slices.Sorted(slices.Values(b.Fields))) &&
+		slices.ContainsFunc(earlier.Only, func(c answer.Condition) bool { return !slices.Contains(a.Fields, c.Name) })
 }
 
 // register turns the panic with which a ServeMux refuses a pattern into an error.

@@ -139,3 +139,20 @@ func TestAJSONRPCReplayHasTheRetrysIDs(t *testing.T) {
 		})
 	}
 }
+
+func TestARouteSettlesInItsOwnTime(t *testing.T) {
+	const file = "routes: [{match: 'POST /pay/{n}', timeout: 1m, settle: 2h, reconcile: {get: '/pay/{n}', absent: 404, found: id}}]"
+	r := newRig(t, file, func(w http.ResponseWriter, req *http.Request) {
+		if req.Method == http.MethodGet {
+			w.WriteHeader(http.StatusNotFound)
+		} else {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	assert.Equal(t, http.StatusServiceUnavailable, r.do("POST /pay/1", "", key).StatusCode)
+	retry := r.do("POST /pay/1", "", key)
+	assert.Equal(t, "in_progress", retry.code)
+	seconds, err := strconv.Atoi(retry.Header.Get("Retry-After"))
+	require.NoError(t, err)
+	assert.Greater(t, seconds, 3600)
+}
