@@ -24,6 +24,8 @@ func (a *audit) doubtAboutAbsence() string {
 		return fmt.Sprintf("a row without a value, such as line %d, may be its effect", a.report.NoValue[0])
 	case len(a.report.SpareCells) > 0:
 		return fmt.Sprintf("a row with spare cells, such as line %d, may be its effect", a.report.SpareCells[0])
+	case len(a.report.Uncounted) > 0:
+		return fmt.Sprintf("line %d may be a row that was not counted, and there may be others", a.report.Uncounted[0].Line)
 	case a.report.Effects == 0:
 		return "the export has no effects at all, so it may be the wrong one"
 	case !matched:

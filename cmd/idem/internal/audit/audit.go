@@ -33,6 +33,14 @@ type Filter struct {
 	Values []string
 }
 
+func (f Filter) has(value string) bool {
+	if slices.Contains(f.Values, value) {
+		return true
+	}
+	got := loosen(canonical(value))
+	return slices.ContainsFunc(f.Values, func(want string) bool { return loosen(canonical(want)) == got })
+}
+
 // Options say what to compare.
 type Options struct {
 	Matches    []Match // at least one
@@ -70,6 +78,8 @@ type subject struct {
 	lines    []int // of its effects
 	filtered int   // the line of a row that Where left out
 	near     bool  // it resembles a subject on the other side
+
+	phrases []*phrase // of its values, once any text was skipped
 }
 
 type audit struct {
@@ -77,6 +87,7 @@ type audit struct {
 	report   Report
 	subjects []*subject // in the order in which they were met
 	byKey    map[string]*subject
+	phrases  map[nextWord]*phrase
 	scratch  []string
 	begins   time.Time // of the journal's first entry
 
@@ -172,7 +183,7 @@ func (a *audit) readJournal(ctx context.Context, journal idempotency.Journal) (e
 }
 
 func (a *audit) readExport(ctx context.Context, effects io.Reader, entries int) error {
-	columns := rowfile.Columns{Format: a.Format}
+	columns := rowfile.Columns{Format: a.Format, Skipped: a.searchSkipped}
 	for _, m := range a.Matches {
 		columns.Keys = append(columns.Keys, m.Column)
 	}
@@ -218,6 +229,7 @@ func (a *audit) addRow(row rowfile.Row) error {
 		if a.footers++; a.footers <= maxNoted {
 			a.notef("line %d was skipped as a total or a remark: %.60s", row.Line, row.Footer)
 		}
+		a.skipRow(row)
 		return nil
 	}
 	kept := a.keeps(others)
@@ -234,6 +246,9 @@ func (a *audit) addRow(row rowfile.Row) error {
 	case row.SpareCells && (!known || !kept): // the value that --where saw may be another column's
 		a.report.SpareCells = append(a.report.SpareCells, row.Line)
 	case !kept:
+		if a.mayHaveShifted(row, known) {
+			a.skipRow(row)
+		}
 		if a.report.Filtered++; known {
 			s.filtered = row.Line
 		} else if a.leftOutUnmatched == 0 {
@@ -252,13 +267,13 @@ func (a *audit) addRow(row rowfile.Row) error {
 	return nil
 }
 
+func (a *audit) skipRow(row rowfile.Row) {
+	a.searchSkipped(rowfile.Skipped{Line: row.Line, Text: strings.Join(row.Cells, ", ")})
+}
+
 func (a *audit) keeps(values []string) bool {
 	for i, f := range a.Where {
-		if slices.Contains(f.Values, values[i]) {
-			continue
-		}
-		got := loosen(canonical(values[i]))
-		if slices.ContainsFunc(f.Values, func(want string) bool { return loosen(canonical(want)) == got }) {
+		if f.has(values[i]) {
 			continue
 		}
 		if len(a.leftOut) < maxNoted && !slices.Contains(a.leftOut, f.Column+"="+values[i]) {

@@ -28,13 +28,15 @@ type Report struct {
 	NearMatches []NearMatch
 	NoValue     []int // the lines of rows that lack a value
 	SpareCells  []int // the lines of rows wider than the header that could not be counted for a run
+	Uncounted   []Uncounted
 
 	Notes []string
 }
 
 // Findings returns how many things need a person's attention.
 func (r *Report) Findings() int {
-	return len(r.Twice) + len(r.Missing) + len(r.Unexplained) + len(r.Failed) + len(r.Unknown) + len(r.NearMatches) + len(r.NoValue) + len(r.SpareCells)
+	return len(r.Twice) + len(r.Missing) + len(r.Unexplained) + len(r.Failed) + len(r.Unknown) +
+		len(r.NearMatches) + len(r.NoValue) + len(r.SpareCells) + len(r.Uncounted)
 }
 
 // An Item is what the two sides have for one set of values.
@@ -163,7 +165,10 @@ func (a *audit) settle(s *subject, t tally, run *history.Run, doubt string) (Con
 	if own := run.Began.Add(run.SettlesAfter); own.After(settled) {
 		settled = own
 	}
+	named, seen := s.skippedAt()
 	switch {
+	case named > 0:
+		return Undecided, fmt.Sprintf("line %d was not counted, but holds its value", named)
 	case run.HasSteps:
 		return Undecided, `it may be partly done, and a row cannot speak for all its steps; "idem show" lists them`
 	case run.Interrupted && effects == 0:
@@ -174,6 +179,8 @@ func (a *audit) settle(s *subject, t tally, run *history.Run, doubt string) (Con
 		return Happened, fmt.Sprintf("line %d of the export shows it", s.lines[effects-1])
 	case effects > 0:
 		return Undecided, "the effect in the export may be another run's; freeing this key would let a retry repeat it"
+	case seen > 0:
+		return Undecided, fmt.Sprintf("line %d was not counted, and may speak of it", seen)
 	case s.near:
 		return Undecided, "a row has nearly the same value"
 	case s.filtered > 0:

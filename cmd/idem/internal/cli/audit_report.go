@@ -33,6 +33,7 @@ type auditView struct {
 	NearMatches []nearMatchView  `json:"near_matches"`
 	NoValue     []int            `json:"no_value_lines"`
 	SpareCells  []int            `json:"spare_cell_lines"`
+	Uncounted   []uncountedView  `json:"uncounted"`
 	Notes       []string         `json:"notes"`
 }
 
@@ -54,6 +55,12 @@ type nearMatchView struct {
 	Fields    map[string]string `json:"fields"`
 	Lines     []int             `json:"lines"`
 	Resembles map[string]string `json:"resembles"`
+}
+
+type uncountedView struct {
+	Line  int    `json:"line"`
+	Value string `json:"value"`
+	Text  string `json:"text"`
 }
 
 type auditPrinter struct {
@@ -83,7 +90,8 @@ func (a auditPrinter) view(r *audit.Report) auditView {
 		NearMatches: operator.ViewAll(r.NearMatches, func(n audit.NearMatch) nearMatchView {
 			return nearMatchView{a.fields(n.Values), n.Lines, a.fields(n.Resembles)}
 		}),
-		NoValue: append([]int{}, r.NoValue...), SpareCells: append([]int{}, r.SpareCells...), Notes: append([]string{}, r.Notes...),
+		Uncounted: operator.ViewAll(r.Uncounted, func(u audit.Uncounted) uncountedView { return uncountedView(u) }),
+		NoValue:   append([]int{}, r.NoValue...), SpareCells: append([]int{}, r.SpareCells...), Notes: append([]string{}, r.Notes...),
 	}
 }
 
@@ -128,9 +136,18 @@ func (a auditPrinter) print(p *page, r *audit.Report) error {
 	}
 	section(p, a.limit, "Rows without a value to match", r.NoValue, func(line int) { p.linef("  line %d", line) })
 	section(p, a.limit, "Rows with more cells than the header, whose columns are unclear", r.SpareCells, func(line int) { p.linef("  line %d", line) })
+	section(p, a.limit, "Lines that were not counted, but hold a run's value", r.Uncounted, func(u audit.Uncounted) {
+		p.linef("  line %d holds %s: %s", u.Line, u.Value, u.Text)
+	})
+	if len(r.Uncounted) > 0 {
+		p.linef("  If such a line is an effect, make it a whole row below the header. If not, delete it.")
+	}
 
 	if p.linef(""); r.Findings() == 0 {
 		p.linef("The export and the journal agree.")
+		if a.opts.WholeUntil.IsZero() {
+			p.linef("That speaks only for the rows in the file, which cannot show that no page or row is left out.")
+		}
 	} else {
 		p.linef("%s. Nothing was changed.", counted(r.Findings(), "finding"))
 	}

@@ -34,6 +34,9 @@ func (r *reader) readCSV(text *lineReader, head string) error {
 		return err
 	}
 	// The titles are not parsed, so that a stray quote in one does no harm.
+	for i, title := range strings.SplitN(lineBreaks.Replace(head), "\n", t.start.line)[:t.start.line-1] {
+		r.skip(Skipped{Line: i + 1, Text: title})
+	}
 	for scrap := make([]byte, 4096); text.line < t.start.line-1 || text.midLine; {
 		if _, err := text.Read(scrap); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,6 +23,12 @@ const (
 	maxKeyless = 1_000_000
 )
 
+// The paths of the members by which a page says that another follows.
+var (
+	moreMember = regexp.MustCompile(`(?i)\.(has[_-]?(more|next)([_-]?(pages?|results|items|records))?|more([_-]?(results|records))?|(is[_-]?)?truncated)$`)
+	nextMember = regexp.MustCompile(`(?i)\.next([_-]?(page|cursor|token|link|ur[il]|href|offset|marker|records))*(\.(href|url|link|after|cursor|offset))?$`)
+)
+
 // A jsonReader reads JSON Lines, or pages: arrays of records, each perhaps inside
 // objects. The list of effects is the one whose records have a key column.
 type jsonReader struct {
@@ -34,6 +41,10 @@ type jsonReader struct {
 	keyless map[string][]int // until then, the lines of each list's records
 	held    int              // how many lines those are
 	lists   int              // how many arrays were met that may be the list
+
+	more, next string // the members by which the current page says that another follows
+	last       bool   // it says that none does, which outweighs a cursor that is kept for later
+	follows    string // the member by which the latest page of effects said so
 
 	seen    []bool   // for each column, whether any record has it
 	example []string // the members of a record
@@ -54,6 +65,9 @@ func (r *reader) readJSON(text *lineReader, head []byte) error {
 	}
 	if _, err := j.decoder.Token(); !errors.Is(err, io.EOF) { // More hides a failed read
 		return j.explain(err)
+	}
+	if j.follows != "" {
+		return fmt.Errorf("its last page says by %.64q that more follows; append the other pages to the file, in order", j.follows[1:])
 	}
 	if missing := slices.Index(j.seen, false); missing >= 0 && (j.example != nil || j.lists == 0 || values > 1) {
 		return noColumn(j.names[missing], j.example)
@@ -116,19 +130,43 @@ func (j *jsonReader) token() (json.Token, error) {
 
 func (j *jsonReader) page() error {
 	before, line := j.lists, j.text.line
+	j.more, j.next, j.last = "", "", false
 	err := j.walk("", 0)
 	if j.lists == before {
 		j.summary.Doubt = fmt.Sprintf("the value on line %d is not a page of effects", line)
+	} else if j.follows = j.more; j.more == "" && !j.last {
+		j.follows = j.next
 	}
 	return err
+}
+
+// wrapperMember takes note of a plain value that stands around the lists.
+func (j *jsonReader) wrapperMember(path string, value json.Token) {
+	text := fmt.Sprint(value)
+	switch {
+	case value == nil:
+	case moreMember.MatchString(path):
+		if j.last = j.last || text == "false"; text == "true" {
+			j.more = path
+		}
+	case nextMember.MatchString(path):
+		if !slices.Contains([]string{"", "0", "-1", "false"}, text) {
+			j.next = path
+		}
+	case slices.ContainsFunc(j.names[:j.keys], func(name string) bool { return sameName(path[strings.LastIndex(path, ".")+1:], name) }):
+		j.skip(Skipped{Line: j.text.line, Text: text})
+	}
 }
 
 // walk reads one value by its tokens, as a page may be of any size.
 func (j *jsonReader) walk(path string, depth int) error {
 	open, err := j.token()
 	switch {
-	case err != nil || open != json.Delim('[') && open != json.Delim('{'):
+	case err != nil:
 		return err
+	case open != json.Delim('[') && open != json.Delim('{'):
+		j.wrapperMember(path, open)
+		return nil
 	case depth > maxWrapping:
 		return errorAt(j.text.line, "objects are nested more than %d deep around the records", maxWrapping)
 	case open == json.Delim('[') && (!j.found || path == j.path):
@@ -168,6 +206,7 @@ func (j *jsonReader) record(path string) error {
 		return errorAt(line, "%.40s is not an object, as each effect must be", v.Raw())
 	case inList:
 	case !j.hasKey(v):
+		j.skip(Skipped{Line: line, Text: v.Raw()})
 		return j.hold(path, v, line)
 	case j.found:
 		return errorAt(line, "both %.64q and %.64q list records with the column; keep one, as with jq", j.path, path)

@@ -32,6 +32,19 @@ type Columns struct {
 	Keys   []string // these identify an effect; there is at least one
 	Others []string
 	Format Format
+
+	// Skipped, if set, gets the text that is in no row's values and yet could be a row.
+	Skipped func(Skipped)
+}
+
+// Skipped is a title, a row's spare cells, one line of a cell that has several, a row of
+// another sheet, or a record of another list.
+type Skipped struct {
+	Line int
+	Text string
+
+	// NoteOn has the keys of the row that the text is a note on, and so may repeat.
+	NoteOn []string
 }
 
 // A Format says what the content of an export cannot tell.
@@ -56,6 +69,11 @@ type Row struct {
 	// SpareCells says that the row is wider than the header, so that its values may
 	// be in the wrong columns.
 	SpareCells bool
+
+	// Cells has all of a table's row, and is valid as long as Values. Short says that
+	// a line of text has fewer than the header.
+	Cells []string
+	Short bool
 }
 
 // A Summary tells of an export as a whole.
@@ -67,7 +85,10 @@ type Summary struct {
 // Read calls each for every row. An error can come after any number of rows, and
 // means that none is to be trusted.
 func Read(src io.Reader, columns Columns, each func(Row) error) (Summary, error) {
-	r := &reader{format: columns.Format, keys: len(columns.Keys), each: each}
+	r := &reader{format: columns.Format, keys: len(columns.Keys), each: each, skip: columns.Skipped}
+	if r.skip == nil {
+		r.skip = func(Skipped) {}
+	}
 	r.names = append(append(r.names, columns.Keys...), columns.Others...)
 	for i, name := range r.names {
 		r.names[i] = norm.NFC.String(name)
@@ -94,6 +115,7 @@ type reader struct {
 	keys   int
 	values []string // of the current row
 	each   func(Row) error
+	skip   func(Skipped)
 
 	format  Format
 	summary Summary

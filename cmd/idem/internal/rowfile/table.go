@@ -32,11 +32,17 @@ func (t *table) add(row tableRow) error {
 	if len(cells) > maxColumns {
 		return errorAt(row.line, "the row has more than %d cells", maxColumns)
 	}
+	if row.line > t.start.line || t.format.NoHeader {
+		t.skipLinesInCells(row)
+	}
 	for i, cell := range cells {
 		cells[i] = cellValue(cell)
 	}
 	switch {
-	case row.line < t.start.line || !slices.ContainsFunc(cells, filled):
+	case !slices.ContainsFunc(cells, filled):
+		return nil
+	case row.line < t.start.line:
+		t.skip(Skipped{Line: row.line, Text: strings.Join(cells, ", ")})
 		return nil
 	case !t.format.NoHeader && (row.line == t.start.line || t.repeatsHeader(cells)):
 		t.setHeader(cells)
@@ -66,7 +72,36 @@ func (t *table) add(row tableRow) error {
 	}
 	// A sheet's cells cannot slip into the next column, as text with a separator in it does.
 	spare := row.separator != 0 && !t.format.NoHeader && len(cells) > t.width && slices.ContainsFunc(cells[t.width:], filled)
-	return t.give(Row{Line: row.line, Footer: footer, SpareCells: spare})
+	if spare {
+		t.skip(Skipped{Line: row.line, Text: strings.Join(cells[t.width:], ", ")})
+	}
+	return t.give(Row{Line: row.line, Footer: footer, SpareCells: spare, Cells: cells, Short: row.separator != 0 && len(cells) < t.width})
+}
+
+// skipLinesInCells gives each line of the cells that have several, since two stray quotes,
+// such as ditto marks, make one cell of the rows between them.
+func (t *table) skipLinesInCells(row tableRow) {
+	line, marks := row.line, separators
+	if row.separator != 0 {
+		marks = string(row.separator)
+	}
+	for _, cell := range row.cells {
+		if !strings.Contains(cell, "\n") {
+			continue
+		}
+		var keys []string
+		if !strings.ContainsAny(cell, marks) { // a row that it took in would have left a separator
+			for _, places := range t.places[:t.keys] {
+				keys = append(keys, cellValue(cellAt(row.cells, places[0])))
+			}
+		}
+		for text := range strings.Lines(cell) {
+			t.skip(Skipped{Line: line, Text: text, NoteOn: keys})
+			if row.separator != 0 && strings.HasSuffix(text, "\n") {
+				line++
+			}
+		}
+	}
 }
 
 // repeatsHeader reports whether a row is the header of a further page or file, whose

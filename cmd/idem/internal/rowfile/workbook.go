@@ -75,6 +75,13 @@ func (r *reader) readWorkbook(src io.Reader) error {
 	case chosen.formulaLine > 0:
 		r.summary.Doubt = fmt.Sprintf("row %d has only formulas with no saved value", chosen.formulaLine)
 	}
+	for _, s := range sheets {
+		for i := 0; r.format.Sheet == "" && s.name != chosen.name && i < len(s.rows); i++ {
+			if slices.ContainsFunc(s.rows[i], filled) {
+				r.skip(Skipped{Line: i + 1, Text: fmt.Sprintf("in sheet %s, %s", s.name, strings.Join(s.rows[i], ", "))})
+			}
+		}
+	}
 	t, err := r.newTable(chosen.firstRows())
 	for i := 0; err == nil && i < len(chosen.rows); i++ {
 		err = t.add(tableRow{line: i + 1, cells: chosen.rows[i]})
