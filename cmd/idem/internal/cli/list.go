@@ -53,12 +53,22 @@ interrupted and no retry has come for it. With --state too, any record that is l
 	return cmd
 }
 
+// briefLength has room for a UUID.
+const briefLength = 40
+
+func brief(text string) string {
+	if runes := []rune(text); len(runes) > briefLength {
+		return string(runes[:briefLength-1]) + "…"
+	}
+	return cmp.Or(text, "-")
+}
+
 func printRecords(p *page, records []operator.Record) error {
 	if len(records) == 0 {
 		p.linef("No records.")
 		return p.close()
 	}
-	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "OPERATION", "FIELDS")
+	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "KEY", "API", "OPERATION", "FIELDS")
 	for _, r := range records {
 		lands := "-"
 		if r.SettlesIn > 0 {
@@ -68,7 +78,8 @@ func printRecords(p *page, records []operator.Record) error {
 		if r.State == operator.StateFailed {
 			state += " " + statusText(r.Status)
 		}
-		p.row(r.ID.String(), state, timeText(r.Time), lands, operationText(cmp.Or(r.Operation, "-"), r.Step, r.StepOf), operator.FieldsText(r.Fields))
+		p.row(r.ID.String(), state, timeText(r.Time), lands, brief(r.Work.Key), brief(r.Work.API),
+			operationText(cmp.Or(r.Operation, "-"), r.Step, r.StepOf), operator.FieldsText(r.Fields))
 	}
 	return p.close()
 }

@@ -126,7 +126,7 @@ func TestAnOperatorSettlesUnknownOutcomes(t *testing.T) {
 
 			_, warning := d.idem(0, "resolve", deskID("dropped"), "--did-not-happen", "--reason", "not there")
 			assert.Contains(t, warning, "may still take effect")
-			assert.Regexp(t, `(?s)State +absent.*invoice=A-3.*did not happen, an operator said`, d.text("show", deskID("dropped")))
+			assert.Regexp(t, `(?s)State +freed.*invoice=A-3.*did not happen, an operator said`, d.text("show", deskID("dropped")))
 			assert.Equal(t, 201, d.pay("dropped", "A-3", 201).Code)
 
 			assert.Equal(t, "No records.\n", d.text("list"))

@@ -104,6 +104,9 @@ func printStory(p *page, v *operator.Story) error {
 	if len(v.Fields) > 0 {
 		p.row("Fields", operator.FieldsText(v.Fields))
 	}
+	for _, d := range v.Details() {
+		p.row(d.Name, d.Text)
+	}
 	p.linef("")
 	printSteps(p, v)
 	if v.Counts == nil {
@@ -149,6 +152,8 @@ func stateText(v *operator.Story) string {
 		return "abandoned: its transaction left nothing, and a retry will run"
 	case idempotency.StateUnreadable:
 		return "unreadable: it is damaged, or a newer version wrote it"
+	case idempotency.StateFreed:
+		return `freed: an operator said that it did not happen, so a retry will run; until one comes, "idem resolve --happened" can correct that`
 	case operator.StateAbsent:
 		return "absent: it has expired or was freed, and a retry would run"
 	default:

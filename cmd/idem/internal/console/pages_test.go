@@ -152,3 +152,22 @@ func TestTheHomePageSaysWhichRecordsItCannotRead(t *testing.T) {
 	t.Setenv(backend.KeysVariable, strings.Repeat("6b", 32))
 	assert.Contains(t, o.open(200, "/", nil), "cannot read or settle 1 of them")
 }
+
+func TestARecordShowsItsWorkAsText(t *testing.T) {
+	o := openOffice(t)
+	o.pay("<b>acme\u202e", "/pay", "order-881", "A-8", lost)
+	page := o.open(200, "/records/"+idempotency.RecordID("<b>acme\u202e", "order-881").String(), nil)
+	assert.Regexp(t, `<dt>Scope</dt>.*&lt;b&gt;acme.*<dt>Key</dt>.*order-881`, page)
+	assert.NotContains(t, page, "\u202e")
+}
+
+func TestAFreedKeyCanBeCorrected(t *testing.T) {
+	o := openOffice(t)
+	o.pay("acme", "/pay", "k", "A-8", lost)
+	o.open(200, record, o.form("did-not-happen"))
+	page := o.open(200, record, nil)
+	assert.Contains(t, page, "Correct the decision")
+	assert.NotContains(t, page, `value="did-not-happen"`)
+	o.open(200, record, o.form("happened"))
+	assert.Contains(t, o.open(200, record, nil), "Retries get the saved result")
+}

@@ -59,6 +59,7 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 	if page.CanSettle, page.CanFree = story.Failed(); story.State == idempotency.StateUnknown || story.State == idempotency.StateInterrupted {
 		page.CanSettle, page.CanFree = true, true
 	}
+	page.CanSettle = page.CanSettle || story.State == idempotency.StateFreed
 	if story.State == idempotency.StateDone && story.Status >= http.StatusBadRequest && !page.CanSettle {
 		page.Standing = label{"good", "Done", fmt.Sprintf("It was settled as happened. Retries get status %d.", story.Status)}
 	}

@@ -74,6 +74,8 @@ func stateLabel(r operator.Record) label {
 		return label{"quiet", "Abandoned", "Its transaction left nothing, and a retry will run."}
 	case idempotency.StateUnreadable:
 		return label{"bad", "Unreadable", "It is sealed with a key that this console lacks, is damaged, or was written by a newer version."}
+	case idempotency.StateFreed:
+		return label{"quiet", "Freed", "It was settled as not happened, so a retry will run. Until one comes, settling it as happened corrects that."}
 	case operator.StateAbsent:
 		return label{"quiet", "Absent", "It has expired or was freed, and a retry would run."}
 	default:

@@ -86,10 +86,32 @@ collect:
 			records = append(records, viewRecord(info))
 		}
 	}
+	if records, err = s.withoutSettled(ctx, records); err != nil {
+		return nil, err
+	}
 	slices.SortFunc(records, func(a, b Record) int {
 		return cmp.Or(a.Time.Compare(b.Time), slices.Compare(a.ID[:], b.ID[:]))
 	})
 	return records, nil
+}
+
+// withoutSettled removes the failures that an operator supplied, as those are final.
+func (s *Sources) withoutSettled(ctx context.Context, records []Record) ([]Record, error) {
+	var failed []idempotency.ID
+	for _, r := range records {
+		if r.State == StateFailed {
+			failed = append(failed, r.ID)
+		}
+	}
+	if len(failed) == 0 {
+		return records, nil
+	}
+	trail, err := history.Follow(ctx, s.journal, failed, time.Time{})
+	settled := map[idempotency.ID]bool{}
+	for _, run := range trail.Runs { // a record's latest comes last
+		settled[run.ID] = run.Witness == history.Operator && run.Effect == history.Done
+	}
+	return slices.DeleteFunc(records, func(r Record) bool { return settled[r.ID] }), err
 }
 
 // AddFields describes records, the oldest first, from the journal. It warns if it cannot, and reports false.

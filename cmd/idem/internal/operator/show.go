@@ -49,7 +49,7 @@ func (s *Sources) Show(ctx context.Context, id idempotency.ID) (*Story, error) {
 	v := &Story{Record: Record{ID: id}, Attempts: append([]history.Attempt{}, trail.Attempts...), Traced: trail.Runs}
 	info, lookupErr := s.Lookup(ctx, id)
 	switch {
-	case lookupErr == nil:
+	case lookupErr == nil || info.State == idempotency.StateFreed:
 		v.Record = viewRecord(info)
 	case errors.Is(lookupErr, idempotency.ErrRecordUnreadable):
 		v.State = idempotency.StateUnreadable

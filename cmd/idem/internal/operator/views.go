@@ -18,7 +18,7 @@ const (
 	StateNotChecked idempotency.State = "not_checked"
 )
 
-// A Record is what may be shown of a record. It has no saved header or body.
+// A Record is what may be shown of a record. It has no header or body of a saved result.
 type Record struct {
 	ID        idempotency.ID    `json:"id"`
 	State     idempotency.State `json:"state"`
@@ -31,12 +31,45 @@ type Record struct {
 	SettlesIn time.Duration     `json:"settles_in_ns,omitzero"`
 	StepOf    idempotency.ID    `json:"step_of,omitzero"`
 	Step      int               `json:"step,omitzero"`
+	Work      Work              `json:"work,omitzero"`
+	Failure   Failure           `json:"failure,omitzero"`
+}
+
+// Work is the JSON of an [idempotency.Work].
+type Work struct {
+	Scope     string `json:"scope,omitempty"`
+	Key       string `json:"key,omitempty"`
+	API       string `json:"api,omitempty"`
+	Arguments string `json:"arguments,omitempty"` // text, as they may be cut short
+}
+
+// A Failure is the start of the answer that left a record unfinished.
+type Failure struct {
+	Status int    `json:"status"`
+	Body   string `json:"body,omitempty"`
+}
+
+// A Detail is a named part of a record. Its text is a caller's or a target's.
+type Detail struct{ Name, Text string }
+
+// Details returns what the record has of its work and its failure.
+func (v *Record) Details() []Detail {
+	failure := ""
+	if v.Failure.Status != 0 {
+		failure = strings.TrimSpace("status " + strconv.Itoa(v.Failure.Status) + " " + v.Failure.Body)
+	}
+	all := []Detail{{"Scope", v.Work.Scope}, {"Key", v.Work.Key}, {"API", v.Work.API}, {"Arguments", v.Work.Arguments}, {"Failure", failure}}
+	return slices.DeleteFunc(all, func(d Detail) bool { return d.Text == "" })
 }
 
 func viewRecord(info idempotency.RecordInfo) Record {
 	v := Record{
 		ID: info.ID, State: info.State, Attempt: info.Attempt, Time: info.Time.UTC(),
 		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn, StepOf: info.StepOf, Step: info.Step,
+		Work: Work(info.Work),
+	}
+	if f := info.Failure; f != nil {
+		v.Failure = Failure{f.Status, strings.ToValidUTF8(string(f.Body), "\uFFFD")}
 	}
 	if info.Response != nil {
 		v.Status = info.Response.Status
