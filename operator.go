@@ -252,7 +252,7 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 			return 0, fmt.Errorf("%w: it is a step, or has steps or earlier attempts behind it, so a new run could repeat their effects", ErrNotResolvable)
 		}
 	} else if r.window != nil && r.step == nil {
-		w := r.window.reopened(r.Age, g.cfg.Settle)
+		w := r.window.reopened(r.Age, max(r.horizon-r.window.timeout, g.cfg.Settle))
 		if w == nil {
 			return 0, fmt.Errorf("%w: the records of its steps are about to expire, so a new run could repeat their effects", ErrNotResolvable)
 		}

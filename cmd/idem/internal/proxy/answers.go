@@ -45,6 +45,9 @@ func (rt *route) listedEffect(resp *http.Response, body *spool.Body) idempotency
 		return idempotency.Effect(said)
 	}
 	listed, in := rt.Effects.Of(status), effect.Middleware
+	if _, own := rt.Effects[status]; !own && mayBeConnectError(resp) {
+		return 0 // the guard goes by the code in its body
+	}
 	if rt.Intent != nil {
 		in |= effect.Intent
 	}
@@ -52,4 +55,10 @@ func (rt *route) listedEffect(resp *http.Response, body *spool.Body) idempotency
 		return idempotency.EffectUnknown
 	}
 	return listed
+}
+
+// mayBeConnectError reports whether a 429 may be Connect's resource_exhausted, which unlike a rate limit can follow the effect.
+func mayBeConnectError(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusTooManyRequests && resp.Request.Header.Get("Connect-Protocol-Version") != "" &&
+		mediaType(resp.Header) == "application/json"
 }

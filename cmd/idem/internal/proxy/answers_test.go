@@ -156,3 +156,16 @@ func TestARouteSettlesInItsOwnTime(t *testing.T) {
 	require.NoError(t, err)
 	assert.Greater(t, seconds, 3600)
 }
+
+func TestConnectsResourceExhaustedIsNoRateLimit(t *testing.T) {
+	for label, runs := range map[string]int{"application/json": 1, "text/plain": 2} {
+		r := newRig(t, "{scope: single, routes: [{match: POST /pay, intent: {}}]}", func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", label)
+			w.WriteHeader(http.StatusTooManyRequests)
+			io.WriteString(w, `{"code":"resource_exhausted"}`)
+		})
+		r.do("POST /pay", "{}", "Connect-Protocol-Version: 1")
+		r.do("POST /pay", "{}", "Connect-Protocol-Version: 1")
+		assert.Len(t, r.sent(""), runs, label)
+	}
+}

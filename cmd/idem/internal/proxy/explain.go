@@ -50,8 +50,13 @@ type Refusal struct {
 func Explain(c *config.Config, r *http.Request, body []byte) (Explanation, error) {
 	r = r.Clone(r.Context())
 	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	rt, r := newRouter(c).find(r)
+	defer freeBody(r)
+	rt, r, unclear := newRouter(c).choose(r, func(int64) {})
 	e := Explanation{Route: rt.Match, Line: rt.Line, Guarded: rt.guards(r), KeyFrom: rt.Header}
+	if unclear != nil {
+		e.Guarded, e.Refusal = true, &Refusal{unclear.Status, unclear.Code, unclear.Detail}
+		return e, nil
+	}
 	if !e.Guarded {
 		return e, nil
 	}
