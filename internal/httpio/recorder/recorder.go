@@ -11,7 +11,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"os"
 	"strconv"
 	"sync"
 	"time"
@@ -41,7 +40,7 @@ type Recorder struct {
 	notKept  bool
 	finished bool
 
-	spill    *os.File // the rest of a held response that is past the limit
+	spill    *spool.File // the rest of a held response that is past the limit
 	spillErr error
 }
 
@@ -133,7 +132,7 @@ func (r *Recorder) grow(n int) {
 
 func (r *Recorder) writeSpill(p []byte) (n int, err error) {
 	if r.spill == nil && r.spillErr == nil {
-		r.spill, r.spillErr = os.CreateTemp("", "idempotency-response-")
+		r.spill, r.spillErr = spool.NewFile()
 	}
 	if r.spillErr == nil {
 		n, r.spillErr = r.spill.Write(p)
@@ -263,7 +262,7 @@ func (r *Recorder) Send() {
 	r.fixed.addUndeclared(r.trailers)
 	r.goLive()
 	if r.spill != nil {
-		if _, err := io.Copy(r.w, io.NewSectionReader(r.spill, 0, 1<<62)); err != nil {
+		if _, err := io.Copy(r.w, r.spill.Reader()); err != nil {
 			panic(http.ErrAbortHandler) // a body cut short must not look whole
 		}
 	}
@@ -284,7 +283,6 @@ func (r *Recorder) Close() {
 	}
 	r.recording = nil
 	if r.spill != nil {
-		_ = r.spill.Close()
-		_ = os.Remove(r.spill.Name())
+		r.spill.Close()
 	}
 }

@@ -1,14 +1,12 @@
 // Package spool bounds the memory that large bodies take in one process. A body
-// that waits for the network goes to disk once its share of memory is taken, and
+// that waits for the network goes to a [File] once its share of memory is taken, and
 // one that is to be worked on waits at a [Gate].
 package spool
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"sync/atomic"
 
@@ -23,16 +21,13 @@ const (
 	Allowance = 64 << 20
 )
 
-// ErrDisk marks a failure of a body's file.
-var ErrDisk = errors.New("a temporary file failed")
-
 var reserved atomic.Int64
 
 // A Body is bytes in memory or in a temporary file.
 type Body struct {
 	mem      []byte // with a file, what comes after it
 	reserved int64
-	file     *os.File
+	file     *File
 	size     int64 // of the file
 	parked   bool  // mem is not ours to pool
 }
@@ -45,8 +40,7 @@ func New() *Body { return bodies.Get().(*Body) }
 // Free gives b back. Nothing may refer to its bytes afterwards.
 func (b *Body) Free() {
 	if b.file != nil {
-		_ = b.file.Close()
-		_ = os.Remove(b.file.Name()) // Windows cannot while it is open
+		b.file.Close()
 		b.file, b.size = nil, 0
 	}
 	if b.reserved > 0 {
@@ -72,13 +66,9 @@ func (b *Body) reserve(n int64) bool {
 // openFile reports false where no file can be made, as on a read-only file
 // system. The body then stays in memory.
 func (b *Body) openFile() bool {
-	file, err := os.CreateTemp("", "idempotency-body-")
-	if err != nil {
-		return false
-	}
-	_ = os.Remove(file.Name()) // so that a crash leaves nothing behind
-	b.file = file
-	return true
+	var err error
+	b.file, err = NewFile()
+	return err == nil
 }
 
 // Fill reads r to its end, or to one byte past limit. length is what r is said
@@ -123,8 +113,8 @@ func (b *Body) makeRoom(length, limit int64) error {
 			return nil
 		}
 	}
-	if _, err := b.file.WriteAt(b.mem, b.size); err != nil {
-		return fmt.Errorf("%w: %w", ErrDisk, err)
+	if _, err := b.file.Write(b.mem); err != nil {
+		return err
 	}
 	b.size += int64(len(b.mem))
 	if b.mem = b.mem[:0]; cap(b.mem) > Small+1 {
@@ -135,7 +125,8 @@ func (b *Body) makeRoom(length, limit int64) error {
 }
 
 // Park takes over data, which is about to wait for a slow reader. The caller must
-// drop its own reference, or moving it to disk frees nothing.
+// drop its own reference, or moving it to disk frees nothing. If the disk has no room,
+// data stays in memory.
 func Park(data []byte) *Body {
 	b := &Body{parked: true}
 	if !b.reserve(int64(cap(data))) && b.openFile() {
@@ -174,5 +165,5 @@ func (b *Body) Reader() io.Reader {
 	if b.size == 0 {
 		return bytes.NewReader(b.mem)
 	}
-	return io.MultiReader(io.NewSectionReader(b.file, 0, b.size), bytes.NewReader(b.mem))
+	return io.MultiReader(b.file.Reader(), bytes.NewReader(b.mem))
 }
