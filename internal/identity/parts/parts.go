@@ -14,6 +14,10 @@ import (
 // map. It is ten times what ParseMultipartForm accepts.
 const limit = 10_000
 
+// maxHeaderBytes bounds the header of one part, whose parameters take some
+// 60 times their size to parse.
+const maxHeaderBytes = 16 << 10
+
 // Each calls visit with each part, undecoded, and stops at visit's first error.
 // After the closing boundary it allows only what isSpace accepts.
 //
@@ -25,6 +29,9 @@ func Each(body []byte, boundary string, isSpace func(rune) bool, visit func(*mul
 	_, epilogue, closed := bytes.Cut(body, []byte("--"+boundary+"--"))
 	if !closed || len(bytes.TrimFunc(epilogue, isSpace)) > 0 {
 		return errors.New("does not end with its closing boundary")
+	}
+	if err := CheckHeaders(body, boundary); err != nil {
+		return err
 	}
 	reader := multipart.NewReader(bytes.NewReader(body), boundary)
 	for n := 1; n <= limit+1; n++ {
@@ -40,6 +47,27 @@ func Each(body []byte, boundary string, isSpace func(rune) bool, visit func(*mul
 		}
 	}
 	return fmt.Errorf("has more than %d parts", limit)
+}
+
+// CheckHeaders fails if a part's header is too large to give to mime/multipart, which
+// has no setting for that. Its error continues the words "the multipart body".
+func CheckHeaders(body []byte, boundary string) error {
+	delimiter := []byte("--" + boundary)
+	inHeader, size := false, 0
+	for line := range bytes.Lines(body) {
+		switch {
+		case !inHeader:
+			rest, ok := bytes.CutPrefix(line, delimiter)
+			inHeader, size = ok && len(bytes.TrimSpace(rest)) == 0, 0
+		case string(line) == "\r\n" || string(line) == "\n":
+			inHeader = false
+		default:
+			if size += len(line); size > maxHeaderBytes {
+				return fmt.Errorf("has a part whose header is larger than %d KiB", maxHeaderBytes>>10)
+			}
+		}
+	}
+	return nil
 }
 
 // Unparsable is the error for a body whose nth part, counted from 1, cannot be read.

@@ -17,6 +17,7 @@ import (
 	"github.com/idempotency/idempotency/internal/effect/answer"
 	"github.com/idempotency/idempotency/internal/httpio/spool"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
+	"github.com/idempotency/idempotency/internal/identity/parts"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
@@ -146,6 +147,9 @@ func parseBody(header http.Header, body []byte, values url.Values) (none jsontre
 			return none, nil
 		}
 	case label == "multipart/form-data" && start[0] != '{' && start[0] != '[':
+		if err := parts.CheckHeaders(body, params["boundary"]); err != nil {
+			return none, fmt.Errorf("its multipart form %w", err)
+		}
 		return none, addParts(multipart.NewReader(bytes.NewReader(body), params["boundary"]), values)
 	}
 	doc, err := jsontree.ParseInPlace(body)
