@@ -78,6 +78,9 @@ func (g *Guard) handle(ctx context.Context, up upstream, who caller, m *mcpwire.
 	if c.listed != nil && c.listed.denied {
 		return mcpwire.ErrorReply(m.ID.Raw(), mcpwire.CodeInvalidRequest, "The server does not let this caller in.")
 	}
+	if c.tool.checksArguments() {
+		c.definition(ctx) // while earlier calls are on their way
+	}
 	if up.awaitEarlier(ctx); !guarded {
 		return nil
 	}
@@ -121,13 +124,16 @@ func (c *toolCall) run(ctx context.Context) []byte {
 		c.g.guard.Refuse(ctx, call, refusal)
 		return c.refusalReply(refusal)
 	}
+	if reply := c.turnDown(ctx); reply != nil {
+		return reply
+	}
 	out, err := c.g.guard.Run(ctx, call, c.send)
 	if err != nil {
 		if refusal, ok := errors.AsType[*idempotency.Error](err); ok {
 			if refusal.Is(idempotency.ErrInProgress) && c.repeats == RepeatsRun {
 				c.g.answers.promised.swap(refusal.ID, func(bool) bool { return true })
 			}
-			return c.refusalReply(refusal)
+			return c.refusalReply(c.withFailure(ctx, refusal))
 		}
 		return mcpwire.ErrorReply(c.m.ID.Raw(), mcpwire.CodeInternalError, err.Error())
 	}
@@ -146,7 +152,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	call := idempotency.Call{
 		Front: front, Scope: c.who.scope, Caller: c.who.credentials,
 		Endpoint: sha256.Sum256([]byte(c.name)), Operation: c.name,
-		TTL: c.tool.TTL, Wait: c.tool.Wait, Timeout: c.tool.Timeout,
+		TTL: c.tool.TTL, Wait: c.tool.Wait, Timeout: c.tool.Timeout, Settle: c.tool.Settle, KeyDerived: c.tool.Intent != nil,
 	}
 	refuse := func(why error, detail string) (idempotency.Call, *idempotency.Error) {
 		return call, idempotency.NewError(why, idempotency.ID{}, detail)
@@ -233,7 +239,7 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 	var res idempotency.Result
 	switch {
 	case c.sendErr == nil:
-		res = c.judge(c.response)
+		res = c.judge(ctx, c.response)
 	case errors.Is(c.sendErr, mcpwire.ErrTooLarge):
 		res = idempotency.Result{Status: http.StatusOK, NotKept: true}
 	case errors.Is(c.sendErr, errNotSent):

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/effect/answer"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/settings"
@@ -98,8 +99,20 @@ type Tool struct {
 	// short ones, as in [idempotency.Route].
 	Labels []string
 
+	// NoArgumentCheck passes on every call under an Intent. By default, one is turned down before it
+	// takes the key if the server's list lacks the tool, or the arguments do not fit its input schema.
+	NoArgumentCheck bool
+
+	// Answers say what results and errors mean, by their content. The first that
+	// fits counts, before the settings below.
+	Answers []Answer
+
+	// ErrorsAreDone says that an isError result of this tool is final, and is to be saved.
+	// By default it is unknown with an Intent or a Reconcile, and saved without them.
+	ErrorsAreDone bool
+
 	// ErrorsHaveNoEffect says that an isError result of this tool means that
-	// nothing happened, so that a retry may run. By default it is saved.
+	// nothing happened, so that a retry may run.
 	ErrorsHaveNoEffect bool
 
 	// ErrorsAreUnknown says that an isError result leaves open whether the call took
@@ -126,7 +139,9 @@ type Tool struct {
 	Shadow bool
 
 	// These override the guard's settings, and TTL the window, unless they are zero.
-	TTL, Wait, Timeout time.Duration
+	TTL, Wait, Timeout, Settle time.Duration
+
+	rules answer.Rules // the Answers, in a Guard's copy
 }
 
 // A Guard guards the tool calls of one MCP server. It is safe for concurrent use.
@@ -194,6 +209,7 @@ func (t Tool) Validate(name string) error {
 	check.Add(t.spec(name).Validate(""))
 	t.Repeats.check(&check)
 	check.Times(t.TTL, t.Wait, t.Timeout)
+	check.Duration("Settle", t.Settle)
 	check.Add(t.Reconcile.validate(name, t.spec(name)))
 	check.Add(t.validateErrors())
 	check.That(t.Mode <= ModeExempt, "there is no Mode %d", t.Mode)
@@ -206,6 +222,7 @@ func (t Tool) Validate(name string) error {
 // private returns a copy that shares nothing with the caller's, and has its mode settled.
 func (t Tool) private() Tool {
 	t.Labels, t.Effects = slices.Clone(t.Labels), maps.Clone(t.Effects)
+	t.Answers, t.rules = nil, rulesOf(t.Answers)
 	if in := t.Intent; in != nil {
 		t.Mode, t.Intent = ModeGuarded, &idempotency.Intent{
 			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore),

@@ -22,10 +22,8 @@ func rpcError(code int, message string) string {
 
 func TestOnlyAnErrorFromBeforeTheToolFreesTheKey(t *testing.T) {
 	for last, runs := range map[string]int{
-		rpcError(-32602, `unknown tool "send"`):                                    2,
-		rpcError(-32601, "Unknown tool: send"):                                     2,
-		rpcError(-32602, "MCP error -32602: Invalid arguments for tool send: url"): 2,
-		rpcError(-32042, "URL elicitation required"):                               2,
+		`"error":{"code":-32042,"message":"sign in","data":{"elicitations":[]}}`:   2,
+		rpcError(-32602, `unknown tool "send"`):                                    1,
 		rpcError(-32602, `unknown tool "log_contact"`):                             1,
 		rpcError(-32602, "Unknown tool: send_copy"):                                1,
 		rpcError(-32602, "MCP error -32602: MCP error -32602: Tool send disabled"): 1,
@@ -42,6 +40,41 @@ func TestOnlyAnErrorFromBeforeTheToolFreesTheKey(t *testing.T) {
 			assert.Equal(t, runs, r.count(), last)
 		})
 	}
+}
+
+var byRecipient = &idempotency.Intent{Fields: []string{"to"}}
+
+const timedOut = `"result":{"content":[{"type":"text","text":"{\"why\":\"timed out\"}"}],"isError":true}`
+
+func TestErrorUnderAnIntentIsUnknownUnlessVouchedFor(t *testing.T) {
+	for retry, tool := range map[string]idemmcp.Tool{
+		"The server said": {},
+		"not repeated":    {ErrorsAreDone: true},
+		"call 2":          {ErrorsAreDone: true, Answers: []idemmcp.Answer{{Where: map[string][]string{"why": {"timed out"}}, Effect: idempotency.EffectNone}}},
+	} {
+		tool.Intent = byRecipient
+		eachFront(t, tools("send", tool), func(t *testing.T, r *rig) {
+			r.answer = always(timedOut)
+			assert.Equal(t, []string{`{"why":"timed out"}`}, r.call("send", toAlice).texts)
+			r.set(func() { r.answer = numbered })
+			assert.Contains(t, r.call("send", toAlice).line(), retry)
+		})
+	}
+}
+
+func TestCallThatTheListRulesOutTakesNoKey(t *testing.T) {
+	eachFront(t, tools("send", idemmcp.Tool{Intent: byRecipient}), func(t *testing.T, r *rig) {
+		r.tools = `{"name":"other"}`
+		assert.Contains(t, r.call("send", `{"to":"a"}`).Raw(), "Unknown tool")
+		r.set(func() { r.tools = `{"name":"send","inputSchema":{"required":["body"]}}` })
+		assert.Contains(t, r.call("send", `{"to":"a"}`).line(), "body")
+		assert.Equal(t, "call 1", r.call("send", `{"to":"a","body":"b"}`).line())
+
+		r.set(func() { r.answer = always(rpcError(-32602, "no")) })
+		r.call("gone", toAlice)
+		r.call("gone", toAlice)
+		assert.Equal(t, 3, r.count())
+	})
 }
 
 func TestEffectsOverrideWhatACodeMeans(t *testing.T) {

@@ -37,7 +37,7 @@ func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
 	}
 	result := c.response.Get("result")
 	switch {
-	case out.Verdict == idempotency.VerdictUnknown:
+	case out.Verdict == idempotency.VerdictUnknown && !out.Unexplained:
 		return refuse(idempotency.ErrOutcomeUnknown, serversWords(c.response))
 	case errors.Is(c.sendErr, mcpwire.ErrTooLarge):
 		return refuse(idempotency.ErrResponseNotKept, "")
@@ -48,7 +48,7 @@ func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
 	}
 	return mcpwire.Edit(c.response, func(e *jsontree.Edits) {
 		e.Set(c.response, "id", []byte(c.m.ID.Raw()))
-		if result.Kind() == jsontree.Object && out.Result.Effect == idempotency.EffectDone {
+		if result.Kind() == jsontree.Object && (out.Result.Effect == idempotency.EffectDone || out.Unexplained) {
 			setVerdict(e, result, verdictMeta{Verdict: out.Verdict, ID: out.ID})
 		}
 	})
@@ -117,6 +117,16 @@ func serversWords(response jsontree.Value) string {
 		return serverSaid + words
 	}
 	return ""
+}
+
+// withFailure has the refusal of an unknown outcome quote what the server said to the attempt that failed.
+func (c *toolCall) withFailure(ctx context.Context, e *idempotency.Error) *idempotency.Error {
+	if e.Is(idempotency.ErrOutcomeUnknown) {
+		if info, err := c.g.guard.Lookup(ctx, e.ID); err == nil && info.Failure != nil && len(info.Failure.Body) > 0 {
+			return idempotency.NewError(idempotency.ErrOutcomeUnknown, e.ID, serverSaid+strings.ToValidUTF8(string(info.Failure.Body), ""))
+		}
+	}
+	return e
 }
 
 const serverSaid = "\nThe server said: "

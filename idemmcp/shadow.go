@@ -151,7 +151,7 @@ func (o *shadowReader) fromServer(out mcpwire.Output, delivered bool) {
 			o.g.shadows.noteTools(v)
 			continue
 		}
-		res := (&toolCall{g: o.g, name: c.tool, tool: o.g.tool(c.tool)}).judge(v)
+		res := (&toolCall{g: o.g, name: c.tool, tool: o.g.tool(c.tool), listed: &definition{}}).judge(context.Background(), v)
 		c.write.Status, c.write.Effect, c.write.Delivered = res.Status, res.Effect, delivered
 		o.g.recordShadowed(c)
 	}

@@ -24,10 +24,12 @@ const (
 // A definition is what we need to know of a tool as the server lists it.
 type definition struct {
 	readOnly, outputSchema bool
-	setsState              bool // by its hints, so a later write can outdate its result
-	ownRepeat              bool // it has an argument named repeat_of
-	unanswered             bool // the server could not be asked
-	denied                 bool // it does not let the caller in
+	setsState              bool           // by its hints, so a later write can outdate its result
+	ownRepeat              bool           // it has an argument named repeat_of
+	unanswered             bool           // the server could not be asked
+	denied                 bool           // it does not let the caller in
+	unlisted               bool           // its whole list lacks the tool
+	inputSchema            jsontree.Value // only from a list of this call
 	headers                []paramHeader
 }
 
@@ -103,6 +105,7 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 		for tool := range page.Get("tools").Items() {
 			d, listed := define(tool), tool.Get("name").Text()
 			if c.who.memory.note(listed, d); listed == name {
+				d.inputSchema = tool.Get("inputSchema")
 				found = &d
 			}
 		}
@@ -110,7 +113,10 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 			return *found
 		}
 		next := `"cursor":` + page.Get("nextCursor").Raw() + ","
-		if !hasNextPage(c.m, page) || next == members {
+		if !hasNextPage(c.m, page) {
+			return definition{unlisted: page.Get("tools").Kind() == jsontree.Array}
+		}
+		if next == members {
 			break
 		}
 		members = next

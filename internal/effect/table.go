@@ -36,7 +36,6 @@ type Rule struct {
 	Statuses []int    // HTTP statuses, or 4 for any 4xx
 	Refusals []string // values of Idempotency-Error
 	RPCCodes []int    // JSON-RPC errors
-	Worded   bool     // only with a message that is known to come before the tool runs
 
 	In     Front
 	Effect Effect
@@ -93,10 +92,6 @@ var Table = []Rule{
 		In:       Intent | MCP | Client, Effect: None, Why: "the request was turned down, and under a derived key its correction has no other key to take",
 	},
 	{
-		RPCCodes: []int{-32700, -32600, -32601, -32602}, Worded: true,
-		In: MCP, Effect: None, Why: "no tool was started. With any other message, these codes can come from a tool that has run",
-	},
-	{
 		RPCCodes: []int{-32020, -32021, -32022, -32042},
 		In:       MCP, Effect: None, Why: "the protocol has the client put something right and call again",
 	},
@@ -119,6 +114,12 @@ func OfResponse(in Front, status int, refusal string) Effect {
 	return first(in, func(r *Rule) bool {
 		return slices.Contains(r.Statuses, status) || slices.Contains(r.Statuses, status/100)
 	})
+}
+
+// OfRPCError returns what the code of a JSON-RPC error says of a tool call. -32700 and
+// -32600 to -32602 say nothing, as SDKs also send them for a tool that has run.
+func OfRPCError(code int) Effect {
+	return first(MCP, func(r *Rule) bool { return slices.Contains(r.RPCCodes, code) })
 }
 
 func first(in Front, matches func(*Rule) bool) Effect {

@@ -25,9 +25,6 @@ func TestManualPrintsTheTable(t *testing.T) {
 		for _, code := range r.RPCCodes {
 			answers = append(answers, fmt.Sprint(code))
 		}
-		if r.Worded {
-			answers = append(answers, "with a [known message](mcp.md#errors)")
-		}
 		for i, name := range []string{"middleware", "proxy", "intent", "MCP", "client"} {
 			if r.In&(1<<i) != 0 {
 				fronts = append(fronts, name)

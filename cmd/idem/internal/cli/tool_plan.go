@@ -54,6 +54,8 @@ func planTool(cfg *idemmcp.Config, t idemmcp.Tool, listed toollist.Tool) toolPla
 		say(p.Repeats == "run", "runs a repeat of an answered call")
 	}
 	say(t.PassCancel, "passes a cancellation on, which leaves the outcome unknown")
+	say(len(t.Answers) > 0, "reads its answers by their content")
+	say(t.ErrorsAreDone, "saves isError")
 	say(t.ErrorsHaveNoEffect, "lets a retry run after isError")
 	say(t.ErrorsAreUnknown, "takes isError for an unknown outcome")
 	for _, code := range slices.Sorted(maps.Keys(t.Effects)) {

@@ -49,6 +49,7 @@ func NothingRan(err error) Ending {
 // A runner is one call of Run.
 type runner struct {
 	ctx     context.Context // ends at the first signal, unlike the work's
+	guard   *idempotency.Guard
 	spec    Spec
 	caller  Caller
 	signals <-chan os.Signal
@@ -64,7 +65,7 @@ type runner struct {
 func Run(ctx context.Context, guard *idempotency.Guard, spec Spec, caller Caller) Ending {
 	signals, stop := child.CatchSignals()
 	defer stop()
-	r := &runner{ctx: ctx, spec: spec, caller: caller, signals: signals}
+	r := &runner{ctx: ctx, guard: guard, spec: spec, caller: caller, signals: signals}
 	call := spec.call()
 	if spec.Check != "" {
 		call.Reconcile, call.ReadBeforeWrite = r.lookUp, spec.ReadBeforeWrite
@@ -78,6 +79,9 @@ func Run(ctx context.Context, guard *idempotency.Guard, spec Spec, caller Caller
 		status = r.refuse(err)
 	case r.startErr != nil:
 		status = r.refuse(r.startErr)
+	case out.Verdict == idempotency.VerdictUnknown && out.Unexplained:
+		r.notef("the command failed, but may have had its effect, so a repeat will not simply run it (record %s)", out.ID)
+		status = r.commandStatus(r.ran.status)
 	case out.Verdict == idempotency.VerdictUnknown:
 		r.notef("the outcome is unknown: the command was cut short (%s), and may have had its effect", r.ran.how)
 		status = ExitUnknown
@@ -111,6 +115,7 @@ func (r *runner) run(ctx context.Context) idempotency.Result {
 	case slices.Contains(r.spec.NoEffectExits, r.ran.status):
 		res.Effect = idempotency.EffectNone
 	}
+	res.Text = r.ran.words()
 	return res
 }
 
@@ -198,6 +203,9 @@ func (r *runner) refuse(err error) int {
 		return ExitUnknown
 	case refusal.Is(idempotency.ErrOutcomeUnknown), refusal.Is(idempotency.ErrResponseNotKept):
 		r.notef("not run, as the outcome of an earlier attempt is unknown: it may have had its effect")
+		if info, err := r.guard.Lookup(r.ctx, refusal.ID); err == nil && info.Failure != nil && len(info.Failure.Body) > 0 {
+			r.notef("that attempt ended with %s", info.Failure.Body)
+		}
 		if refusal.Err != nil {
 			r.notef("%v", refusal.Err)
 		}

@@ -18,12 +18,12 @@ import (
 func TestARepeatGetsTheFirstOutputAndStatus(t *testing.T) {
 	u := newUser(t)
 	const binary = "\x00\xff\r\n\x1b[2J"
-	first := u.pay(effect+"cat; echo declined >&2; exit 9", "--field", "to=acme")
+	first := u.pay(effect+"cat; echo declined >&2; exit 9", "--field", "to=acme", "--key", "k")
 	first.Stdin = strings.NewReader(binary)
 	assert.Equal(t, "declined\n", first.exits(9).prints(binary).stderr.String())
 
 	u.env = append(u.env, "IDEM_NAME=other", "IDEM_KEY=k", "IDEM_FIELD=a=b", "IDEM_FIELD_TO=x", "IDEM_NO_EFFECT_EXIT=9")
-	u.idem("run", "--field", "to=acme", "--field", "invoice=A-7", "--name", "pay", "--", "./gone").
+	u.idem("run", "--field", "to=acme", "--field", "invoice=A-7", "--name", "pay", "--key", "k", "--", "./gone").
 		exits(9).prints(binary).says("declined\n").says("not run again")
 	u.hasEffects(1)
 	u.pay(effect, "--field", "to=other").exits(0)
@@ -55,12 +55,21 @@ func TestConcurrentRunsHaveOneEffect(t *testing.T) {
 	u.hasEffects(1)
 }
 
+func TestAFailureProvesNothing(t *testing.T) {
+	u := newUser(t)
+	u.pay(effect + "echo sent; echo timed out >&2; exit 9").exits(9).prints("sent\n")
+	u.pay(effect).exits(70).says("status 9: timed out")
+	u.pay(effect+"exit 9", "--key", "k", "--check", "echo found").exits(9)
+	u.pay(effect, "--key", "k", "--check", "echo found").exits(0).prints("found\n")
+	u.hasEffects(2)
+}
+
 func TestStatuses(t *testing.T) {
 	for exit, want := range map[int]int{2: 2, 64: 1, 65: 1, 70: 1, 75: 1, 124: 70, 128: 128, 129: 70, 192: 70, 193: 193} {
 		t.Run(strconv.Itoa(exit), func(t *testing.T) {
 			u := newUser(t)
 			for range 2 {
-				if c := u.pay(effect + "exit " + strconv.Itoa(exit)).exits(want); want == 1 {
+				if c := u.pay(effect+"exit "+strconv.Itoa(exit), "--key", "k").exits(want); want == 1 {
 					c.says("exited with " + strconv.Itoa(exit))
 				}
 			}

@@ -1,8 +1,11 @@
 package command
 
 import (
+	"bytes"
 	"encoding/binary"
+	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/storage/counted"
@@ -28,6 +31,19 @@ func (r *result) encode() idempotency.Result {
 	}
 	res.Meta = counted.Append(append(binary.AppendUvarint(nil, uint64(r.status)), r.flags), r.stderr)
 	return res
+}
+
+// maxQuotedBytes leaves room for the status in what a record keeps of a failure.
+const maxQuotedBytes = 900
+
+// words describes a failure for later refusals, with the end of what it printed.
+func (r *result) words() string {
+	said := bytes.TrimSpace(r.stderr)
+	if len(said) == 0 {
+		said = bytes.TrimSpace(r.stdout)
+	}
+	said = said[max(0, len(said)-maxQuotedBytes):]
+	return strings.TrimSuffix(fmt.Sprintf("status %d: %s", r.status, bytes.ToValidUTF8(said, nil)), ": ")
 }
 
 func decode(res idempotency.Result) result {

@@ -37,7 +37,11 @@ func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 		"is_error": func(n node) {
 			effect := d.effect(n)
 			t.ErrorsHaveNoEffect, t.ErrorsAreUnknown = effect == idempotency.EffectNone, effect == idempotency.EffectUnknown
+			t.ErrorsAreDone = effect == idempotency.EffectDone
 		},
+		"answers":           into(&t.Answers, d.toolAnswers),
+		"check_arguments":   func(n node) { t.NoArgumentCheck = !d.boolean(n) },
+		"settle":            into(&t.Settle, d.duration),
 		"effect":            into(&t.Effects, d.errorEffects),
 		"reconcile":         later,
 		"repeats":           into(&t.Repeats, d.repeats),
@@ -61,6 +65,20 @@ func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 		}
 	}
 	return t
+}
+
+func (d *decoder) toolAnswers(n node) (answers []idemmcp.Answer) {
+	for _, r := range d.answers(n) {
+		if len(r.Statuses) > 0 {
+			d.failf(n, "a tool's answer has no status: use where or contains")
+		}
+		a := idemmcp.Answer{Where: map[string][]string{}, Contains: r.Contains, Effect: idempotency.Effect(r.Effect)}
+		for _, c := range r.Where {
+			a.Where[c.Name] = c.Values
+		}
+		answers = append(answers, a)
+	}
+	return answers
 }
 
 var settingNames = strings.NewReplacer(
