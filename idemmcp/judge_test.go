@@ -64,7 +64,7 @@ func TestErrorUnderAnIntentIsUnknownUnlessVouchedFor(t *testing.T) {
 
 func TestCallThatTheListRulesOutTakesNoKey(t *testing.T) {
 	eachFront(t, tools("send", idemmcp.Tool{Intent: byRecipient}), func(t *testing.T, r *rig) {
-		r.tools = `{"name":"other"}`
+		r.tools = `{"name":"other","inputSchema":{}}`
 		assert.Contains(t, r.call("send", `{"to":"a"}`).Raw(), "Unknown tool")
 		r.set(func() { r.tools = `{"name":"send","inputSchema":{"required":["body"]}}` })
 		assert.Contains(t, r.call("send", `{"to":"a"}`).line(), "body")

@@ -91,7 +91,7 @@ func (c *toolCall) definition(ctx context.Context) definition {
 func (c *toolCall) findTool(ctx context.Context, name string) definition {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	members := ""
+	members, wellFormed := "", true // only a list that keeps to the protocol can rule a tool out
 	for range maxListPages {
 		page, err := c.ask(ctx, mcpwire.MethodList, "", members)
 		if errors.Is(err, errDenied) {
@@ -102,7 +102,9 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 		}
 		c.g.checkNames(ctx, c.m, page)
 		var found *definition
+		wellFormed = wellFormed && page.Get("tools").Kind() == jsontree.Array
 		for tool := range page.Get("tools").Items() {
+			wellFormed = wellFormed && tool.Get("inputSchema").Kind() == jsontree.Object
 			d, listed := define(tool), tool.Get("name").Text()
 			if c.who.memory.note(listed, d); listed == name {
 				d.inputSchema = tool.Get("inputSchema")
@@ -114,7 +116,7 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 		}
 		next := `"cursor":` + page.Get("nextCursor").Raw() + ","
 		if !hasNextPage(c.m, page) {
-			return definition{unlisted: page.Get("tools").Kind() == jsontree.Array}
+			return definition{unlisted: wellFormed}
 		}
 		if next == members {
 			break
