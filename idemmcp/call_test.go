@@ -148,7 +148,7 @@ func TestWhatAnAnswerMeans(t *testing.T) {
 	}{
 		"isError":                {last: isError, runs: 1, retry: `"isError":true`},
 		"isError without effect": {tools("send", idemmcp.Tool{ErrorsHaveNoEffect: true}), isError, 2, `"text":"no"}]`},
-		"header mismatch":        {last: failure(-32602, "Unknown tool: send"), runs: 2, retry: `"Unknown tool: send"`},
+		"header mismatch":        {last: failure(-32020, "Header mismatch"), runs: 2, retry: `"Header mismatch"`},
 		"invalid output":         {last: failure(-32602, "Invalid structured content"), runs: 1, retry: "not repeated"},
 		"an invalid result":      {last: failure(-32602, "Invalid tools/call result: no text"), runs: 1, retry: "not repeated"},
 		"an internal error":      {last: failure(-32603, "boom"), runs: 1, retry: `"code":-32603,"message":"boom\nThis call`},

@@ -194,7 +194,7 @@ func TestCallRunsOnlyWhereItsRetryWillFindIt(t *testing.T) {
 		s := &script{tools: defaultTools, answer: func(params jsontree.Value, n int) string {
 			time.Sleep(time.Second)
 			if n%2 == 1 {
-				return `"error":{"code":-32602,"message":"Tool send disabled"}`
+				return `"error":{"code":-32020,"message":"Tool send disabled"}`
 			}
 			return numbered(params, n)
 		}}
