@@ -81,7 +81,7 @@ func TestAutoAsksOnlyOfToolsThatSetState(t *testing.T) {
 
 func TestRunHasNoLimitButLeavesKeysAndIntentsAlone(t *testing.T) {
 	tools := map[string]idemmcp.Tool{
-		"pay_*": {Intent: &idempotency.Intent{Fields: []string{"to"}}}, "*mail": {Repeats: idemmcp.RepeatsReplay},
+		"pay_*": {NoArgumentCheck: true, Intent: &idempotency.Intent{Fields: []string{"to"}}}, "*mail": {Repeats: idemmcp.RepeatsReplay},
 	}
 	eachFront(t, idemmcp.Config{Repeats: idemmcp.RepeatsRun, Tools: tools}, func(t *testing.T, r *rig) {
 		for range 50 {

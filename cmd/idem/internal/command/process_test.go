@@ -58,7 +58,7 @@ func TestAStalledReaderDelaysNoSaveAndLosesNothing(t *testing.T) {
 
 func TestOutputPastTheLimitStillCountsAsRun(t *testing.T) {
 	u := newUser(t)
-	first := u.pay(effect + "head -c 4194305 /dev/zero; head -c 200000 /dev/zero >&2; echo last >&2; exit 7", "--key", "k").exits(7)
+	first := u.pay(effect+"head -c 4194305 /dev/zero; head -c 200000 /dev/zero >&2; echo last >&2; exit 7", "--key", "k").exits(7)
 	assert.Equal(t, 4<<20+1, first.stdout.Len())
 	again := u.pay(effect, "--key", "k").exits(7).prints("").says("was not kept").says("\x00last\n").says("last 64 KiB")
 	assert.Less(t, again.stderr.Len(), 66<<10)
