@@ -28,3 +28,6 @@ func (j *Job) Kill() { kill(j.cmd.Process) }
 
 // Release does nothing here, where a program outlives this process anyway.
 func (j *Job) Release() {}
+
+// DieOfInterrupt does nothing here, where the console tells the shell of Ctrl-C itself.
+func DieOfInterrupt() {}

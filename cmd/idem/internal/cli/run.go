@@ -3,22 +3,32 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/idempotency/idempotency/cmd/idem/internal/child"
 	"github.com/idempotency/idempotency/cmd/idem/internal/command"
 	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A runError ends "idem run" with a status, after printing its notes if it has any.
-type runError command.Ending
+type runError struct {
+	command.Ending
+	interrupted bool // by SIGINT
+}
 
 func (e *runError) Error() string { return strings.Join(e.Notes, "\n") }
 
-// runStatus does not give a mistake the usual 2, which could be the command's.
+// runStatus does not give a mistake the usual 2, which could be the command's. After
+// SIGINT it ends the process by that signal, so it must be called last.
 func runStatus(err error) int {
 	if e, ok := errors.AsType[*runError](err); ok {
+		if e.interrupted {
+			child.DieOfInterrupt()
+		}
 		return e.Status
 	}
 	return command.ExitUsage
@@ -32,7 +42,7 @@ type runFlags struct {
 func runCommand() *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
-		Use:   "run --name NAME (--field NAME=VALUE… | --key KEY) -- COMMAND [ARG…]",
+		Use:   "run --name NAME (--field NAME=VALUE… | --key KEY | --ttl TIME) -- COMMAND [ARG…]",
 		Short: "Run a command once, however often it is asked for",
 		Long: `Run a command once, however often it is asked for.
 
@@ -47,16 +57,22 @@ of them, that is returned as 1.
   65  the key was used with other fields
   64  the flags are wrong, and nothing ran
 
+A command that is missing gives 127, and one that cannot be executed 126.
+
 The default store is a SQLite file in the user's state directory. To other commands
 it is --store mcp.`,
 		Example: `  idem run --name file-declaration --field property=P1 --field arrival=2026-09-08 \
     --check ./find-declaration.sh --absent-exit 3 -- ./file-declaration.sh`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			f.spec.Args = args
+			f.spec.Args, f.spec.TTL, f.spec.TTLGiven = args, f.cfg.TTL, cmd.Flags().Changed("ttl")
 			if err := f.check(cmd); err != nil {
 				return err
 			}
-			return new(runError(f.run(cmd)))
+			interrupts := make(chan os.Signal, 1)
+			signal.Notify(interrupts, os.Interrupt) // so that a second one, too, waits for the record
+			end := f.run(cmd)
+			signal.Stop(interrupts)
+			return &runError{end, len(interrupts) > 0}
 		},
 	}
 	flags := cmd.Flags()
@@ -65,7 +81,7 @@ it is --store mcp.`,
 	flags.StringVar(&f.spec.Name, "name", "", "the `NAME` of the action (required)")
 	flags.StringArrayVar(&f.spec.Fields, "field", nil, "a `NAME=VALUE` that tells this action from others of its name (repeatable)")
 	flags.StringVar(&f.spec.Key, "key", "", "the `KEY` that does so instead; any fields must then stay the same")
-	flags.StringVar(&f.spec.Check, "check", "", "the shell `COMMAND` that looks for the effect: if it exits with 0, its output is the result")
+	flags.StringVar(&f.spec.Check, "check", "", "the shell `COMMAND` that looks for the effect: if it prints something and exits with 0, that is the result")
 	flags.IntVar(&f.spec.AbsentExit, "absent-exit", 0, "the `STATUS` with which the check says that there is no effect")
 	flags.BoolVar(&f.spec.ReadBeforeWrite, "read-before-write", false, "ask the check before every run")
 	flags.IntSliceVar(&f.spec.NoEffectExits, "no-effect-exit", nil, "a `STATUS` with which the command says that it did nothing, so that a repeat runs (repeatable)")

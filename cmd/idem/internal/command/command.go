@@ -2,6 +2,7 @@
 package command
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -23,6 +25,12 @@ const (
 	ExitMismatch = 65
 	ExitUnknown  = 70
 	ExitTryAgain = 75
+)
+
+// The exit statuses of a command that did not start, as a shell gives them.
+const (
+	exitNotExecutable = 126
+	exitNotFound      = 127
 )
 
 var errStillRunning = errors.New("a process of an earlier attempt is still running")
@@ -78,7 +86,8 @@ func Run(ctx context.Context, guard *idempotency.Guard, spec Spec, caller Caller
 	case err != nil:
 		status = r.refuse(err)
 	case r.startErr != nil:
-		status = r.refuse(r.startErr)
+		r.notef("nothing ran, as the command did not start: %v", r.startErr)
+		status = startStatus(r.startErr)
 	case out.Verdict == idempotency.VerdictUnknown && out.Unexplained:
 		r.notef("the command failed, but may have had its effect, so a repeat will not simply run it (record %s)", out.ID)
 		status = r.commandStatus(r.ran.status)
@@ -129,6 +138,9 @@ func (r *runner) lookUp(ctx context.Context) (idempotency.Result, error) {
 		return idempotency.Result{}, fmt.Errorf("the check did not start: %w", err)
 	case r.interrupted, p.status != 0 && p.status != r.spec.AbsentExit:
 		return idempotency.Result{}, fmt.Errorf("the check failed (%s)", p.how)
+	case p.status == 0 && len(bytes.TrimSpace(p.stdout)) == 0 && p.flags&flagStdoutLost == 0:
+		// So ends a script whose pipeline failed before its last command.
+		return idempotency.Result{}, errors.New("the check failed: it exited with 0 but printed nothing, and it must print what it found")
 	case p.status == 0:
 		p.stderr, p.flags = nil, p.flags&^flagStderrCut // the caller has had it, and it is not the command's
 		return p.encode(), nil
@@ -158,6 +170,7 @@ func (r *runner) replay(out idempotency.Outcome) int {
 	} else {
 		r.notef("not run again: replayed the result of %s (record %s)", out.DoneAt.UTC().Format(time.RFC3339), out.ID)
 	}
+	r.notef("a result is replayed until its --ttl (%v) has passed: to run sooner, give a field that differs, such as the date", r.spec.TTL)
 	if saved.flags&flagStdoutLost != 0 {
 		r.notef("its output was larger than %d MiB, and was not kept", maxStdoutBytes>>20)
 	}
@@ -175,6 +188,18 @@ func (r *runner) replay(out idempotency.Outcome) int {
 	return r.commandStatus(saved.status)
 }
 
+// startStatus tells a command that cannot start from one that may at another try.
+func startStatus(err error) int {
+	is := func(target error) bool { return errors.Is(err, target) }
+	switch {
+	case is(exec.ErrNotFound), is(os.ErrNotExist):
+		return exitNotFound
+	case is(os.ErrPermission), is(exec.ErrDot), is(syscall.ENOEXEC), is(syscall.EISDIR), is(syscall.ENOTDIR):
+		return exitNotExecutable
+	}
+	return ExitTryAgain
+}
+
 // commandStatus keeps a command from speaking for the guard.
 func (r *runner) commandStatus(status int) int {
 	if !slices.Contains([]int{ExitUsage, ExitMismatch, ExitUnknown, ExitTryAgain}, status) {
@@ -189,7 +214,7 @@ func (r *runner) refuse(err error) int {
 	refusal, ok := errors.AsType[*idempotency.Error](err)
 	switch {
 	case !ok:
-		r.notef("nothing ran, as the command did not start: %v", err)
+		r.notef("nothing ran: %v", err)
 	case errors.Is(err, errStillRunning):
 		r.notef("not run, as %v: try again (record %s)", errStillRunning, refusal.ID)
 	case refusal.Is(idempotency.ErrInProgress):

@@ -31,6 +31,16 @@ func TestARepeatGetsTheFirstOutputAndStatus(t *testing.T) {
 	u.hasEffects(3)
 }
 
+func TestAReplayNamesTheTTL(t *testing.T) {
+	u := newUser(t)
+	u.pay(effect).exits(0)
+	u.pay(effect).exits(0).says("--ttl (24h0m0s)")
+	backup := []string{"run", "--name", "backup", "--ttl", "12h", "--", "sh", "-c", effect}
+	u.idem(backup...).exits(0)
+	u.idem(backup...).exits(0).says("--ttl (12h0m0s)")
+	u.hasEffects(2)
+}
+
 func TestAKeyIsBoundToItsFields(t *testing.T) {
 	u := newUser(t)
 	u.pay(effect, "--key", "k").exits(0)
@@ -81,8 +91,9 @@ func TestStatuses(t *testing.T) {
 func TestTheKeyStaysFreeIfNothingHappened(t *testing.T) {
 	u := newUser(t)
 	u.write("not-executable", effect)
-	for _, program := range []string{"./gone", "no-such-program", "./not-executable"} {
-		u.idem("run", "--name", "pay", "--field", "invoice=A-7", "--", program).exits(75).says("did not start")
+	u.program("install", "not-executable", "no-interpreter").exits(0)
+	for program, status := range map[string]int{"./gone": 127, "no-such-program": 127, "./not-executable": 126, "./no-interpreter": 126, "/": 126} {
+		u.idem("run", "--name", "pay", "--field", "invoice=A-7", "--", program).exits(status).says("did not start")
 	}
 	u.pay(effect, "--store", "sqlite:no/such.db").exits(75).says("nothing ran")
 	u.pay("echo busy; exit 4", "--no-effect-exit", "4,5").exits(4).prints("busy\n")
@@ -102,6 +113,7 @@ func TestMistakesRunNothing(t *testing.T) {
 		"--name=":                       "--name",
 		"--key=":                        "--key is empty",
 		"--check=":                      "--check is empty",
+		"--check false|head":            "has a pipeline",
 		"--absent-exit 3":               "needs --check",
 		"--check x --absent-exit 0":     "means found",
 		"--check x --absent-exit 1":     "want 3 to",
@@ -129,8 +141,9 @@ func TestCommandsGetTheirOwnFieldsAndNoSecret(t *testing.T) {
 	u.env = append(u.env, "IDEM_SEAL_KEYS="+strings.Repeat("0a", 32), "IDEM_STORE=sqlite:outer.db", "IDEM_NOTIFY=secret")
 	const ours = "env | grep ^IDEM_ | sort"
 	const want = "IDEM_DOWNSTREAM_KEY=fa2fe85022e03e58dea11e8a1459220b\nIDEM_FIELD_ARRIVAL=2026-09-08\nIDEM_FIELD_PROPERTY=P1\n"
+	u.write("ours", ours)
 	u.pay(ours + " >outer; idem run --name file-declaration --field property=P1 --field arrival=2026-09-08 " +
-		"--read-before-write --absent-exit 3 --check '" + ours + " >check; exit 3' -- sh -c '" + ours + "'").exits(0).prints(want)
+		"--read-before-write --absent-exit 3 --check 'sh ours >check; exit 3' -- sh -c '" + ours + "'").exits(0).prints(want)
 	assert.Equal(t, want, u.read("check"))
 	assert.Regexp(t, `^IDEM_DOWNSTREAM_KEY=\w{32}\nIDEM_FIELD_INVOICE=A-7\n$`, u.read("outer"))
 
@@ -166,7 +179,7 @@ func TestAnOperatorSettlesAnUnknownOutcome(t *testing.T) {
 func TestABrokenCheckIsNeverAbsent(t *testing.T) {
 	u := newUser(t)
 	u.pay("exit 124").exits(70)
-	for _, check := range []string{"exit 1", "exit 4", "./gone", "kill -9 $$", "trap 'exit 3' TERM; " + hold} {
+	for _, check := range []string{"exit 1", "exit 4", "sh -c 'false | head -1'", "echo", "./gone", "kill -9 $$", "trap 'exit 3' TERM; " + hold} {
 		flags := []string{"--check", check, "--absent-exit", "3", "--timeout", "3s"}
 		u.pay(effect, flags...).exits(70).says("the check failed")
 		u.pay(effect, append(flags, "--key", "k", "--read-before-write")...).exits(75).says("the check failed")
@@ -178,6 +191,24 @@ func TestABrokenCheckIsNeverAbsent(t *testing.T) {
 	u.pay(effect).exits(0).prints("found\n")
 	u.pay(effect, "--key", "k", "--read-before-write", "--check", "echo before", "--absent-exit", "3").exits(0).prints("before\n")
 	u.hasEffects(0)
+}
+
+func TestTheManualsCheck(t *testing.T) {
+	page, err := os.ReadFile("../../../../docs/run.md")
+	require.NoError(t, err)
+	script := regexp.MustCompile("(?s)```sh\n(#!/bin/sh\n.*?)```").FindSubmatch(page)
+	require.NotNil(t, script)
+	u := newUser(t)
+	u.write("check", "curl() { cat answer; }\n"+string(script[1]))
+	file := func(property string) *call {
+		return u.pay(effect, "--field", "property="+property, "--check", "sh check", "--absent-exit", "3", "--read-before-write")
+	}
+	file("P1").exits(75).says("the check failed")
+	u.write("answer", "P1\nP22\n")
+	file("P1").exits(0).prints("P1\n")
+	u.hasEffects(0)
+	file("P2").exits(0)
+	u.hasEffects(1)
 }
 
 func TestTheManualsSnippets(t *testing.T) {

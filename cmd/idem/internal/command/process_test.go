@@ -76,7 +76,7 @@ func TestAProcessLeftBehindNeitherHoldsUpNorDies(t *testing.T) {
 }
 
 func TestSignalsReachTheCommand(t *testing.T) {
-	for name, sig := range map[string]syscall.Signal{"TERM": syscall.SIGTERM, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT} {
+	for name, sig := range map[string]syscall.Signal{"TERM": syscall.SIGTERM, "QUIT": syscall.SIGQUIT} {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t)
 			c := u.pay("ulimit -c 0; trap 'echo caught; exit 4' "+name+"; "+hold, "--no-effect-exit", "4").start()

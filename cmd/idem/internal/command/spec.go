@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/storage/counted"
@@ -31,6 +32,9 @@ type Spec struct {
 	Fields    []string // each as NAME=VALUE
 	Args      []string // the command, which is no part of the intent
 
+	TTL      time.Duration
+	TTLGiven bool // and not the default
+
 	Check           string // a line for the shell
 	AbsentExit      int    // zero if the check cannot say so
 	ReadBeforeWrite bool
@@ -47,7 +51,8 @@ func (s *Spec) Validate() error {
 	}
 	refuse(strings.TrimSpace(s.Name) == "", "give the action a --name, such as pay-invoice")
 	refuse(len(s.Name) > maxNameBytes, "--name is longer than %d bytes", maxNameBytes)
-	refuse(s.Key == "" && len(s.Fields) == 0, "give --field NAME=VALUE or --key KEY, to tell this action from others of its name")
+	refuse(s.Key == "" && len(s.Fields) == 0 && !s.TTLGiven,
+		"give --field NAME=VALUE or --key KEY, to tell this action from others of its name, such as a daily job's date; or --ttl, to run it at most once in that time")
 	refuse(len(s.Key) > maxValueBytes, "--key is longer than %d bytes", maxValueBytes)
 	refuse(len(s.Fields) > maxFields, "there are more than %d fields", maxFields)
 
@@ -66,6 +71,8 @@ func (s *Spec) Validate() error {
 		refuse(len(value) > maxValueBytes, "--field %s is longer than %d bytes: give a hash of it", name, maxValueBytes)
 	}
 
+	refuse(hasPipeline(s.Check), "--check has a pipeline, whose status cannot tell a look-up that failed from its answer: "+
+		"use a script that looks up first, exits with 1 if that fails, and only then searches the answer")
 	absent := s.AbsentExit
 	refuse(absent != 0 && s.Check == "", "--absent-exit needs --check")
 	refuse(absent != 0 && (absent < 3 || absent > 125 || meansKilled(absent)),
