@@ -136,3 +136,32 @@ func TestAGzipBodyWaitsByItsInflatedSize(t *testing.T) {
 	send("small", 100)
 	assert.Equal(t, 2, b.count())
 }
+
+func TestAPartsHeaderOfManyParametersIsNotParsed(t *testing.T) {
+	var form strings.Builder
+	form.WriteString("--B\r\nContent-Disposition: form-data; name=\"a\"")
+	for i := range 200_000 {
+		form.WriteString(";p" + strconv.Itoa(i) + "*=1")
+	}
+	form.WriteString("\r\n\r\nv\r\n--B--\r\n")
+	for name, route := range map[string]idempotency.Route{
+		"fingerprint": {},
+		"labels":      {Labels: []string{"a"}},
+		"intent":      {Scope: idempotency.SingleCaller, Intent: &idempotency.Intent{Fields: []string{"a"}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newGuard(t, memory(), idempotency.Config{}).Middleware(route)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+			r := post("/", "k", form.String(), "Content-Type", "multipart/form-data; boundary=B")
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			got := serve(h, r)
+			runtime.ReadMemStats(&after)
+			assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(8*form.Len()))
+			if route.Intent != nil {
+				assert.Contains(t, got.body, "header is larger than 16 KiB")
+			} else {
+				assert.Equal(t, http.StatusOK, got.status)
+			}
+		})
+	}
+}
