@@ -7,19 +7,20 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
-	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/lossless"
 	"github.com/idempotency/idempotency/internal/settings"
 	"github.com/idempotency/idempotency/internal/storage/counted"
 )
 
 // A Task is one call of a function through [Do]. P is the type of its parameters
-// and R of its result. Both must keep all that matters when encoded as JSON.
+// and R of its result. Both are kept as JSON, so a task is refused if JSON would lose a
+// part of either, such as an unexported field. Tag a field `json:"-"` if it does not matter.
 type Task[P, R any] struct {
 	// Name is the action, such as "send_email". It is required.
 	Name string
@@ -111,7 +112,12 @@ func (t *Task[P, R]) run(ctx context.Context, g *Guard, call Call, fn func(conte
 		if failure != nil {
 			return t.failed(failure)
 		}
-		return t.succeeded(value)
+		res, err := t.succeeded(value)
+		if err != nil {
+			g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: a result cannot be replayed, as JSON cannot hold it",
+				slog.String("id", holderFrom(ctx).id.String()), slog.Any("error", err))
+		}
+		return res
 	})
 	switch refusal, _ := errors.AsType[*Error](err); {
 	case refusal != nil && refusal.Is(ErrInterrupted) && refusal.Err == nil:
@@ -156,10 +162,7 @@ func (t *Task[P, R]) call() (Call, error) {
 		intent, call.Operation, call.Key = &named, named.Name, ""
 	}
 
-	params, err := json.Marshal(&t.Params) // by pointer, or a big.Int would be {}
-	if err == nil && strings.Contains(strings.ReplaceAll(string(params), `\\`, ""), `\ufffd`) {
-		err = errors.New("a string is not UTF-8, so JSON would make different values equal; use []byte")
-	}
+	params, err := lossless.Params(&t.Params)
 	if err != nil {
 		return call, fmt.Errorf("idempotency: Task.Params: %w", err)
 	}
@@ -172,9 +175,9 @@ func (t *Task[P, R]) call() (Call, error) {
 			if err != nil {
 				return Result{}, err
 			}
-			res := t.succeeded(found)
+			res, err := t.succeeded(found)
 			if res.NotKept {
-				return Result{}, errors.New("idempotency: the result that Reconcile found is too large, or cannot be encoded as JSON")
+				return Result{}, fmt.Errorf("idempotency: the result that Reconcile found cannot be kept: %w", cmp.Or(err, errors.New("it is too large")))
 			}
 			return res, nil
 		}
@@ -193,36 +196,16 @@ func (t *Task[P, R]) validate() error {
 	if slices.Contains(t.Errors, nil) {
 		errs = append(errs, errors.New("idempotency: Task.Errors has a nil error"))
 	}
-	errs = append(errs, validateLabels("Task", t.Labels), t.Intent.validate())
-	return errors.Join(append(errs, checkEncodable("parameters", reflect.TypeOf(t.Params)),
-		checkEncodable("result", reflect.TypeFor[R]()))...)
+	if err := lossless.CheckResult[R](); err != nil {
+		errs = append(errs, fmt.Errorf("idempotency: the task's result: %w", err))
+	}
+	return errors.Join(append(errs, validateLabels("Task", t.Labels), t.Intent.validate())...)
 }
 
-// checkEncodable refuses a struct whose fields are all unexported. JSON would
-// encode each of its values as {}, so different calls would look the same.
-func checkEncodable(what string, t reflect.Type) error {
-	for t != nil && t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t == nil || t.Kind() != reflect.Struct || t.NumField() == 0 {
-		return nil
-	}
-	for _, method := range [...]string{"MarshalJSON", "MarshalText"} {
-		if _, ok := reflect.PointerTo(t).MethodByName(method); ok {
-			return nil
-		}
-	}
-	for f := range t.Fields() {
-		if f.IsExported() || f.Anonymous {
-			return nil
-		}
-	}
-	return fmt.Errorf("idempotency: the task's %s type %v has no exported field, so JSON cannot hold it", what, t)
-}
-
-func (t *Task[P, R]) succeeded(value R) Result {
-	body, err := json.Marshal(&value)
-	return Result{Status: http.StatusOK, Body: body, NotKept: err != nil || int64(len(body)) > t.limit()}
+// succeeded returns the result to save. With an error, that says only that the function ran.
+func (t *Task[P, R]) succeeded(value R) (Result, error) {
+	body, err := lossless.Result(&value)
+	return Result{Status: http.StatusOK, Body: body, NotKept: err != nil || int64(len(body)) > t.limit()}, err
 }
 
 // failed saves an error's text as the body, and the Errors that it matches as the meta.

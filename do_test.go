@@ -2,6 +2,7 @@ package idempotency_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -180,12 +182,49 @@ func TestDoNeverRunsAgainForAResultThatItCannotGiveBack(t *testing.T) {
 	assert.ErrorIs(t, err, idempotency.ErrRecordUnreadable)
 }
 
-func TestDoRefusesTypesThatJSONWouldEmpty(t *testing.T) {
-	type hidden struct{ to string }
+func TestDoRefusesTypesThatJSONWouldLose(t *testing.T) {
+	type transfer struct {
+		To     string
+		amount int
+	}
 	g := newGuard(t, memory(), idempotency.Config{})
-	_, _, err := idempotency.Do(t.Context(), g, idempotency.Task[*hidden, time.Time]{Name: "a", Key: "k", Params: &hidden{"x"}}, nil)
-	assert.ErrorContains(t, err, "no exported field")
-	assert.NotContains(t, err.Error(), "time.Time")
+	_, _, err := idempotency.Do(t.Context(), g, idempotency.Task[*transfer, time.Time]{Name: "a", Key: "k", Params: &transfer{"x", 7}}, nil)
+	assert.ErrorContains(t, err, "transfer.amount is not exported")
+	_, _, err = idempotency.Do(t.Context(), g, idempotency.Task[time.Time, []transfer]{Name: "a", Key: "k"}, nil)
+	assert.ErrorContains(t, err, "transfer[].amount is not exported")
+}
+
+func TestDoNeverReplaysAResultThatJSONHasChanged(t *testing.T) {
+	var log logBook
+	g := newGuard(t, memory(), idempotency.Config{Logger: log.logger()})
+	for key, result := range map[string]any{"unexported": struct{ amount int }{7}, "not text": "M\xfcller", "rounded": int64(1<<60 + 1)} {
+		task := idempotency.Task[int, any]{Name: "a", Key: key}
+		got, _, err := idempotency.Do(t.Context(), g, task, func(context.Context, int) (any, error) { return result, nil })
+		require.NoError(t, err)
+		assert.Equal(t, result, got)
+		_, _, err = idempotency.Do(t.Context(), g, task, nil)
+		assert.ErrorIs(t, err, idempotency.ErrResponseNotKept, key)
+	}
+	assert.Contains(t, log.String(), "amount is not exported")
+}
+
+func TestDoTakesTheReplacementCharacterForText(t *testing.T) {
+	g := newGuard(t, memory(), idempotency.Config{})
+	for _, intent := range []*idempotency.Intent{nil, {Fields: []string{"memo"}}} {
+		for i, params := range []string{`{"memo":"\ufffd"}`, "{\"memo\":\"\ufffd\"}"} {
+			task := idempotency.Task[json.RawMessage, int]{Name: "a", Scope: "s", Key: strconv.Itoa(i), Intent: intent, Params: []byte(params)}
+			_, _, err := idempotency.Do(t.Context(), g, task, func(context.Context, json.RawMessage) (int, error) { return 1, nil })
+			assert.NoError(t, err, params)
+		}
+	}
+}
+
+func TestAResumableRouteRequiresAKey(t *testing.T) {
+	h, b := guardedBackend(t, idempotency.Route{Resume: time.Hour}, nil)
+	r := pay()
+	r.Header.Del("Idempotency-Key")
+	assert.Equal(t, "key_missing", serve(h, r).header.Get("Idempotency-Error"))
+	assert.Zero(t, b.count())
 }
 
 func TestDoInsideAHandler(t *testing.T) {

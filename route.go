@@ -20,6 +20,7 @@ type Route struct {
 	Header string
 
 	// Required refuses a request without a key, which otherwise passes unguarded.
+	// Intent, Transactional and Resume imply it.
 	Required bool
 
 	// Scope says who the caller is, as authentication has established it. Each
@@ -84,8 +85,7 @@ type Route struct {
 	// Transactional runs the handler in a transaction of the store, which must
 	// be a [TxStore]. The handler's writes in it commit together with the saved
 	// response, which is held back until then. After a crash the retry simply
-	// runs, so the handler must have no effect outside the transaction. Set Required
-	// too, or a request without a key reaches the handler with no transaction.
+	// runs, so the handler must have no effect outside the transaction.
 	Transactional bool
 
 	// Resume is your word that the handler is safe to run again, because each of its
@@ -95,8 +95,7 @@ type Route struct {
 	// end within it; after that the outcome is unknown.
 	//
 	// It must exceed Timeout plus [Config.Lease], and rules out Transactional. The response
-	// is held back until the handler has returned. Set Required too, as Step runs nothing
-	// for a request without a key.
+	// is held back until the handler has returned.
 	Resume time.Duration
 
 	// Shadow guards nothing. Every request with one of Methods runs as it would without the
@@ -159,7 +158,7 @@ func (r Route) Validate() error {
 func (r Route) withDefaults() Route {
 	r.Methods, r.Labels, r.Intent = slices.Clone(r.Methods), slices.Clone(r.Labels), r.Intent.clone()
 	r.Credentials, r.Vary = fingerprint.HeaderNames(r.Credentials), fingerprint.HeaderNames(r.Vary)
-	r.Required = r.Required || r.Intent != nil
+	r.Required = r.Required || r.Intent != nil || r.Transactional || r.Resume > 0
 	if len(r.Methods) == 0 {
 		r.Methods = []string{http.MethodPost, http.MethodPatch}
 	}

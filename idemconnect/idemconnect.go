@@ -58,7 +58,7 @@ type Config struct {
 	// Fields and Headers alone (see [idempotency.IsCorrection]).
 	Reconcile func(ctx context.Context, request proto.Message) (proto.Message, error)
 
-	// These are as in [idempotency.Route]. Set Required with Transactional or Resume.
+	// These are as in [idempotency.Route]. Transactional and Resume imply Required.
 	ReadBeforeWrite, Transactional     bool
 	Resume, TTL, Wait, Timeout, Settle time.Duration
 	MaxResponseBytes                   int64

@@ -44,6 +44,7 @@ func New(name string, guard *idempotency.Guard, cfg Config) (*Front, error) {
 		return nil, err
 	}
 	f := &Front{guard: guard, cfg: cfg}
+	f.cfg.Required = cfg.Required || cfg.Transactional || cfg.Resume > 0
 	f.cfg.Methods, f.cfg.Labels = slices.Clone(cfg.Methods), slices.Clone(cfg.Labels)
 	f.cfg.Credentials, f.cfg.Vary = fingerprint.HeaderNames(cfg.Credentials), fingerprint.HeaderNames(cfg.Vary)
 	f.cfg.MaxResponseBytes = cmp.Or(cfg.MaxResponseBytes, settings.MaxResponseBytes)

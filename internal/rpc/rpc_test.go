@@ -326,8 +326,9 @@ func TestAFailureRollsItsTransactionBack(t *testing.T) {
 			return wrapperspb.String("ch_1"), map[string]error{
 				"declined": status.Error(codes.FailedPrecondition, "declined"), "cut short": context.DeadlineExceeded,
 			}[req.GetDomain()]
-		}, rpc.Config{Transactional: true, Required: true})
+		}, rpc.Config{Transactional: true})
 
+		assert.Equal(t, codes.InvalidArgument, s.charge("", &request{Domain: "no key"}).status.Code(), "Transactional implies Required")
 		for outcome, want := range map[string]codes.Code{"paid": codes.OK, "declined": codes.FailedPrecondition, "cut short": codes.DeadlineExceeded} {
 			for range 2 {
 				assert.Equal(t, want, s.charge(s.protocol+outcome, &request{Domain: outcome}).status.Code())
