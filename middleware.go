@@ -57,7 +57,7 @@ type guarded struct {
 	// first is the first endpoint seen. Most handlers have no other, and are spared a hash.
 	first atomic.Pointer[endpoint]
 
-	warnedNoKey, warnedIgnoredPath atomic.Bool
+	warnedIgnoredPath atomic.Bool
 }
 
 type endpoint struct {
@@ -78,17 +78,9 @@ func (h *guarded) endpointOf(r *http.Request, path string) Digest {
 }
 
 func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch {
-	case !slices.Contains(h.route.Methods, r.Method):
-	case h.route.Required || len(r.Header[h.route.Header]) > 0:
+	if slices.Contains(h.route.Methods, r.Method) && (h.route.Required || len(r.Header[h.route.Header]) > 0) {
 		h.guard(w, r)
 		return
-	case h.route.Transactional:
-		h.warnOnce(&h.warnedNoKey, r, "idempotency: a request without a key passed a transactional route, "+
-			"so its handler has no transaction; set Route.Required to refuse such requests")
-	case h.route.Resume > 0:
-		h.warnOnce(&h.warnedNoKey, r, "idempotency: a request without a key passed a resumable route, "+
-			"so its handler can run no step; set Route.Required to refuse such requests")
 	}
 	h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
 }
@@ -130,6 +122,8 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 	})
 
 	switch {
+	case x != nil && x.missed && (x.sentAround || err == nil && !x.route.Transactional):
+		x.recorder.StepAside() // but not after a rollback, where the router might go on to report a success
 	case err != nil:
 		refusal, ok := errors.AsType[*Error](err)
 		if !ok {
@@ -329,6 +323,10 @@ type exchange struct {
 	// silent says that the context ended and the handler wrote nothing.
 	silent bool
 
+	returned   bool // the handler did not panic
+	missed     bool // its router answers outside the guard
+	sentAround bool // and the caller has that answer already
+
 	// inner is what a guard further in made of this same response.
 	inner struct {
 		status int
@@ -352,6 +350,10 @@ func newExchange(ctx context.Context, h *guarded, w http.ResponseWriter, r *http
 // result says what the handler, which has returned, did.
 func (x *exchange) result(ctx context.Context) Result {
 	rec := &x.recorder
+	x.returned = true
+	if sent, missed := rec.Missed(); missed {
+		return x.missedResult(ctx, sent)
+	}
 	// The status of a stream was sent before it could know how it would end.
 	if (rec.Status() == 0 || rec.Flushed() && rec.Status() < 400) && ctx.Err() != nil && holderFrom(ctx).effect() != EffectDone {
 		x.silent = rec.Status() == 0
@@ -385,6 +387,22 @@ func (x *exchange) result(ctx context.Context) Result {
 		res.Effect = x.defaultEffect(holderFrom(ctx), &res)
 	}
 	return res
+}
+
+// missedResult is the result of a handler whose response the guard did not see. sent
+// is the status that the caller has been given, or zero if that is still to come.
+func (x *exchange) missedResult(ctx context.Context, sent int) Result {
+	h := holderFrom(ctx)
+	h.g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: a response cannot be replayed, as the router writes it outside the guard; "+
+		"replace echo.WrapMiddleware, or a bare c.Next() in Gin, with the adapter in docs/recipes.md", slog.String("id", h.id.String()))
+	x.missed, x.sentAround, x.silent = true, sent != 0, sent == 0
+	if x.sentAround {
+		return Result{Status: sent, NotKept: true}
+	}
+	if h.effect() != EffectNone {
+		Declare(ctx, EffectUnknown) // even if it is done, there is no result to save
+	}
+	return Result{Status: http.StatusInternalServerError, Text: "the guard did not see the router's response"}
 }
 
 func (x *exchange) defaultEffect(h *holder, res *Result) Effect {
@@ -434,6 +452,9 @@ func (x *exchange) close(original *http.Request) {
 		return
 	}
 	_ = x.body.Close()
+	if !x.returned {
+		x.recorder.StepAsideAfterPanic()
+	}
 	x.recorder.Close()
 	if original.Pattern != x.request.Pattern {
 		original.Pattern = x.request.Pattern

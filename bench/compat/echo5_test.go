@@ -3,11 +3,9 @@ package compat_test
 import (
 	"io"
 	"net/http"
-	"testing"
 
 	"github.com/labstack/echo/v5"
 	echomiddleware "github.com/labstack/echo/v5/middleware"
-	"github.com/stretchr/testify/assert"
 
 	"github.com/idempotency/idempotency"
 )
@@ -64,15 +62,4 @@ func (a *app) echo5Pay(c *echo.Context) error {
 		return err
 	}
 	return c.NoContent(204)
-}
-
-// This is why there is an echo5Guard.
-func TestEcho5WrapMiddlewareTurnsFailuresIntoSuccess(t *testing.T) {
-	e := echo.New()
-	e.Use(echomiddleware.Recover())
-	e.POST("/", new(app).echo5Pay, echo.WrapMiddleware(newGuard(t)))
-	server := serve(t, e)
-	assert.Equal(t, reply{status: 200}, post(t, server, "/?do=error", "k"))
-	assert.Equal(t, reply{status: 200, replayed: true}, post(t, server, "/?do=error", "k"))
-	assert.Equal(t, 200, post(t, server, "/?do=panic", "p").status)
 }

@@ -83,18 +83,3 @@ func TestGinErrorsRenderedOutsideTheGuardAreNotSavedAsSuccess(t *testing.T) {
 	assert.Equal(t, 402, post(t, server, "/?do=error", "k").status)
 	assert.Equal(t, reply{status: 500, replayed: true}, post(t, server, "/?do=error", "k"))
 }
-
-// This is why ginGuard replaces the writer.
-func TestGinsOwnWriterGoesAroundTheGuard(t *testing.T) {
-	once := newGuard(t)
-	engine := gin.New()
-	engine.POST("/", func(c *gin.Context) {
-		once(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { c.Next() })).ServeHTTP(c.Writer, c.Request)
-		c.Abort()
-	}, renderErrors, new(app).ginPay)
-	server := serve(t, engine)
-	assert.Equal(t, 402, post(t, server, "/?do=error", "k").status)
-	retry := post(t, server, "/?do=error", "k")
-	assert.Equal(t, 200, retry.status)
-	assert.Empty(t, retry.body)
-}

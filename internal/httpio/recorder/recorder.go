@@ -28,7 +28,8 @@ type Recorder struct {
 	w      http.ResponseWriter
 	header http.Header // w's own, so that the handler sees what outer middleware set
 	limit  int64
-	held   bool // nothing may be sent before a transaction commits
+	held   bool    // nothing may be sent before a transaction commits
+	before outside // as it was before the handler
 
 	*recording
 
@@ -39,6 +40,7 @@ type Recorder struct {
 	hijacked bool
 	notKept  bool
 	finished bool
+	aside    bool // see StepAside
 
 	spill    *spool.File // the rest of a held response that is past the limit
 	spillErr error
@@ -62,6 +64,7 @@ func (r *Recorder) Start(w http.ResponseWriter, limit int64, held bool) {
 	r.w, r.header, r.limit, r.held = w, w.Header(), limit, held
 	r.recording = recordings.Get().(*recording)
 	r.outer.capture(r.header)
+	r.before = outsideOf(w)
 }
 
 // Header implements [http.ResponseWriter].
@@ -70,11 +73,14 @@ func (r *Recorder) Header() http.Header { return r.header }
 // WriteHeader implements [http.ResponseWriter].
 func (r *Recorder) WriteHeader(status int) {
 	switch {
+	case r.aside:
+		r.w.WriteHeader(status)
 	case r.status != 0 || r.finished:
 	case status < 100 || status > 999:
 		panic(fmt.Sprintf("invalid WriteHeader code %v", status)) // as net/http does
 	case status < 200 && status != http.StatusSwitchingProtocols:
 		r.w.WriteHeader(status) // not final
+		r.before = outsideOf(r.w)
 	default:
 		r.status = status
 		r.fixed.capture(r.header)
@@ -91,6 +97,8 @@ func (r *Recorder) WriteHeader(status int) {
 // its result is for the retry.
 func (r *Recorder) Write(p []byte) (int, error) {
 	switch {
+	case r.aside:
+		return r.w.Write(p)
 	case r.finished:
 		return 0, errHandlerReturned
 	case r.hijacked:
@@ -271,7 +279,7 @@ func (r *Recorder) Send() {
 // Discard drops a held response, so that an error can go in its place.
 func (r *Recorder) Discard() { r.outer.restore(r.header) }
 
-// Close gives the memory back. Later writes fail.
+// Close gives the memory back. Later writes fail, unless the recorder has stepped aside.
 func (r *Recorder) Close() {
 	r.finished = true
 	r.body, r.meta = r.body[:0], r.meta[:0]
