@@ -21,11 +21,17 @@ import (
 
 // A lossyAPI creates customers, behind a connection that drops the first reply.
 type lossyAPI struct {
-	url               string
+	addr, url         string // of the server, and for its clients
 	requests, effects atomic.Int32
 }
 
 func newLossyAPI(t *testing.T, once middleware) *lossyAPI {
+	api := newAPI(t, once)
+	api.loseFirstReplyFrom(t, api.addr)
+	return api
+}
+
+func newAPI(t *testing.T, once middleware) *lossyAPI {
 	api := new(lossyAPI)
 	create := once(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -35,10 +41,14 @@ func newLossyAPI(t *testing.T, once middleware) *lossyAPI {
 		api.requests.Add(1)
 		create.ServeHTTP(w, r)
 	}))
-	proxy := testenv.NewFaultProxy(t, server.Listener.Addr().String())
+	api.addr = server.Listener.Addr().String()
+	return api
+}
+
+func (api *lossyAPI) loseFirstReplyFrom(t *testing.T, addr string) {
+	proxy := testenv.NewFaultProxy(t, addr)
 	proxy.DropReply("POST")
 	api.url = "http://" + proxy.Addr
-	return api
 }
 
 func unguarded(h http.Handler) http.Handler { return h }
