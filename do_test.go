@@ -219,14 +219,6 @@ func TestDoTakesTheReplacementCharacterForText(t *testing.T) {
 	}
 }
 
-func TestAResumableRouteRequiresAKey(t *testing.T) {
-	h, b := guardedBackend(t, idempotency.Route{Resume: time.Hour}, nil)
-	r := pay()
-	r.Header.Del("Idempotency-Key")
-	assert.Equal(t, "key_missing", serve(h, r).header.Get("Idempotency-Error"))
-	assert.Zero(t, b.count())
-}
-
 func TestDoInsideAHandler(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var f *fleet

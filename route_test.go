@@ -3,8 +3,10 @@ package idempotency_test
 import (
 	"context"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -59,14 +61,36 @@ func TestIgnoredPartOfThePathIsWarnedOfUnlessTheIntentHasAName(t *testing.T) {
 	}
 }
 
-func TestFirstRequestWithoutAKeyOnATransactionalRouteIsLogged(t *testing.T) {
-	var log logBook
-	b := &backend{}
-	h := newGuard(t, txWire{newWire(memory())}, idempotency.Config{Logger: log.logger()}).Middleware(idempotency.Route{Transactional: true})(b)
-	serve(h, post("/orders", "", ""))
-	serve(h, post("/orders", "", ""))
-	assert.Equal(t, 2, b.count())
-	assert.Equal(t, 1, strings.Count(log.String(), "Required"))
+func TestTransactionalAndResumeImplyRequired(t *testing.T) {
+	for _, route := range []idempotency.Route{{Transactional: true}, {Resume: time.Hour}} {
+		b := &backend{}
+		h := newGuard(t, txWire{newWire(memory())}, idempotency.Config{}).Middleware(route)(b)
+		assert.Equal(t, "key_missing", serve(h, post("/orders", "", "")).header.Get("Idempotency-Error"))
+		assert.Zero(t, b.count())
+	}
+}
+
+// ginWriter has the methods by which the guard knows Gin's writer.
+type ginWriter struct{ *httptest.ResponseRecorder }
+
+func (w ginWriter) Status() int   { return w.Code }
+func (w ginWriter) Written() bool { return w.Body.Len() > 0 }
+func (ginWriter) WriteHeaderNow() {}
+
+func TestATransactionFollowsWhatItsRouterToldTheCaller(t *testing.T) {
+	for sent, want := range map[int]struct{ status, commits int }{201: {201, 1}, 402: {402, 0}, 0: {500, 0}} {
+		var log logBook
+		store, router := txWire{newWire(memory())}, ginWriter{httptest.NewRecorder()}
+		once := newGuard(t, store, idempotency.Config{Logger: log.logger()}).Middleware(idempotency.Route{Transactional: true})
+		once(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			if sent != 0 {
+				http.Error(router, "around the guard", sent)
+			}
+		})).ServeHTTP(router, pay())
+		assert.Equal(t, want.status, router.Code)
+		assert.Equal(t, want.commits, store.count("Commit"), sent)
+		assert.Contains(t, log.String(), "docs/recipes.md")
+	}
 }
 
 func TestFailedRPCIsRolledBackAndCanBeFreed(t *testing.T) {
