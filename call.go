@@ -41,6 +41,10 @@ type Call struct {
 	Operation string
 	Fields    map[string]string
 
+	// Pattern is the route that the call took, such as "POST /reset/{token}". If it is set,
+	// the log has it in place of Operation, as a path can hold a secret.
+	Pattern string
+
 	// Work describes it too, but only in its record. An empty Scope is the call's, and so is an
 	// empty Key, unless that is derived or has a zero byte, with which fronts mark their own.
 	Work Work

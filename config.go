@@ -41,7 +41,8 @@ type Config struct {
 	// to a twentieth sooner. The default is 5 seconds.
 	StoreTimeout time.Duration
 
-	// Keyring, if set, seals the records.
+	// Keyring, if set, seals the records. Its first key also keys the hashes of shadow mode,
+	// even under [Keyring.OpenOnly]. Without one those have a random key, which ends with the process.
 	Keyring *Keyring
 
 	// Journal, if set, keeps a durable record of every attempt.

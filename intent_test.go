@@ -177,7 +177,7 @@ func TestIntentReadsPathValuesAndParsedForms(t *testing.T) {
 func TestIntentIsJournalled(t *testing.T) {
 	route := invoiceRoute()
 	route.Intent.Name, route.Intent.Headers = "pay", []string{"x-task", "Authorization"}
-	route.Labels = []string{"amount", "absent"}
+	route.Labels = []string{"amount", "absent", "X-Task"}
 	h, last := loggedRoute(t, route)
 
 	serve(h, post("/pay", "", `{"invoice":"A-7","amount":500,"note":"n"}`, "X-Task", "t1", "Authorization", "Bearer s"))

@@ -83,7 +83,8 @@ type Entry struct {
 }
 
 // A Shadow is what shadow mode saw of a write that it let pass. The entry's ID is the
-// one that the record would have had. The write ended at Time, and began Duration earlier.
+// one that the record would have had, or a keyed hash of that if the key was derived or the
+// scope is a credential. The write ended at Time, and began Duration earlier.
 //
 // Hashes are hexadecimal, and the same on every instance that has the same HashKey.
 type Shadow struct {
@@ -119,7 +120,7 @@ type Shadow struct {
 	// although their Fields are equal.
 	Partial bool `json:"partial,omitzero"`
 
-	// HashKey tells which key of [Config.Keyring] the hashes were made with, if any.
+	// HashKey tells which key the hashes were made with: see [Config.Keyring]. Old entries may have none.
 	HashKey string `json:"hash_key,omitempty"`
 }
 

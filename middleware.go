@@ -88,7 +88,7 @@ func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // warnOnce tells of a route that works, but probably not as it was meant to.
 func (h *guarded) warnOnce(warned *atomic.Bool, r *http.Request, msg string, attrs ...slog.Attr) {
 	if !warned.Swap(true) {
-		attrs = append(attrs, slog.String("operation", clip(r.Method+" "+fingerprint.Path(r), maxOperationBytes)))
+		attrs = append(attrs, slog.String("operation", clip(withMethod(r.Method, cmp.Or(h.patternOf(r), fingerprint.Path(r))), maxOperationBytes)))
 		h.g.cfg.logger().LogAttrs(r.Context(), slog.LevelWarn, msg, attrs...)
 	}
 }
@@ -98,7 +98,7 @@ func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
 	defer body.Free()
 
 	call := Call{
-		Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), outermost: true, Work: Work{API: h.route.API},
+		Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), Pattern: h.patternOf(r), outermost: true, Work: Work{API: h.route.API},
 		ReadBeforeWrite: h.route.ReadBeforeWrite, Transactional: h.route.Transactional, Resume: h.route.Resume,
 		TTL: h.route.TTL, Wait: h.route.Wait, Timeout: h.route.Timeout, Settle: h.route.Settle,
 	}
@@ -171,7 +171,7 @@ func (h *guarded) identify(call *Call, r *http.Request, body *spool.Body) *Error
 			return refusal
 		}
 	} else if name := h.route.Intent.Name; name != "" {
-		call.method, call.Operation = "", name
+		call.method, call.Operation, call.Pattern = "", name, ""
 	}
 
 	if h.route.Scope != nil {

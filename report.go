@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -50,11 +51,37 @@ func (a *attempt) log(ctx context.Context, msg string, verdict Verdict, err erro
 	if !a.id.IsZero() {
 		attrs = append(attrs, slog.String("id", a.id.String()))
 	}
-	attrs = append(attrs, slog.String("operation", a.operation()), slog.String("verdict", string(verdict)))
+	attrs = append(attrs, slog.String("operation", cmp.Or(withMethod(a.call.method, a.call.Pattern), a.operation())), slog.String("verdict", string(verdict)))
 	if err != nil {
 		attrs = append(attrs, slog.Any("error", err))
 	}
 	a.g.cfg.logger().LogAttrs(ctx, slog.LevelError, msg, attrs...)
+}
+
+// patternOf returns the pattern that r has matched or, in front of a ServeMux, is going to.
+func (h *guarded) patternOf(r *http.Request) string {
+	if mux, ok := h.next.(*http.ServeMux); ok && r.Pattern == "" {
+		_, pattern := mux.Handler(r)
+		return pattern
+	}
+	return r.Pattern
+}
+
+// withMethod puts the method before a pattern that names none. It is empty for no pattern.
+func withMethod(method, pattern string) string {
+	if method == "" || pattern == "" || strings.ContainsAny(pattern, " \t") {
+		return pattern
+	}
+	return method + " " + pattern
+}
+
+// withoutPath is for logging a record's operation. A record has the path, which can
+// hold a secret, and not the route's pattern, so only the method is left.
+func withoutPath(front, operation string) string {
+	if method, _, isPath := strings.Cut(operation, " /"); isPath && front == frontHTTP {
+		return method
+	}
+	return operation
 }
 
 func (a *attempt) journalStart(ctx context.Context) error {

@@ -52,9 +52,7 @@ type Route struct {
 	// are written as [Intent.Fields] are, need no Intent, and never cause a
 	// refusal: one that is missing or ambiguous is left out.
 	//
-	// "*" stands for the top-level strings, numbers and booleans of up to 128 bytes,
-	// less those whose names look secret, such as password or api_key: the first 32
-	// by name. It judges names only, so a secret under a plain name is kept.
+	// The value of one of [Intent.Headers] goes there only if it is named here too.
 	Labels []string
 
 	// API names what stands behind the handler, for a store that serves several: see [Work].

@@ -3,15 +3,18 @@ package idempotency
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
+	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/storage/seal"
 )
 
 const (
@@ -132,24 +135,30 @@ func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 		Route: clip(w.Route, maxOperationBytes), Refusal: w.Refusal,
 		Effect: cmp.Or(w.Effect, EffectDone).String(), Delivered: w.Delivered, Partial: w.Partial || len(w.FieldDigests) > maxShadowFields,
 	}
+	key := g.cfg.Keyring.shadowKey()
+	shortHash := func(n int, text []byte) string { return hex.EncodeToString(key.Hash(text)[:n]) }
+	s.HashKey = shortHash(4, []byte("hash key"))
 	if c.Key != "" {
 		a.id, s.KeyFrom = RecordID(c.Scope, c.Key), w.KeyFrom
+		// A guess at the fields of a derived key, or at a password, could be checked against the record's id.
+		if w.KeyFrom != "caller" || c.secretScope {
+			a.id = ID(key.Hash(append([]byte("id"), a.id[:]...)))
+		}
 	}
-	keys := g.cfg.Keyring
-	if keys != nil {
-		s.HashKey = keys.shortHash(4, []byte("hash key"))
+	if c.secretScope {
+		a.scopeHash = shortHash(16, []byte("scope"+hashScope(c.Scope)))
 	}
 	if c.Params != (Digest{}) {
-		s.Fingerprint = keys.shortHash(16, append(c.Endpoint[:], c.Params[:]...))
+		s.Fingerprint = shortHash(16, append(c.Endpoint[:], c.Params[:]...))
 	}
 	if c.Caller != (Digest{}) {
-		s.Caller = keys.shortHash(8, c.Caller[:])
+		s.Caller = shortHash(8, c.Caller[:])
 	}
 	if names := slices.Sorted(maps.Keys(w.FieldDigests)); len(names) > 0 {
 		s.Fields = map[string]string{}
 		for _, name := range names[:min(len(names), maxShadowFields)] {
 			digest := w.FieldDigests[name]
-			s.Fields[name] = keys.shortHash(8, digest[:])
+			s.Fields[name] = shortHash(8, digest[:])
 		}
 	}
 	e := a.entry(VerdictShadowed)
@@ -157,11 +166,17 @@ func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 	return e
 }
 
-// shortHash returns n bytes in hexadecimal, of a hash that is keyed unless k is nil.
-func (k *Keyring) shortHash(n int, text []byte) string {
-	if k != nil {
-		return hex.EncodeToString(k.keys[0].Hash(text)[:n])
+// shadowKey returns the key of shadow mode's hashes. Without one, whoever reads the
+// journal could find a PIN by hashing every number.
+func (k *Keyring) shadowKey() seal.Key {
+	if k == nil {
+		return processKey()
 	}
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:n])
+	return k.keys[0]
 }
+
+var processKey = sync.OnceValue(func() seal.Key {
+	secret := make([]byte, seal.KeyBytes)
+	rand.Read(secret)
+	return seal.NewKey(secret)
+})

@@ -113,6 +113,8 @@ func (p *shadowedRequest) complete(ctx context.Context) {
 		w.Call.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, route.Credentials)
 	}
 
+	w.Call.secretScope = w.Call.Scope != "" && fingerprint.IsCredential(r, w.Call.Scope)
+
 	var call Call
 	var badKey, noScope *Error
 	if route.Intent == nil {

@@ -113,6 +113,33 @@ func TestShadowTellsWhichFieldsDiffer(t *testing.T) {
 	assert.NotEqual(t, first.Shadow.Fields["invoice"], keyed.Shadow.Fields["invoice"])
 }
 
+func TestNoGuessCanBeCheckedAgainstAShadowedEntry(t *testing.T) {
+	byPassword := func(r *http.Request) string {
+		r.Header.Set("Authorization", "Basic YW5uOjEyMzQ=")
+		return r.Header.Get("Authorization")
+	}
+	keys, err := idempotency.NewKeyring(make([]byte, 32))
+	require.NoError(t, err)
+	entry := func(keys *idempotency.Keyring, route idempotency.Route) idempotency.Entry {
+		b := newShadowBench(t, keys)
+		b.echo(t, route, "k", `{"pin":"1234"}`)
+		return b.last(t)
+	}
+	for name, route := range map[string]idempotency.Route{
+		"a derived key":       {Scope: idempotency.SingleCaller, Intent: &idempotency.Intent{}},
+		"a password as scope": {Scope: byPassword},
+	} {
+		first, retry, elsewhere := entry(nil, route), entry(nil, route), entry(keys.OpenOnly(), route)
+		assert.Equal(t, first.ID, retry.ID, name)
+		assert.Equal(t, first.Shadow, retry.Shadow, name)
+		assert.NotEmpty(t, first.Shadow.HashKey, name)
+		assert.NotEqual(t, first.ID, elsewhere.ID, name)
+		assert.NotEqual(t, first.Shadow.Fingerprint, elsewhere.Shadow.Fingerprint, name)
+		assert.NotEqual(t, first.Shadow.Fields, elsewhere.Shadow.Fields, name)
+		assert.Equal(t, route.Intent != nil, first.Scope == elsewhere.Scope, name)
+	}
+}
+
 func TestShadowRefusesNothing(t *testing.T) {
 	for _, c := range []struct {
 		refusal, key string

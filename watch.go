@@ -338,7 +338,7 @@ func callHook(ctx context.Context, u Unsettled, hook func(context.Context, Unset
 
 // save does what a retry would with the result that its look-up found.
 func (w *watcher) save(ctx context.Context, lost *foundRecord, u *Unsettled, found Result) {
-	a := attempt{g: w.g, call: Call{Front: lost.front, Operation: lost.operation, Fields: u.Fields, TTL: lost.ttl}}
+	a := attempt{g: w.g, call: Call{Front: lost.front, Operation: lost.operation, Pattern: withoutPath(lost.front, lost.operation), Fields: u.Fields, TTL: lost.ttl}}
 	a.open()
 	defer a.close()
 	a.id, a.self, a.scopeHash = lost.ID, lost.identity, u.scope
@@ -352,7 +352,7 @@ func (w *watcher) save(ctx context.Context, lost *foundRecord, u *Unsettled, fou
 }
 
 func (w *watcher) log(ctx context.Context, level slog.Level, msg string, u *Unsettled, err error) {
-	attrs := []slog.Attr{slog.String("id", u.ID.String()), slog.String("state", string(u.State)), slog.String("operation", u.Operation)}
+	attrs := []slog.Attr{slog.String("id", u.ID.String()), slog.String("state", string(u.State)), slog.String("operation", withoutPath(u.Front, u.Operation))}
 	if err != nil {
 		attrs = append(attrs, slog.Any("error", err))
 	}

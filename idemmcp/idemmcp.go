@@ -95,8 +95,7 @@ type Tool struct {
 	// name defaults to the tool's. Its Headers can be met only over HTTP.
 	Intent *idempotency.Intent
 
-	// Labels are more arguments for the journal, to search by. "*" stands for the
-	// short ones, as in [idempotency.Route].
+	// Labels are more arguments for the journal, to search by.
 	Labels []string
 
 	// NoArgumentCheck passes on every call under an Intent. By default, one is turned down before it

@@ -51,15 +51,15 @@ func TestEachJournalNamesWhoResolved(t *testing.T) {
 	}
 }
 
-func TestAStarShowsWhatAnUnknownWriteAskedFor(t *testing.T) {
+func TestLabelsShowWhatAnUnknownWriteAskedFor(t *testing.T) {
 	t.Parallel()
 	upstream := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	t.Cleanup(upstream.Close)
 	args := fmt.Sprintf(`{"to":"ana@example.com","copies":2,"api_key":"hunter2","text":%q}`, strings.Repeat("prose ", 50))
 	for command, c := range map[string]struct{ config, body string }{
-		"proxy": {`routes: [{match: "POST /", labels: ["*"]}]`, args},
+		"proxy": {`routes: [{match: "POST /", labels: [to, copies]}]`, args},
 		"mcp": {
-			`tools: {send: {guard: always, labels: ["*"]}}`,
+			`tools: {send: {guard: always, labels: [to, copies]}}`,
 			`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"send","arguments":` + args + `}}`,
 		},
 	} {
@@ -73,7 +73,7 @@ func TestAStarShowsWhatAnUnknownWriteAskedFor(t *testing.T) {
 				"Content-Type: application/json", "Accept: application/json, text/event-stream"), "unknown")
 
 			list := runWithKeys(t, dir, nil, "list")
-			for _, shown := range []string{list, runWithKeys(t, dir, nil, "show", recordID.FindString(list)), runWithKeys(t, dir, nil, "find", "copies=2")} {
+			for _, shown := range []string{list, runWithKeys(t, dir, nil, "find", "copies=2")} {
 				assert.Contains(t, shown, "to=ana@example.com")
 				assert.NotRegexp(t, "hunter2|api_key|prose", shown)
 			}

@@ -27,7 +27,7 @@ func (s Spec) JSON(params []byte, header http.Header) (Identity, error) {
 	if err != nil {
 		return Identity{}, s.unreadable(fmt.Errorf("the parameters are not valid JSON: %w", err))
 	}
-	d := s.derive(header, jsonSource(doc))
+	d := s.derive(header, jsonFinder(doc))
 	if len(s.Fields) == 0 {
 		d.addDocument(doc, s.Ignore)
 	}
@@ -42,7 +42,7 @@ func JSONLabels(paths []string, params []byte) map[string]string {
 		return nil
 	}
 	doc, _ := jsontree.ParseInPlace(bytes.TrimPrefix(params, bom)) // what does not parse has none
-	return labels(paths, jsonSource(doc))
+	return labels(paths, jsonFinder(doc))
 }
 
 func jsonFinder(doc jsontree.Value) finder {

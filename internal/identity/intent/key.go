@@ -22,14 +22,14 @@ type derivation struct {
 
 // derive reads the labels, the headers and the named fields. If the spec names
 // no fields, the caller adds what stands for all of them.
-func (s Spec) derive(header http.Header, from source) *derivation {
-	d := &derivation{input: newInput(), fields: labels(s.Labels, from)}
+func (s Spec) derive(header http.Header, find finder) *derivation {
+	d := &derivation{input: newInput(), fields: labels(s.Labels, find)}
 	d.input.text("", s.Name)
 	for _, name := range sortedLower(s.Headers) {
-		d.header(name, header.Values(name))
+		d.header(name, header.Values(name), LabelsHeader(s.Labels, name))
 	}
 	for _, path := range slices.Sorted(slices.Values(s.Fields)) {
-		v, problem := from.find(path, false)
+		v, problem := find(path, false)
 		if !v.present() {
 			d.err = cmp.Or(d.err, fieldError(path, cmp.Or(problem, "is missing")))
 			continue
@@ -52,7 +52,7 @@ func sortedLower(names []string) []string {
 
 // header adds a header byte for byte: it is not in the fingerprint, so nothing
 // else would tell two spellings of a number apart.
-func (d *derivation) header(lower string, values []string) {
+func (d *derivation) header(lower string, values []string, labelled bool) {
 	name := http.CanonicalHeaderKey(lower)
 	var problem string
 	switch {
@@ -66,21 +66,12 @@ func (d *derivation) header(lower string, values []string) {
 		text := strings.Trim(values[0], " \t")
 		d.input.text("H", lower)
 		d.input.text("", text)
-		if !isCredential(lower) {
+		if labelled {
 			d.fields[name] = text
 		}
 		return
 	}
 	d.err = cmp.Or[error](d.err, &Error{name, fmt.Sprintf("the header %s %s", name, problem)})
-}
-
-var credentialWords = []string{
-	"assertion", "auth", "bearer", "cert", "cookie", "credential", "hmac", "jwt", "key", "otp", "pass", "secret", "session", "sig", "token",
-}
-
-// isCredential errs on the side of keeping a value out of the journal.
-func isCredential(lower string) bool {
-	return slices.ContainsFunc(credentialWords, func(word string) bool { return strings.Contains(lower, word) })
 }
 
 func (d *derivation) identity(params [32]byte) (Identity, error) {

@@ -40,7 +40,7 @@ func (s Spec) identify(q *request, body []byte, maxInflated int64) (Identity, er
 	if !named {
 		s.Name = cmp.Or(r.Method, http.MethodGet) + " " + fingerprint.Path(r)
 	}
-	d := s.derive(withHost(r, s.Headers), q.source())
+	d := s.derive(withHost(r, s.Headers), q.find)
 	if len(s.Fields) == 0 && named {
 		d.addPathValues(r, s.Ignore)
 	}
@@ -66,7 +66,7 @@ func (s Spec) identify(q *request, body []byte, maxInflated int64) (Identity, er
 // RequestLabels returns the text of those labels that a request clearly has.
 func RequestLabels(paths []string, r *http.Request, body []byte, maxInflated int64) map[string]string {
 	q, _ := readRequest(r, body, maxInflated) // the path and the query are still there
-	return labels(paths, q.source())
+	return labels(paths, q.find)
 }
 
 // withHost puts back the one header that the server takes out of r.Header.

@@ -254,7 +254,7 @@ func TestUnclearRequestsAreRefusedByName(t *testing.T) {
 func TestFieldsHaveFullTextButNoUploadsOrCredentials(t *testing.T) {
 	long := strings.Repeat("x", 1000)
 	spec := intent.Spec{
-		Fields: []string{"invoice", "scan"}, Labels: []string{"shop", "absent", "twice"},
+		Fields: []string{"invoice", "scan"}, Labels: []string{"shop", "absent", "twice", "X-Task"},
 		Headers: []string{"x-task", "Cookie", "X-Api-Key", "Proxy-Authorization", "X-Auth-Token"},
 	}
 	s := parts("invoice", long, "@scan", "content").ask("shop=a%2Fb&twice=1&twice=2")

@@ -31,7 +31,7 @@ type Identity struct {
 	Params [32]byte
 
 	// Fields has the full text of the named fields, of the labels that are there,
-	// and of the named headers that are not credentials.
+	// and of the named headers that are also labels.
 	Fields map[string]string
 
 	// Former is set if releases up to format 2 derived another identity, as they
@@ -85,6 +85,8 @@ func (s Spec) Validate(prefix string) error {
 	fields, ignore := list("Fields", s.Fields, isPath, path), list("Ignore", s.Ignore, isPath, path)
 	list("Headers", s.Headers, IsHeaderName, "the name of a header")
 	list("Labels", s.Labels, isPath, path)
+	check(!slices.Contains(s.Labels, "*"), `Labels has "*", but no rule can tell which fields are secret: `+
+		`name each field to keep, such as "invoice", or remove it, as an unfinished record describes its own work`)
 	if fields && ignore {
 		for _, f := range s.Fields {
 			for _, i := range s.Ignore {

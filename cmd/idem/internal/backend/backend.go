@@ -42,6 +42,7 @@ type Options struct {
 	SealKeysFile   string // else the keys are in [KeysVariable], if anywhere
 	Seal           *bool  // nil means to seal if there are keys
 	Access         Access
+	OnlyShadow     bool // it serves, but guards nothing: no store is needed, and the journal may come late
 	Logger         *slog.Logger
 }
 
@@ -61,14 +62,32 @@ type Backend struct {
 	refused    atomic.Pointer[idempotency.Entry] // of the last write that the journal turned away
 }
 
-// Open opens what opts name, and checks that it answers.
+// journalPlace returns where the journal is, also if that is by default.
+func (o *Options) journalPlace() string {
+	switch {
+	case o.Journal != "":
+		return o.Journal
+	case HoldsJournal(o.Store):
+		return o.Store
+	}
+	return "file:" + DefaultJournalFile
+}
+
+// Open opens what opts name and, unless [Options.OnlyShadow] is set, checks that it answers.
 func Open(ctx context.Context, opts Options) (*Backend, error) {
+	if opts.OnlyShadow {
+		return openForShadow(ctx, opts)
+	}
+	return openNow(ctx, opts)
+}
+
+func openNow(ctx context.Context, opts Options) (*Backend, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	if opts.Store == MCPStore {
 		dir, err := StateDir(opts.Access == Serve)
 		if err != nil {
-			return nil, err
+			return nil, outage{err}
 		}
 		opts.Store = "sqlite:" + filepath.Join(dir, "mcp.db")
 	}
@@ -85,19 +104,16 @@ func Open(ctx context.Context, opts Options) (*Backend, error) {
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	if opts.Access != ReadJournal && opts.Access != Resolve {
+	if opts.Access != ReadJournal && opts.Access != Resolve && !opts.OnlyShadow {
 		b.noteSealing(ctx)
 	}
 	return b, nil
 }
 
 func (b *Backend) open(ctx context.Context) error {
-	store, journal := b.opts.Store, b.opts.Journal
-	if journal == "" && !isSQL(store) {
-		journal = "file:" + DefaultJournalFile
-	}
-	shared := journal == "" || journal == store
-	if journal != "" && journal != "off" && !strings.HasPrefix(journal, "file:") && !isSQL(journal) {
+	journal := b.opts.journalPlace()
+	shared := isSQL(journal) && journal == b.opts.Store
+	if journal != "off" && !strings.HasPrefix(journal, "file:") && !isSQL(journal) {
 		return fmt.Errorf("--journal %s: want file:PATH, sqlite:PATH, postgres://… or off", Redact(journal))
 	}
 
@@ -129,6 +145,7 @@ func (b *Backend) openStore(ctx context.Context) (err error) {
 	case isMemory(spec):
 		b.StoreName = "memory"
 		b.Store, err = openMemory(spec)
+	case b.opts.OnlyShadow && spec != b.opts.journalPlace() && (isSQL(spec) || strings.HasPrefix(spec, "redis")): // it is never used
 	case isSQL(spec):
 		b.Store, b.Journal, err = b.openSQL(ctx, spec)
 	case strings.HasPrefix(spec, "redis"):
@@ -154,7 +171,7 @@ func (b *Backend) openJournal(ctx context.Context, spec string) (err error) {
 		ReadOnly: b.opts.Access > Resolve, Logger: b.opts.Logger,
 	})
 	if err != nil {
-		return err
+		return outage{err}
 	}
 	b.dirs = append(b.dirs, filepath.Dir(path))
 	b.Journal, b.closers = file, append(b.closers, file.Close)

@@ -23,6 +23,9 @@ const (
 // a record, and the journal has taken an entry since it last turned a write away.
 // It needs no traffic to recover, and leaves no record or entry of its own.
 func (b *Backend) Ready(ctx context.Context) error {
+	if b.opts.OnlyShadow {
+		return nil // every write passes
+	}
 	for _, dir := range b.dirs {
 		// A directory may be closed to new files while ours can still grow.
 		if err := probeDisk(dir); errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {

@@ -54,7 +54,7 @@ func (b *Backend) openSQL(ctx context.Context, spec string) (idempotency.Store, 
 	}
 	store, err := sqlstore.NewPostgres(ctx, db, cfg)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, outage{err}
 	}
 	return store, store.Journal(), nil
 }
@@ -88,7 +88,7 @@ func (b *Backend) openSQLite(ctx context.Context, spec string) (idempotency.Stor
 	}
 	store, err := sqlstore.NewSQLite(ctx, db, cfg)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, outage{err}
 	}
 	return store, store.Journal(), nil
 }
@@ -124,7 +124,7 @@ func createPrivate(path string) error {
 		return nil
 	}
 	if err != nil {
-		return err
+		return outage{err}
 	}
 	return f.Close()
 }

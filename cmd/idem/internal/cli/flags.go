@@ -56,7 +56,7 @@ func (f *storeFlags) useStateDir(cmd *cobra.Command) error {
 	if f.Journal != "" || backend.HoldsJournal(f.Store) {
 		return nil
 	}
-	dir, err := backend.StateDir(true)
+	dir, err := backend.StateDir(!f.OnlyShadow) // else it is made with the key, where a failure stops nothing
 	f.Journal = "file:" + filepath.Join(dir, backend.DefaultJournalFile)
 	return err
 }
@@ -66,6 +66,8 @@ type guardFlags struct {
 	storeFlags
 	cfg  idempotency.Config
 	keep string
+
+	shadows bool // some writes, or all
 }
 
 func (f *guardFlags) register(cmd *cobra.Command) {
@@ -113,6 +115,9 @@ func (f *guardFlags) open(cmd *cobra.Command, observer idempotency.Observer) (*b
 		return nil, nil, err
 	}
 	cfg.Journal, cfg.Keyring, cfg.Logger = b.Journal, b.Keyring, opts.Logger
+	if f.shadows {
+		cfg.Keyring = b.ShadowKeyring(cmd.Context())
+	}
 	if observer != nil {
 		cfg.Observer = b.Watch(observer)
 	}

@@ -44,6 +44,9 @@ func reportCommand() *cobra.Command {
 			if r.Truncated {
 				warnf(cmd, "the period has too many writes, so those after %s were not read; use --since", timeText(r.Last))
 			}
+			if caveat := r.Caveat(); caveat != "" {
+				warnf(cmd, "%s", caveat)
+			}
 			switch {
 			case flags.json:
 				return printJSON(cmd, r)

@@ -64,9 +64,11 @@ func (f *serverFlags) startWatching(ctx context.Context, watch func(context.Cont
 }
 
 // announceShadow warns of what is not guarded: everything, or these routes or tools.
+// It comes before the backend is opened, which depends on that.
 func (f *serverFlags) announceShadow(cmd *cobra.Command, shadowed []string) error {
+	f.OnlyShadow, f.shadows = f.shadow, f.shadow || len(shadowed) > 0
 	switch log := newLogger(cmd); {
-	case !f.shadow && len(shadowed) == 0:
+	case !f.shadows:
 	case f.Journal == "off":
 		return errors.New("shadow mode only writes the journal, but --journal is off")
 	case f.shadow:

@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"github.com/idempotency/idempotency/internal/settings"
+
+	"github.com/idempotency/idempotency/internal/identity/intent"
 )
 
 // LooksUpInBackground reports whether the watcher asks the route's look-up.
@@ -59,7 +61,13 @@ func (d *decoder) checkBackground(n node, r *Route, c *Config) {
 	}
 	journaled := r.Labels
 	if r.Intent != nil {
-		journaled = slices.Concat(r.Intent.Fields, r.Labels)
+		journaled = slices.Concat(r.Intent.Fields, r.Intent.Headers, r.Labels)
+		// The look-up sends them all, as a retry's would: one may choose the account.
+		missing := slices.DeleteFunc(slices.Clone(r.Intent.Headers), func(name string) bool { return intent.LabelsHeader(r.Labels, name) })
+		if len(missing) > 0 {
+			d.failf(n, `background needs the intent's headers in the journal: unless one is secret, give the route "labels: [%s]"`,
+				strings.Join(slices.Concat(r.Labels, missing), ", "))
+		}
 	}
 	for _, name := range r.Reconcile.Fields() {
 		if !slices.Contains(journaled, name) {
@@ -70,8 +78,8 @@ func (d *decoder) checkBackground(n node, r *Route, c *Config) {
 	if len(r.Reconcile.ForwardQuery) > 0 {
 		d.failf(n, lacks, "forward_query", "query")
 	}
-	if len(r.Vary) > 0 || r.Intent != nil && len(r.Intent.Headers) > 0 {
-		d.failf(n, lacks, "vary or an intent's headers", "headers")
+	if len(r.Vary) > 0 {
+		d.failf(n, lacks, "vary", "headers")
 	}
 	if c.PreserveHost && r.Pattern.Host == "" {
 		d.failf(n, lacks, "preserve_host unless match names a host", "Host")

@@ -13,6 +13,7 @@ func TestABackgroundLookUpMayNeedOnlyWhatTheJournalKeeps(t *testing.T) {
 	for _, c := range []struct{ top, route, lookUp, want string }{
 		{"", "labels: [id]", "background: true", `needs "scope: single"`},
 		{single, "ttl: 1h", "background: true", "add it to labels"},
+		{single, "labels: [id], intent: {headers: [X-Task]}", "background: true", `"labels: [id, X-Task]"`},
 		{single, "labels: [id]", "background: true, forward_query: [account]", "forward_query"},
 		{single + "vary: [Account]\n", "labels: [id]", "background: true", "vary"},
 		{single + "preserve_host: true\n", "labels: [id]", "background: true", "preserve_host"},

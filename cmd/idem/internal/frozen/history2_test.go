@@ -76,7 +76,10 @@ func play2(t *testing.T, store idempotency.Store, journal idempotency.Journal) (
 			}
 		}
 		require.Len(t, shadows, 4)
-		assert.Equal(t, shadows[:2], shadows[2:], "shadow mode no longer hashes as it did")
+		assert.Equal(t, shadows[1], shadows[3], "shadow mode no longer hashes with a keyring as it did")
+		// Without a keyring the key is random, and earlier releases had none.
+		assert.NotEmpty(t, shadows[2].HashKey)
+		assert.Len(t, shadows[2].Fields, len(shadows[0].Fields))
 	}
 	return strings.Join(h.lines, "\n") + "\n", h.runs.Load()
 }

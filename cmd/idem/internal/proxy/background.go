@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/idempotency/idempotency"
@@ -42,12 +44,21 @@ func (p *Proxy) lookUpInBackground(ctx context.Context, u idempotency.Unsettled)
 	if rt == nil {
 		return nil, errors.New("it is not a record of this proxy's routes with a background look-up")
 	}
-	for _, name := range rt.Reconcile.Fields() {
-		if u.Fields[name] == "" {
+	values, needed := map[string]string{}, rt.Reconcile.Fields()
+	maps.Copy(values, u.Fields)
+	var intentHeaders []string
+	if rt.Intent != nil {
+		intentHeaders = rt.Intent.Headers
+	}
+	for _, name := range intentHeaders {
+		values[name] = u.Fields[http.CanonicalHeaderKey(name)]
+	}
+	for _, name := range slices.Concat(needed, intentHeaders) {
+		if values[name] == "" {
 			return nil, fmt.Errorf("the attempt's journal entry has no %q", name)
 		}
 	}
-	q, err := rt.questionFor(u.Fields, "")
+	q, err := rt.questionFor(values, "")
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +68,11 @@ func (p *Proxy) lookUpInBackground(ctx context.Context, u idempotency.Unsettled)
 	header, err := rt.Reconcile.Headers(p.Getenv)
 	if err != nil {
 		return nil, err
+	}
+	for _, name := range intentHeaders {
+		if header.Get(name) == "" {
+			header.Set(name, values[name])
+		}
 	}
 	return p.ask(rt, (&http.Request{Header: header, Host: rt.Pattern.Host}).WithContext(ctx), q)
 }

@@ -93,7 +93,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		(&boundedClient{ResponseWriter: w, timeout: p.ClientTimeout}).expectBody(r.ContentLength, limit)
 	}); {
 	case refusal != nil:
-		p.guard.Refuse(r.Context(), idempotency.Call{Front: "http", Operation: routed.Method + " " + routed.RequestURI}, refusal)
+		p.guard.Refuse(r.Context(), idempotency.Call{Front: "http", Operation: routed.Method + " " + routed.RequestURI, Pattern: routed.Pattern}, refusal)
 		idempotency.WriteError(w, routed, refusal)
 	case rt.Shadow && slices.Contains(rt.Methods, routed.Method):
 		serveInShadow(rt.handler, w, routed)
@@ -105,7 +105,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if p.unguarded.Add(1) == 1 {
 			p.Logger.LogAttrs(r.Context(), slog.LevelWarn,
 				"a write passed unguarded, so a retry can repeat it: send a key, or give its route an intent; further ones are only counted",
-				slog.String("method", r.Method), slog.String("path", fmt.Sprintf("%.256s", r.URL.Path)))
+				slog.String("method", r.Method), slog.String("path", fmt.Sprintf("%.256s", cmp.Or(rt.Match, r.URL.Path))))
 		}
 		if rt.Shadow {
 			serveInShadow(p.writes, w, r)

@@ -27,6 +27,9 @@ func (r Report) Config() string {
 # Read it before you use it: a write that differs from a recent one only in ignored
 # fields does not run. If you have a config, copy the rules into it.
 `, counted(r.Total.Writes, "write", "writes"), r.First.Format(time.RFC3339), r.Last.Format(time.RFC3339))
+	if caveat := r.Caveat(); caveat != "" {
+		file.WriteString("# Note that " + caveat + ".\n")
+	}
 
 	blocks, inForce := map[Kind][]string{}, map[Kind]bool{}
 	size := 0

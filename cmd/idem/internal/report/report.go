@@ -24,6 +24,9 @@ type Report struct {
 	// Truncated says that the period has more writes than can be held, and that the later ones were not read.
 	Truncated bool `json:"truncated"`
 
+	// HashKeys is how many keys the hashes were made with. Writes compare fully only under one.
+	HashKeys int `json:"hash_keys"`
+
 	Total      Counts      `json:"total"`
 	Operations []Operation `json:"operations"` // the busiest first
 }
@@ -116,6 +119,7 @@ func Build(ctx context.Context, j idempotency.Journal, q idempotency.Query) (Rep
 		return r, nil
 	}
 	r.First, r.Last = time.UnixMicro(writes[0].start).UTC(), time.UnixMicro(writes[len(writes)-1].end).UTC()
+	r.HashKeys = countHashKeys(writes)
 	followKeys(writes)
 
 	groups := t.groups.sorted(writes)

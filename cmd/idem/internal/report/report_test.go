@@ -99,6 +99,7 @@ func TestOnePieceOfCounterEvidenceStopsARule(t *testing.T) {
 		"a late retry with its key": {pair(2*time.Hour, first, []option{key("1")}, []option{key("1")}), "later than this ttl"},
 		"two callers":               {pair(0, second, []option{lost}, []option{caller("b")}), "another caller"},
 		"another hash key":          {one(first, hashKey("2")), "different keys"},
+		"a key since a restart":     {pair(time.Hour, second, []option{hashKey("2")}, []option{hashKey("3")}), "for the last 1 write, or give every instance"},
 		"partial fields":            {one(first, partial), "lacks some fields"},
 		"an unread body":            {one(nil, func(e *idempotency.Entry) { e.Shadow.Fingerprint = "" }), "could not be read"},
 		"a scope":                   {one(first, func(e *idempotency.Entry) { e.Scope = "ab" }), "keep that scope"},

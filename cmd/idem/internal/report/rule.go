@@ -117,7 +117,7 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 	hold(sign != "", "%s suggests that this path carries reads too, which the rule would replay. Name its writes with `only`.", quoted(sign))
 	hold(c.lateByKey > 0, "%s repeated a key later than this ttl, and would run again, since an intent replaces the key.", writes(c.lateByKey))
 	hold(c.unread > 0, "%s could not be read, and might be refused.", writes(c.unread))
-	hold(c.manyHashKeys, "the hashes were made with different keys, and cannot all be compared. Use --since.")
+	hold(c.manyHashKeys, "the hashes were made with different keys, and cannot all be compared. %s.", towardsOneHashKey(g.writes))
 	hold(c.manyScopes || c.scoped && g.kind == Route, "these writes have a scope or a --name, which the journal does not spell out. Copy the rule into your config, and keep that scope.")
 	hold(truncated, "not all writes were read. Use --since.")
 	if c.manyCallers {
