@@ -41,13 +41,14 @@ type attempt struct {
 
 	attached *Entry // the end entry that was sent with the result
 
-	buf *bufpool.Buffer // holds the data of the write in hand
+	buf    *bufpool.Buffer // holds the data of the write in hand
+	checks *bufpool.Buffer // holds those of self.caller
 }
 
 // open starts an attempt whose g and call are set.
 func (a *attempt) open() {
 	cfg, call := &a.g.cfg, &a.call
-	a.arrived, a.buf = time.Now(), bufpool.Get()
+	a.arrived, a.buf, a.checks = time.Now(), bufpool.Get(), bufpool.Get()
 	a.owner = newOwner(a.arrived)
 	a.ttl, a.wait, a.timeout = cmp.Or(call.TTL, cfg.TTL), cmp.Or(call.Wait, cfg.Wait), cmp.Or(call.Timeout, cfg.Timeout)
 	a.settle = cmp.Or(call.Settle, cfg.Settle)
@@ -59,14 +60,14 @@ func (a *attempt) open() {
 	}
 }
 
-func (a *attempt) close() { a.buf.Free() }
+func (a *attempt) close() {
+	a.buf.Free()
+	a.checks.Free()
+}
 
 func (a *attempt) setID(id ID) {
 	a.id = id
-	a.self = identity{endpoint: [16]byte(a.call.Endpoint[:]), params: a.call.Params}
-	if a.call.Caller != (Digest{}) {
-		a.self.caller = callerID(id, &a.call.Caller)
-	}
+	a.self = identity{endpoint: [16]byte(a.call.Endpoint[:]), params: a.call.Params, caller: a.call.bindingOf(id, a.checks.B, true)}
 }
 
 func (a *attempt) waitLeft() time.Duration { return a.wait - time.Since(a.arrived) }
@@ -173,11 +174,13 @@ func notKept(id ID, status int) *Error {
 // caller is compared first, so that a stranger learns nothing of the request.
 func (a *attempt) mismatch(rec *record) *Error {
 	sameEndpoint := rec.front == a.call.Front && rec.endpoint == a.self.endpoint
+	// A retry can differ without its sender knowing, as when a token in the query has been refreshed.
+	const ifRetry = "If this is a retry, do not take a new key, as the first request may have run: repeat it exactly, " +
+		"any token in its URL included, or check its outcome. Only a different request needs a key of its own."
 	var detail string
 	switch {
-	case rec.caller != a.self.caller:
-		return refusef(ErrCallerMismatch, a.id, "This key was first used with other credentials, and that "+
-			"request may have run. If it was yours, send the first credentials or check its outcome; do not take a new key.")
+	case !a.isCallerOf(rec):
+		return a.callerMismatch(rec)
 	case sameEndpoint && a.hasParamsOf(rec):
 		return nil
 	case !sameEndpoint && a.call.KeyDerived:
@@ -186,16 +189,15 @@ func (a *attempt) mismatch(rec *record) *Error {
 		detail = "This action was requested before with different parameters, and may have taken effect, so this request did not run. " +
 			"To get the first result, repeat the first request exactly."
 	case !sameEndpoint:
-		detail = "This key was first used for a different endpoint, so this request did not run. A different request needs a key of its own."
+		detail = "This key was first used for a different endpoint, so this request did not run. " + ifRetry
 	default:
-		detail = "This key was first used with a different body or parameters, or another value of a header that counts, so this request did not run. " +
-			"To get the first result, repeat the first request exactly. A different request needs a key of its own."
+		detail = "This key was first used with a different body or parameters, or another value of a header that counts, so this request did not run. " + ifRetry
 	}
 	return NewError(ErrRequestMismatch, a.id, detail)
 }
 
 func (a *attempt) hasParamsOf(rec *record) bool {
-	return rec.params == a.self.params || a.call.Former != nil && rec.params == a.call.Former.Params
+	return rec.params == a.self.params || a.call.Former != nil && a.call.Former.Params != (Digest{}) && rec.params == a.call.Former.Params
 }
 
 func (a *attempt) claimFailed(err error) answer {

@@ -25,15 +25,16 @@ type Call struct {
 	// then gets a second record, which it finds again once the outer key is free.
 	Scope, Key string
 
-	// Caller binds the record to credentials: a call with another Caller gets
-	// [ErrCallerMismatch].
+	// Caller binds the record to credentials, and Sender to whoever sent a request.
+	// A call that differs in either gets [ErrCallerMismatch].
 	Caller Digest
+	Sender Sender
 
 	// Endpoint and Params say what is asked for: a call with others gets
 	// [ErrRequestMismatch].
 	Endpoint, Params Digest
 
-	// Former is for a front that has changed how it derives Key or Params. A record that it
+	// Former is for a front that has changed how it derives Key, Params or Caller. A record that it
 	// wrote the former way is still found, at the cost of one more read if the keys differ.
 	Former *FormerCall
 
@@ -92,8 +93,8 @@ type Call struct {
 
 // A FormerCall is what an earlier release of a front made of the same request.
 type FormerCall struct {
-	Key    string
-	Params Digest
+	Key            string // empty if it has not changed
+	Params, Caller Digest // zero if they have not
 }
 
 // Work says what an unfinished record is for, so that a person or a look-up can find out what
@@ -102,7 +103,10 @@ type FormerCall struct {
 type Work struct {
 	Scope string // empty if there is none, or if it is one of the request's credentials
 	Key   string // the caller's own; empty if it was derived
-	API   string // what the call was sent to: a proxy's name or upstream, or an MCP server's name
+
+	// API is what the call was sent to: a proxy's name or upstream, or an MCP server's name.
+	// The record stays bound to it, so a call for another gets [ErrCallerMismatch].
+	API string
 
 	// Arguments are the first 4 KiB of a tool call's JSON. No HTTP body is kept.
 	Arguments string

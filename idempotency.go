@@ -283,7 +283,7 @@ func (a *attempt) decide(ctx context.Context, fn work) answer {
 // followFormerKey moves the call to the record that an earlier release made of it, if that still stands.
 func (a *attempt) followFormerKey(ctx context.Context) error {
 	former := a.call.Former
-	if former == nil || former.Key == a.call.Key {
+	if former == nil || former.Key == "" || former.Key == a.call.Key {
 		return nil
 	}
 	id := RecordID(a.call.Scope, former.Key)
@@ -352,12 +352,12 @@ func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer,
 			return a.startAgainUnless(a.g.store.release(ctx, f.ID, f.Owner))
 		case f.state == StateFreed, f.state == StateAbandoned && (f.step == nil || mismatch == nil):
 			return a.takeOver(ctx, &f, fn, a.call.ReadBeforeWrite)
-		case mismatch != nil && f.state == StateRunning && f.caller == a.self.caller && a.wasRedirected(ctx, &f.identity):
+		case mismatch != nil && f.state == StateRunning && a.isCallerOf(&f.record) && a.wasRedirected(ctx, &f.identity):
 			// That request is about to free the key, perhaps for this very one. Wait.
 		case mismatch != nil && a.mayCorrect(&f):
 			return a.reconcile(ctx, &f, fn)
 		case mismatch != nil:
-			return a.redirectOr(ctx, mismatch), true
+			return a.redirectOr(ctx, &f.record, mismatch), true
 		case f.state == StateDone:
 			return a.replay(&f.record), true
 		case next != nil:
@@ -395,7 +395,7 @@ func (a *attempt) startAgainUnless(err error) (answer, bool) {
 // with other parameters. Under a derived key it has no other key to take, so the look-up is asked.
 func (a *attempt) mayCorrect(f *foundRecord) bool {
 	return a.call.KeyDerived && a.call.Reconcile != nil && f.state == StateUnknown && f.status != 0 && f.window == nil &&
-		f.front == a.call.Front && f.endpoint == a.self.endpoint && f.caller == a.self.caller
+		f.front == a.call.Front && f.endpoint == a.self.endpoint && a.isCallerOf(&f.record)
 }
 
 // reconcile handles an unknown outcome. The look-up is only a read and takes no

@@ -15,6 +15,7 @@ import (
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/httpio/recorder"
 	"github.com/idempotency/idempotency/internal/httpio/spool"
+	"github.com/idempotency/idempotency/internal/identity/caller"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
@@ -41,11 +42,12 @@ func (g *Guard) Middleware(route Route) func(http.Handler) http.Handler {
 		panic(err)
 	}
 	route = route.withDefaults()
+	compared := append(slices.Clip(route.Vary), route.Header)
 	return func(next http.Handler) http.Handler {
 		if route.Shadow {
-			return &shadowed{guarded{g: g, route: route, next: next}}
+			return &shadowed{guarded{g: g, route: route, next: next, compared: compared}}
 		}
-		return &guarded{g: g, route: route, next: next}
+		return &guarded{g: g, route: route, next: next, compared: compared}
 	}
 }
 
@@ -53,6 +55,9 @@ type guarded struct {
 	g     *Guard
 	route Route
 	next  http.Handler
+
+	// compared are the headers that are a part of the request, and so none of its caller.
+	compared []string
 
 	// first is the first endpoint seen. Most handlers have no other, and are spared a hash.
 	first atomic.Pointer[endpoint]
@@ -179,10 +184,10 @@ func (h *guarded) identify(call *Call, r *http.Request, body *spool.Body) *Error
 			return refusef(ErrScopeMissing, ID{}, "The server could not tell who the caller is, so nothing ran. "+
 				"The idempotency guard must be mounted inside authentication.")
 		}
-		call.secretScope = fingerprint.IsCredential(r, call.Scope)
+		call.secretScope = caller.Source(h.sender(r)).Shows(call.Scope)
 	}
 	if h.route.Scope == nil || h.route.BindCredentials {
-		call.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, h.route.Credentials)
+		call.Sender = h.sender(r)
 	}
 	call.Key, call.Endpoint, call.KeyDerived = key, h.endpointOf(r, path), h.route.Intent != nil
 
@@ -193,6 +198,10 @@ func (h *guarded) identify(call *Call, r *http.Request, body *spool.Body) *Error
 		return h.badBody(err)
 	}
 	return h.identifyBody(call, r, body)
+}
+
+func (h *guarded) sender(r *http.Request) Sender {
+	return Sender{Request: r, Credentials: h.route.Credentials, Except: h.compared}
 }
 
 // identifyBody parses a body, once there is memory for that.

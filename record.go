@@ -47,12 +47,13 @@ const (
 	flagReopened // an operator has said that it did not happen
 
 	// Since format 3:
-	flagDelivered   // the result has reached its caller
-	flagKeysFromUse // as in window
+	flagDelivered    // the result has reached its caller
+	flagFormerCaller // as in binding
+	flagKeysFromUse  // as in window
 
 	flagsOfFormat1 = flagResolved<<1 - 1
 	flagsOfFormat2 = flagsOfFormat1 | flagWindow | flagStep | flagHalted | flagReopened
-	flagsOfFormat3 = flagsOfFormat2 | flagDelivered | flagKeysFromUse
+	flagsOfFormat3 = flagsOfFormat2 | flagDelivered | flagFormerCaller | flagKeysFromUse
 )
 
 // What an unfinished record says of its work is bounded.
@@ -67,7 +68,7 @@ const (
 type identity struct {
 	endpoint [16]byte
 	params   Digest
-	caller   ID
+	caller   binding
 }
 
 // A record is the meaning of [Record.Data].
@@ -120,9 +121,12 @@ func doneRecord(front string, who identity, res Result, ttl time.Duration) recor
 }
 
 func (r *record) appendTo(b []byte) []byte {
-	flags := r.flags &^ (flagBound | flagWindow | flagKeysFromUse | flagStep)
-	if !r.caller.IsZero() {
+	flags := r.flags &^ (flagBound | flagFormerCaller | flagWindow | flagKeysFromUse | flagStep)
+	if r.caller.Sum != (ID{}) {
 		flags |= flagBound
+	}
+	if r.caller.former {
+		flags |= flagFormerCaller
 	}
 	if r.window != nil {
 		if flags |= flagWindow; r.window.keysFromUse {
@@ -135,7 +139,7 @@ func (r *record) appendTo(b []byte) []byte {
 	b = counted.Append(binary.AppendUvarint(append(b, format3), uint64(flags)), r.front)
 	b = append(append(b, r.endpoint[:]...), r.params[:]...)
 	if flags&flagBound != 0 {
-		b = append(b, r.caller[:]...)
+		b = counted.Append(append(b, r.caller.Sum[:]...), r.caller.Checks)
 	}
 	b = binary.AppendUvarint(b, uint64(max(r.time.UnixMilli(), 0)))
 	if w := r.window; w != nil {
@@ -215,8 +219,11 @@ func (r *record) readHead(d *counted.Reader) {
 	r.front = internFront(d.Counted())
 	copy(r.endpoint[:], d.Take(len(r.endpoint)))
 	copy(r.params[:], d.Take(len(r.params)))
+	r.caller.former = r.format < format3 || r.has(flagFormerCaller)
 	if r.has(flagBound) {
-		copy(r.caller[:], d.Take(len(r.caller)))
+		if copy(r.caller.Sum[:], d.Take(len(r.caller.Sum))); r.format == format3 {
+			r.caller.Checks = d.Counted()
+		}
 	}
 	r.time = time.UnixMilli(int64(d.Uvarint()))
 	if r.has(flagWindow) {
@@ -273,12 +280,6 @@ func internFront(b []byte) string {
 		return frontHTTP
 	}
 	return string(b)
-}
-
-// callerID is salted with the record's id, so that records do not show which of
-// them share credentials.
-func callerID(id ID, caller *Digest) ID {
-	return hashID("caller", string(id[:]), string(caller[:]))
 }
 
 func readMillis(d *counted.Reader) time.Duration {

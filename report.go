@@ -39,6 +39,9 @@ func (a *attempt) report(ctx context.Context, ans *answer) {
 		a.log(ctx, "idempotency: a call was interrupted", ans.Verdict, refusal.Err)
 	case refusal.Is(ErrOutcomeUnknown):
 		a.log(ctx, "idempotency: a retry met an unknown outcome", ans.Verdict, refusal.Err)
+	case refusal.Is(ErrCallerMismatch) && refusal.Err != nil:
+		a.logAt(ctx, slog.LevelWarn, "idempotency: a request was refused, as its key belongs to another caller; "+
+			"if both are the same caller, say who is calling with Scope (scope: in the config)", ans.Verdict, refusal.Err)
 	case refusal.Is(ErrCommitUnknown):
 		a.log(ctx, "idempotency: a commit is in doubt", ans.Verdict, refusal.Err)
 	case refusal.Is(ErrScopeMissing) || refusal.Status >= 500 && refusal.Err != nil && !refusal.Is(ErrRequestCanceled):
@@ -47,6 +50,10 @@ func (a *attempt) report(ctx context.Context, ans *answer) {
 }
 
 func (a *attempt) log(ctx context.Context, msg string, verdict Verdict, err error) {
+	a.logAt(ctx, slog.LevelError, msg, verdict, err)
+}
+
+func (a *attempt) logAt(ctx context.Context, level slog.Level, msg string, verdict Verdict, err error) {
 	var attrs []slog.Attr
 	if !a.id.IsZero() {
 		attrs = append(attrs, slog.String("id", a.id.String()))
@@ -55,7 +62,7 @@ func (a *attempt) log(ctx context.Context, msg string, verdict Verdict, err erro
 	if err != nil {
 		attrs = append(attrs, slog.Any("error", err))
 	}
-	a.g.cfg.logger().LogAttrs(ctx, slog.LevelError, msg, attrs...)
+	a.g.cfg.logger().LogAttrs(ctx, level, msg, attrs...)
 }
 
 // patternOf returns the pattern that r has matched or, in front of a ServeMux, is going to.

@@ -26,16 +26,17 @@ type Route struct {
 	// Scope says who the caller is, as authentication has established it. Each
 	// caller then has keys of its own, and an empty scope is refused.
 	//
-	// Without Scope all callers share the keys, and a record is bound to the
-	// credentials that made it: others get [ErrCallerMismatch].
+	// Without Scope all callers share the keys, and a record is bound to whatever may say who
+	// made it: tokens, cookies, the host's name, headers that name a user or an account and,
+	// if there is no credential, unknown headers. A request that differs gets [ErrCallerMismatch].
 	Scope func(*http.Request) string
 
 	// BindCredentials binds records to credentials although Scope is set. Use it
 	// when the scope is only the caller's own claim, such as an unchecked header.
 	BindCredentials bool
 
-	// Credentials are more headers that a record is bound to, such as
-	// X-Auth-Token. With Scope, they need BindCredentials.
+	// Credentials are headers that prove who is calling, though their names do not
+	// look like it. With Scope, they need BindCredentials.
 	Credentials []string
 
 	// Vary are headers that choose the action, such as Stripe-Account or
@@ -55,7 +56,8 @@ type Route struct {
 	// The value of one of [Intent.Headers] goes there only if it is named here too.
 	Labels []string
 
-	// API names what stands behind the handler, for a store that serves several: see [Work].
+	// API names what stands behind the handler, for a store that serves several.
+	// A record is given to no route with another API.
 	API string
 
 	// Effect says what a response means, for handlers that do not call

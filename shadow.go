@@ -31,7 +31,7 @@ var errShadowQueueFull = errors.New("too many entries are waiting for the journa
 // A ShadowedCall is a write that a front has let pass unguarded, as it describes it
 // to [Guard.RecordShadow].
 type ShadowedCall struct {
-	// Call is what the front would have given to [Guard.Run]. Only Front, Scope, Key, Caller,
+	// Call is what the front would have given to [Guard.Run]. Only Front, Scope, Key, Caller, Sender,
 	// Endpoint, Params, Operation and Fields count. Key is empty if there was no usable one.
 	Call Call
 
@@ -151,8 +151,9 @@ func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 	if c.Params != (Digest{}) {
 		s.Fingerprint = shortHash(16, append(c.Endpoint[:], c.Params[:]...))
 	}
-	if c.Caller != (Digest{}) {
-		s.Caller = shortHash(8, c.Caller[:])
+	// The retries of a write without a key are to be counted, whichever unknown header they change.
+	if who := c.bindingOf(ID{}, nil, s.KeyFrom == "caller"); who.Sum != (ID{}) {
+		s.Caller = shortHash(8, who.Sum[:])
 	}
 	if names := slices.Sorted(maps.Keys(w.FieldDigests)); len(names) > 0 {
 		s.Fields = map[string]string{}

@@ -110,7 +110,7 @@ func (p *shadowedRequest) complete(ctx context.Context) {
 	route, r, w := &p.h.route, p.asked, &p.write
 	w.Call.Operation, w.Call.Endpoint, w.Partial = r.Method+" "+fingerprint.Path(r), fingerprint.Endpoint(r), true
 	if route.Scope == nil || route.BindCredentials {
-		w.Call.Caller = fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, route.Credentials)
+		w.Call.Sender = p.h.sender(r)
 	}
 
 	w.Call.secretScope = w.Call.Scope != "" && fingerprint.IsCredential(r, w.Call.Scope)

@@ -84,7 +84,7 @@ func (g *Guard) withdraw(ctx context.Context, w Write) error {
 // ---- Redirect
 
 func redirectID(id ID, who *identity) ID {
-	return hashID("redirect", string(id[:]), string(who.endpoint[:])+string(who.params[:])+string(who.caller[:]))
+	return hashID("redirect", string(id[:]), string(who.endpoint[:])+string(who.params[:])+string(who.caller.Sum[:]))
 }
 
 // rememberRedirect saves a result without effect, if it is a redirect.
@@ -99,8 +99,12 @@ func (a *attempt) rememberRedirect(ctx context.Context, res Result) {
 }
 
 // redirectOr replays the redirect that this very call was once given, if any.
-func (a *attempt) redirectOr(ctx context.Context, mismatch *Error) answer {
-	switch rec, found, err := a.g.sideRecord(ctx, redirectID(a.id, &a.self)); {
+func (a *attempt) redirectOr(ctx context.Context, inTheWay *record, mismatch *Error) answer {
+	who := a.self
+	if inTheWay.caller.former {
+		who.caller.Sum = a.call.formerCaller(a.id) // the redirect is as old as the record that it led to
+	}
+	switch rec, found, err := a.g.sideRecord(ctx, redirectID(a.id, &who)); {
 	case err != nil:
 		// A 4xx would tell the client to take a new key, which may be wrong.
 		return a.storeFailed(err)

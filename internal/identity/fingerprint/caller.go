@@ -14,8 +14,8 @@ const kindMoreCredentials = 'M'
 
 type cookie struct{ name, pair string }
 
-// Caller returns the digest of a request's credentials, or zero if it has none.
-// Cookies count only when there is nothing else, as they change for many reasons.
+// Caller returns the digest that records of formats 1 and 2 are bound to: that of a request's
+// credentials, or zero if it has none. Cookies count only when there is nothing else.
 func Caller(r *http.Request) [32]byte {
 	var (
 		headers     [len(credentialHeaders)][]string
@@ -53,29 +53,6 @@ func Caller(r *http.Request) [32]byte {
 	}
 	s.buf = b
 	return sha256.Sum256(b)
-}
-
-// IsCredential reports whether a scope is made of one of the request's credentials or
-// cookies, as that of a service which tells its callers apart by their tokens.
-func IsCredential(r *http.Request, scope string) bool {
-	// Anything shorter is no secret, and would be found in many a scope by chance.
-	const minSecretBytes = 8
-	shows := func(secret string) bool { return len(secret) >= minSecretBytes && strings.Contains(scope, secret) }
-	for _, name := range credentialHeaders {
-		for _, value := range r.Header[name] {
-			if shows(value) || shows(value[strings.LastIndexByte(value, ' ')+1:]) {
-				return true
-			}
-		}
-	}
-	for _, line := range r.Header["Cookie"] {
-		for pair := range strings.SplitSeq(line, ";") {
-			if _, value, _ := strings.Cut(pair, "="); shows(strings.Trim(value, `" `)) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // HeaderNames returns a copy of the names, in the form that [MoreCredentials] and [Vary] take.

@@ -46,7 +46,7 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "callers are not compared", want: wrongResponse,
-		sound:   "case rec.caller != a.self.caller:",
+		sound:   "case !a.isCallerOf(rec):",
 		damaged: "case false:",
 	},
 	{
