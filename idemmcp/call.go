@@ -54,11 +54,16 @@ type request struct {
 type caller struct {
 	scope        string
 	scopeMissing bool
-	credentials  idempotency.Digest
-	header       http.Header // nil on stdio
-	memory       *toolMemory // nil on HTTP
-	session      string      // empty if there is none
-	answer       *openAnswer // to the request in hand
+
+	// These are zero unless records are bound to their callers.
+	sender      idempotency.Sender
+	url         idempotency.Digest // many servers tell their callers apart by the path, or by a key in the query
+	credentials idempotency.Digest // as formats 1 and 2 have them
+
+	header  http.Header // nil on stdio
+	memory  *toolMemory // nil on HTTP
+	session string      // empty if there is none
+	answer  *openAnswer // to the request in hand
 }
 
 // wants reports whether a message is one for handle.
@@ -150,7 +155,8 @@ func (c *toolCall) run(ctx context.Context) []byte {
 // identify works out the call's key. How it does so is a stored format.
 func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency.Error) {
 	call := idempotency.Call{
-		Front: front, Scope: c.who.scope, Caller: c.who.credentials,
+		Front: front, Scope: c.who.scope, Caller: c.who.url, Sender: c.who.sender,
+		Former:   &idempotency.FormerCall{Caller: c.who.credentials},
 		Endpoint: sha256.Sum256([]byte(c.name)), Operation: c.name,
 		TTL: c.tool.TTL, Wait: c.tool.Wait, Timeout: c.tool.Timeout, Settle: c.tool.Settle, KeyDerived: c.tool.Intent != nil,
 	}

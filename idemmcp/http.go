@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
@@ -128,9 +129,10 @@ func (f *httpFront) caller(r *http.Request) caller {
 		who.scopeMissing = who.scope == ""
 	}
 	if f.g.cfg.Scope == nil || f.g.cfg.BindCredentials {
-		// Many servers tell their callers apart by the path, or by a key in the query.
+		url := fingerprint.Path(r) + "?" + r.URL.RawQuery
 		credentials := fingerprint.MoreCredentials(fingerprint.Caller(r), r.Header, f.g.cfg.Credentials)
-		who.credentials = sha256.Sum256(append(credentials[:], fingerprint.Path(r)+"?"+r.URL.RawQuery...))
+		who.sender = idempotency.Sender{Request: r, Credentials: f.g.cfg.Credentials}
+		who.url, who.credentials = sha256.Sum256([]byte(url)), sha256.Sum256(append(credentials[:], url...))
 	}
 	return who
 }

@@ -29,7 +29,6 @@ import (
 
 func TestTwoAPIsShareAStoreByName(t *testing.T) {
 	t.Parallel()
-	const warning = "has served another upstream"
 	a, b, dir := newBank(t), newBank(t), t.TempDir()
 	operator := func(args ...string) string {
 		cmd := exec.Command(testenv.BuildIdem(t), args...)
@@ -41,12 +40,11 @@ func TestTwoAPIsShareAStoreByName(t *testing.T) {
 	assert.Equal(t, "201 payment 1", payKeyed(first, "A-7", ""))
 	again := testenv.StartIdem(t, dir, "proxy", "--upstream", a.URL)
 	assert.Equal(t, "201 payment 1", payKeyed(again, "A-7", ""))
-	assert.NotContains(t, first.Log()+again.Log(), warning)
-	assert.Contains(t, testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL).Log(), warning)
+	other := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL)
+	assert.Equal(t, "409 caller_mismatch", payKeyed(other, "A-7", ""))
 	assert.NotRegexp(t, "[0-9a-f]{32}", operator("list"))
 
 	named := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL, "--name", "b")
-	assert.NotContains(t, named.Log(), warning)
 	assert.Equal(t, "500 outcome_unknown", payKeyed(named, "A-7", "drop"))
 	assert.Equal(t, 1, b.count("A-7"))
 	id := regexp.MustCompile("[0-9a-f]{32}").FindString(operator("list", "--json"))

@@ -137,7 +137,6 @@ func TestABackgroundLookUpIsOnlyForItsOwnWholeRecords(t *testing.T) {
 			assert.Equal(t, c.finding, next().Finding)
 			if c.finding == "unknown" {
 				assert.Contains(t, metricsOf(idem), "\nidempotency_unsettled 1\n")
-				assert.Equal(t, c.moved, strings.Contains(idem.Log(), "background look-ups are off"))
 			}
 		})
 	}

@@ -190,7 +190,7 @@ func (f *Front) identify(ctx context.Context, call *idempotency.Call, r *Request
 	}
 	asHTTP := &http.Request{Header: r.Header, TLS: r.TLS}
 	if f.cfg.Scope == nil || f.cfg.BindCredentials {
-		call.Caller = fingerprint.MoreCredentials(fingerprint.Caller(asHTTP), r.Header, f.cfg.Credentials)
+		call.Sender = idempotency.Sender{Request: asHTTP, Credentials: f.cfg.Credentials, Except: f.cfg.Vary}
 	}
 	form, hasUnknown, err := protocanon.Encode(r.Message)
 	if err != nil {

@@ -53,6 +53,9 @@ func (s Source) each(strict bool, visit func(r role, prefix, name, value string)
 		case credential, identity:
 			add(as, "", name, joined(values))
 		case hostName:
+			if name == ":authority" {
+				name = "Host" // so that a retry may come by another protocol
+			}
 			for host := range strings.SplitSeq(joined(values), ",") {
 				add(identity, "", name, nameOfHost(host))
 			}

@@ -151,15 +151,7 @@ func proxyService(opts proxy.Options) service {
 		svc.about = append(svc.about, slog.String("name", name))
 	}
 	var p *proxy.Proxy
-	svc.prepare = func(ctx context.Context, store idempotency.Store) proxy.LookUps {
-		shared := name == "" && opts.Upstream.WarnIfStoreIsShared(ctx, store, opts.Logger)
-		lookUps := p.BackgroundLookUps()
-		if shared && len(lookUps) > 0 {
-			opts.Logger.LogAttrs(ctx, slog.LevelWarn, "background look-ups are off, as this store's records may be another upstream's")
-			return nil
-		}
-		return lookUps
-	}
+	svc.lookUps = func() proxy.LookUps { return p.BackgroundLookUps() }
 	svc.handler = func(g *idempotency.Guard, metrics prometheus.Registerer) (http.Handler, error) {
 		p = proxy.New(g, opts)
 		return p, metrics.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{

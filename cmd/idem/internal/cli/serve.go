@@ -87,8 +87,8 @@ type service struct {
 	// ends when a drain has taken --grace.
 	handler func(*idempotency.Guard, prometheus.Registerer) (http.Handler, error)
 
-	// prepare, if set, is called after handler and before serving. It returns the watcher's look-ups.
-	prepare func(context.Context, idempotency.Store) proxy.LookUps
+	// lookUps, if set, returns those of the watcher, once there is a handler.
+	lookUps func() proxy.LookUps
 
 	timeout time.Duration // the longest that overrides --timeout, if any does
 	about   []slog.Attr   // for the line that says where it listens
@@ -138,8 +138,8 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 
 	ctx, log := cmd.Context(), newLogger(cmd)
-	if svc.prepare != nil && !f.shadow {
-		watch.Reconcile = svc.prepare(ctx, b.Store)
+	if svc.lookUps != nil && !f.shadow {
+		watch.Reconcile = svc.lookUps()
 	}
 	defer surviveBrokenPipes()()
 	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))

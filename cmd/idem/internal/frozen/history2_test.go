@@ -76,6 +76,7 @@ func play2(t *testing.T, store idempotency.Store, journal idempotency.Journal) (
 			}
 		}
 		require.Len(t, shadows, 4)
+		shadows[1].Caller, shadows[3].Caller = "", "" // more of a request makes its caller than did in format 2
 		assert.Equal(t, shadows[1], shadows[3], "shadow mode no longer hashes with a keyring as it did")
 		// Without a keyring the key is random, and earlier releases had none.
 		assert.NotEmpty(t, shadows[2].HashKey)

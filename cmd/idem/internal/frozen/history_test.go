@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -118,10 +119,17 @@ func (h *history) resolution() {
 	h.note(send())
 }
 
+// The records of a proxy without a name belong to its upstream's URL, so every playing has the same.
+var (
+	playing     atomic.Pointer[history]
+	upstreamURL = sync.OnceValue(func() string {
+		return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { playing.Load().ServeHTTP(w, r) })).URL
+	})
+)
+
 func (h *history) proxy() {
-	upstream := httptest.NewServer(h)
-	defer upstream.Close()
-	up, err := proxy.ParseUpstream(upstream.URL)
+	playing.Store(h)
+	up, err := proxy.ParseUpstream(upstreamURL())
 	require.NoError(h.t, err)
 	cfg, err := config.Parse("idem.yaml", []byte(`{scope: {header: Tenant}, routes: [{match: "POST /v1/{account}/pay", intent: {fields: [invoice]}}]}`))
 	require.NoError(h.t, err)

@@ -79,7 +79,8 @@ func (p *Proxy) lookUpInBackground(ctx context.Context, u idempotency.Unsettled)
 
 // backgroundRoute returns the route whose look-up a retry would ask, if the watcher may ask it.
 func (p *Proxy) backgroundRoute(u idempotency.Unsettled) *route {
-	if u.Front != "http" {
+	// A record of an older format has no API, so only a name in its scope shows that it is ours.
+	if u.Front != "http" || u.Work.API != p.api() && p.Config.ProxyName == "" {
 		return nil
 	}
 	method, path, _ := strings.Cut(u.Operation, " ")

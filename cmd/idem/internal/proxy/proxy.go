@@ -57,7 +57,7 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 	p.writes = p.reverseProxy(p.transport, p.writeFailed)
 	for _, rt := range p.router.all() {
 		guarded := rt.guardRoute()
-		guarded.API = cmp.Or(rt.proxyName, opts.Upstream.String())
+		guarded.API = p.api()
 		if rt.Shadow {
 			rt.handler = g.Middleware(guarded)(p.passer(rt))
 			continue
@@ -70,6 +70,9 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 	}
 	return p
 }
+
+// api is what the proxy's records are bound to.
+func (p *Proxy) api() string { return cmp.Or(p.Config.ProxyName, p.Upstream.String()) }
 
 // UnguardedWrites returns how many writes have passed without a key.
 func (p *Proxy) UnguardedWrites() uint64 { return p.unguarded.Load() }
