@@ -159,6 +159,40 @@ func TestAStepsFailureStopsItsFallbackUntilAnOperatorHasSettledIt(t *testing.T) 
 	})
 }
 
+func TestACorrectedCheckoutRunsOnceAnOperatorHasClearedItsCallAndItsStep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		route := byInvoice
+		route.Resume = 12 * time.Hour
+		f := newFleet(t, idempotency.Config{}, route, func(_ http.ResponseWriter, r *http.Request) {
+			var order struct{ Amount int }
+			json.NewDecoder(r.Body).Decode(&order)
+			idempotency.Step(r.Context(), stepTask{Name: "charge", Params: order.Amount}, func(_ context.Context, amount int) (string, error) {
+				if amount < 0 {
+					return "", errors.New("declined")
+				}
+				return "ch_1", nil
+			})
+		})
+		serve(f.a, invoiceOf("-5"))
+		for _, state := range []idempotency.State{idempotency.StateInterrupted, idempotency.StateUnknown} { // the call, and then its step
+			refused(t, serve(f.b, invoiceOf("5")), 422, "request_mismatch")
+			info, err := f.gb.Lookup(t.Context(), listed(t, f.gb, state)[0])
+			require.NoError(t, err)
+			_, err = f.gb.ResolveDidNotHappen(t.Context(), info.ID, info.Attempt, "not at the provider")
+			require.NoError(t, err)
+		}
+		assert.Equal(t, 200, serve(f.b, invoiceOf("5")).status)
+	})
+}
+
+func TestAConflictUnderAnIntentIsLookedUp(t *testing.T) {
+	route := byInvoice
+	route.Reconcile = func(*http.Request) (*idempotency.Response, error) { return paid, nil }
+	h, _ := guardedBackend(t, route, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusConflict) })
+	assert.Equal(t, 409, serve(h, invoiceOf("5")).status)
+	assert.Equal(t, "paid", serve(h, invoiceOf("5")).body)
+}
+
 func TestAStepsDownstreamKeyOutlivesItsCallAndItsPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var names, keys []string

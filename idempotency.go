@@ -354,7 +354,9 @@ func (a *attempt) answerFrom(ctx context.Context, held Record, fn work) (answer,
 			return a.takeOver(ctx, &f, fn, a.call.ReadBeforeWrite)
 		case mismatch != nil && f.state == StateRunning && a.isCallerOf(&f.record) && a.wasRedirected(ctx, &f.identity):
 			// That request is about to free the key, perhaps for this very one. Wait.
-		case mismatch != nil && a.mayCorrect(&f):
+		case mismatch != nil && next != nil && f.has(flagReopened) && a.isCorrectionOf(&f) && a.g.hasNoSteps(ctx, f.window):
+			return a.resume(ctx, f.Owner, next, fn) // an operator has said that nothing happened, and no step says otherwise
+		case mismatch != nil && f.state == StateUnknown && f.status != 0 && f.window == nil && a.call.Reconcile != nil && a.isCorrectionOf(&f):
 			return a.reconcile(ctx, &f, fn)
 		case mismatch != nil:
 			return a.redirectOr(ctx, &f.record, mismatch), true
@@ -391,11 +393,10 @@ func (a *attempt) startAgainUnless(err error) (answer, bool) {
 	return answer{}, false
 }
 
-// mayCorrect reports whether this call may be the correction of one that failed: the same action
-// with other parameters. Under a derived key it has no other key to take, so the look-up is asked.
-func (a *attempt) mayCorrect(f *foundRecord) bool {
-	return a.call.KeyDerived && a.call.Reconcile != nil && f.state == StateUnknown && f.status != 0 && f.window == nil &&
-		f.front == a.call.Front && f.endpoint == a.self.endpoint && a.isCallerOf(&f.record)
+// isCorrectionOf reports whether this call, which does not match f, is the same action with other
+// parameters. Under a derived key it has no other key to take, so it gets this one if nothing happened.
+func (a *attempt) isCorrectionOf(f *foundRecord) bool {
+	return a.call.KeyDerived && f.front == a.call.Front && f.endpoint == a.self.endpoint && a.isCallerOf(&f.record)
 }
 
 // reconcile handles an unknown outcome. The look-up is only a read and takes no

@@ -420,7 +420,9 @@ func (x *exchange) defaultEffect(h *holder, res *Result) Effect {
 	}
 	in := effect.Middleware
 	if x.route.Intent != nil {
-		in |= effect.Intent
+		if in |= effect.Intent; x.route.Reconcile != nil {
+			in |= effect.IntentWithLookUp
+		}
 	}
 	refusal := x.recorder.HeaderValue(headerError)
 	status := res.Status

@@ -303,6 +303,12 @@ func (s *stepRun) isHalted() bool {
 	return s.halted
 }
 
+// hasNoSteps reports whether the store confirms that no step stands in a window. None runs before the first has a record.
+func (g *Guard) hasNoSteps(ctx context.Context, w *window) bool {
+	_, err := g.find(ctx, stepID(w.use, 1))
+	return errors.Is(err, ErrNotFound)
+}
+
 // Steps describes the steps of the call with this id, in order, for as long as its
 // record lasts. A call that is not resumable has none.
 func (g *Guard) Steps(ctx context.Context, id ID) (steps []RecordInfo, err error) {

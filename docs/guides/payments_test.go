@@ -1,6 +1,7 @@
 package guides_test
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -217,11 +218,12 @@ func TestARetryGetsTheFirstChargeFromPostgres(t *testing.T) {
 }
 
 func mountInFiveLines(mux *http.ServeMux, createCharge http.Handler) error {
+	accountID := func(r *http.Request) string { return cmp.Or(r.Header.Get("Account"), "acme") }
 	guard, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), idempotency.Config{})
 	if err != nil {
 		return err
 	}
-	mux.Handle("POST /charges", guard.Middleware(idempotency.Route{Required: true})(createCharge))
+	mux.Handle("POST /charges", guard.Middleware(idempotency.Route{Required: true, Scope: accountID})(createCharge))
 	return nil
 }
 

@@ -20,13 +20,14 @@ const (
 // A Front is a set of places in which an answer is read.
 type Front uint8
 
-// The fronts. A route under an intent is Intent as well as Middleware or Proxy.
+// The fronts. A route under an intent is Intent as well as Middleware or Proxy, and perhaps IntentWithLookUp.
 const (
 	Middleware Front = 1 << iota
 	Proxy
 	Intent
 	MCP
 	Client
+	IntentWithLookUp
 
 	relays = Middleware | Proxy | MCP // the guards that can have another guard behind them
 )
@@ -78,6 +79,10 @@ var Table = []Rule{
 	{
 		Statuses: []int{502, 504, 520, 521, 522, 523, 524},
 		In:       Proxy, Effect: Unknown, Why: "a gateway got no answer",
+	},
+	{
+		Statuses: []int{408, 409},
+		In:       IntentWithLookUp, Effect: Unknown, Why: "the look-up can tell whether this attempt or another did the work",
 	},
 	{
 		Statuses: []int{408, 409},

@@ -25,7 +25,7 @@ func TestManualPrintsTheTable(t *testing.T) {
 		for _, code := range r.RPCCodes {
 			answers = append(answers, fmt.Sprint(code))
 		}
-		for i, name := range []string{"middleware", "proxy", "intent", "MCP", "client"} {
+		for i, name := range []string{"middleware", "proxy", "intent", "MCP", "client", "intent with a look-up"} {
 			if r.In&(1<<i) != 0 {
 				fronts = append(fronts, name)
 			}

@@ -83,7 +83,6 @@ func (f *Front) Serve(ctx context.Context, r *Request, handler func(context.Cont
 		Front: frontName, Operation: r.Method, Endpoint: sha256.Sum256([]byte(r.Method)),
 		ReadBeforeWrite: f.cfg.ReadBeforeWrite, Transactional: f.cfg.Transactional, Resume: f.cfg.Resume,
 		TTL: f.cfg.TTL, Wait: f.cfg.Wait, Timeout: f.cfg.Timeout, Settle: f.cfg.Settle,
-		Work: idempotency.Work{API: r.Method},
 	}
 	if why := f.identify(ctx, &call, r); why != nil {
 		f.guard.Refuse(ctx, call, why)

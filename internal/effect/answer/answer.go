@@ -94,7 +94,30 @@ func (r *Rule) fit(a Answer) Fit {
 	case !bytes.Contains(a.Text, []byte(r.Contains)) && !hasString(a.JSON, r.Contains):
 		return Not
 	}
-	return r.Where.Fit(a.JSON)
+	fit := r.Where.Fit(a.JSON)
+	if fit == Wholly && isPartialSuccess(a.JSON) {
+		return Partly
+	}
+	return fit
+}
+
+// isPartialSuccess reports whether an answer, or one in a batch, has data beside its errors. That is
+// how GraphQL answers a mutation that was done, when a field that was asked of its result failed.
+func isPartialSuccess(v jsontree.Value) bool {
+	for item := range v.Items() {
+		if isPartialSuccess(item) {
+			return true
+		}
+	}
+	if errs := v.Get("errors"); errs.Kind() != jsontree.Array || errs.Empty() {
+		return false
+	}
+	for _, field := range v.Get("data").Members() {
+		if field.Kind() != jsontree.Null {
+			return true
+		}
+	}
+	return false
 }
 
 // hasString finds text that JSON has written with escapes.

@@ -62,7 +62,7 @@ var headerRoles = []struct {
 		"^-accept-", "^-content-", "^-connection-", "^-keep-alive-", "^-proxy-connection-", "^-te-$", "^-trailer-", "^-transfer-encoding-", "^-upgrade-", "^-http2-settings-",
 		"^-expect-", "^-cache-control-", "^-pragma-", "^-priority-", "^-origin-$", "^-referer-", "^-dnt-", "^-early-data-", "-digest-", "^-dpop-",
 		"^-grpc-encoding-", "^-grpc-accept-", "^-grpc-tags-", "^-x-grpc-web-", "^-connect-protocol-", "^-connect-content-", "^-connect-accept-",
-		 "^-mcp-", "^-last-event-id-",
+		"^-mcp-", "^-last-event-id-",
 		// Retries, tracing and what SDKs say of themselves.
 		"retry", "retries", "attempt", "redeliver", "-timeout-", "-deadline-", "^-baggage-", "-b3-", "-datadog-", "newrelic", "-instana-", "dynatrace", "^-sw8-", "^-ot-",
 		"-stainless-", "-sdk-", "-goog-api-client-", "-request-start-", "-queue-start-", "-triggered-at-", "-transmission-id-",

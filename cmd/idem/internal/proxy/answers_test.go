@@ -41,6 +41,8 @@ routes:
 		"a compressed refusal":  {200, "gzip", busy, 2, ""},
 		"a success":             {200, "", `{"id":1}`, 1, ""},
 		"a refusal of one item": {200, "", `[` + busy + `,{"id":1}]`, 1, ""},
+		"a partial success":     {200, "", `{"data":{"pay":{"id":1}},"errors":[{"code":"BUSY"}]}`, 1, ""},
+		"a refusal with data":   {200, "", `{"data":{"pay":null},"errors":[{"code":"BUSY"}]}`, 2, ""},
 		"a doubt":               {200, "", "maybe", 1, "outcome_unknown"},
 		"a rule before effect":  {503, "", "maybe", 1, "outcome_unknown"},
 		"no rule":               {503, "", "no", 2, ""},
@@ -168,4 +170,14 @@ func TestConnectsResourceExhaustedIsNoRateLimit(t *testing.T) {
 		r.do("POST /pay", "{}", "Connect-Protocol-Version: 1")
 		assert.Len(t, r.sent(""), runs, label)
 	}
+}
+
+func TestARefusedCallDoesNotFreeTheNotificationInItsBatch(t *testing.T) {
+	const file = "{scope: single, routes: [{match: POST /rpc, intent: {ignore: [id]}, answers: [{where: {error.code: -32005}, effect: none}]}]}"
+	r := newRig(t, file, func(w http.ResponseWriter, _ *http.Request) {
+		io.WriteString(w, `[{"jsonrpc":"2.0","id":1,"error":{"code":-32005}}]`)
+	})
+	const batch = `[{"jsonrpc":"2.0","method":"pay"},{"jsonrpc":"2.0","id":1,"method":"mail"}]`
+	r.do("POST /rpc", batch)
+	assert.Equal(t, "outcome_unknown", r.do("POST /rpc", batch).code)
 }

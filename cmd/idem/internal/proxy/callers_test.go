@@ -26,9 +26,10 @@ func TestRoutesOnDifferentHostsKeepTheirKeysApart(t *testing.T) {
 		for _, host := range []string{"sandbox.test", "live.test", "other.test"} {
 			assert.False(t, pay(host).replayed, tc)
 		}
-		for _, host := range []string{"sandbox.test", "LIVE.test:80", "alias.test"} {
+		for _, host := range []string{"sandbox.test", "LIVE.test:80", "other.test"} {
 			assert.True(t, pay(host).replayed, tc)
 		}
+		assert.Equal(t, tc.stranger, pay("alias.test").code, tc)
 		assert.Equal(t, tc.stranger, pay("live.test", "Authorization: b").code, tc)
 		assert.Len(t, r.sent(""), 3, tc)
 	}

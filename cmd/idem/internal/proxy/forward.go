@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strings"
 	"sync"
 
@@ -49,11 +50,15 @@ func (p *Proxy) forwarder(rt *route) http.Handler {
 			return err
 		}
 		ctx, body := resp.Request.Context(), wholeBody(resp)
-		if effect := rt.effect(resp, body); effect != 0 {
-			idempotency.Declare(ctx, effect)
-		}
+		said := rt.effect(resp, body)
 		if rpc := ctx.Value(clientKey{}).(*boundedClient).rpc; rpc != nil {
 			rpc.noteOrder(resp, body)
+			if said == idempotency.EffectNone && resp.StatusCode/100 == 2 && slices.Contains(rpc.ids, rpcID{}) {
+				said = idempotency.EffectUnknown // a notification gets no answer, so the others' say nothing of it
+			}
+		}
+		if said != 0 {
+			idempotency.Declare(ctx, said)
 		}
 		return p.Upstream.relocate(resp)
 	}

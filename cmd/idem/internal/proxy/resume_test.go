@@ -61,8 +61,8 @@ func TestACorrectionOfAFirstAttemptGoesUpstreamUnderANewKey(t *testing.T) {
 
 func TestAResumedWriteHasItsCallersKeyInOneSpelling(t *testing.T) {
 	r := newRig(t, "routes: [{match: /, resume: 1h, header: Request-Id}]", asTold)
-	r.do("POST /pay", "{}", `Request-Id: "k"`)
-	r.do("POST /pay", "{}", "Request-Id: k", "Connection: Request-Id", "Answer: 201")
+	r.do("POST /pay", "{}", `Request-Id: "k"`, "Authorization: a")
+	r.do("POST /pay", "{}", "Request-Id: k", "Authorization: a", "Connection: Request-Id", "Answer: 201")
 	require.Len(t, r.sent(""), 2)
 	for _, req := range r.sent("") {
 		assert.Equal(t, []string{"k"}, req.Header["Request-Id"])
