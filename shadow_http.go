@@ -12,6 +12,7 @@ import (
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/httpio/spool"
 	"github.com/idempotency/idempotency/internal/httpio/tee"
+	"github.com/idempotency/idempotency/internal/identity/caller"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 )
@@ -113,7 +114,7 @@ func (p *shadowedRequest) complete(ctx context.Context) {
 		w.Call.Sender = p.h.sender(r)
 	}
 
-	w.Call.secretScope = w.Call.Scope != "" && fingerprint.IsCredential(r, w.Call.Scope)
+	w.Call.secretScope = w.Call.Scope != "" && caller.Source(p.h.sender(r)).Shows(w.Call.Scope)
 
 	var call Call
 	var badKey, noScope *Error
