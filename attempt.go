@@ -24,6 +24,7 @@ type attempt struct {
 	self  identity
 
 	ttl, unknownTTL, wait, timeout, settle time.Duration
+	resultTTL                              time.Duration // ttl, or more for a result that was found
 
 	arrived      time.Time
 	claimSent    time.Time // before the store saw the claim, so times counted from it run out first
@@ -51,7 +52,7 @@ func (a *attempt) open() {
 	a.arrived, a.buf, a.checks = time.Now(), bufpool.Get(), bufpool.Get()
 	a.owner = newOwner(a.arrived)
 	a.ttl, a.wait, a.timeout = cmp.Or(call.TTL, cfg.TTL), cmp.Or(call.Wait, cfg.Wait), cmp.Or(call.Timeout, cfg.Timeout)
-	a.settle = cmp.Or(call.Settle, cfg.Settle)
+	a.settle, a.resultTTL = cmp.Or(call.Settle, cfg.Settle), a.ttl
 	a.unknownTTL = max(cmp.Or(call.UnknownTTL, cfg.UnknownTTL), a.ttl)
 	if call.step != nil {
 		a.setID(call.step.id)
@@ -122,18 +123,18 @@ func (a *attempt) claimWrite() Write {
 // resultWrite returns the write that saves res, and the answer that goes with it.
 func (a *attempt) resultWrite(owner Owner, res Result, verdict Verdict) (Write, answer) {
 	if a.window != nil && (a.isResuming() || a.holder.steps.exist()) {
-		return a.resultWriteAfter(a.window, owner, a.ttl, res, verdict)
+		return a.resultWriteAfter(a.window, owner, res, verdict)
 	}
-	return a.resultWriteAfter(nil, owner, a.ttl, res, verdict)
+	return a.resultWriteAfter(nil, owner, res, verdict)
 }
 
 // resultWriteAfter is resultWrite with the window, if any, of the steps or the earlier attempts behind res.
-func (a *attempt) resultWriteAfter(behind *window, owner Owner, ttl time.Duration, res Result, verdict Verdict) (Write, answer) {
-	rec := doneRecord(a.call.Front, a.self, res, ttl)
+func (a *attempt) resultWriteAfter(behind *window, owner Owner, res Result, verdict Verdict) (Write, answer) {
+	rec := doneRecord(a.call.Front, a.self, res, a.resultTTL)
 	rec.window, rec.step = behind, a.stepRef()
 	a.buf.B = rec.appendTo(a.buf.B[:0])
 	res.Effect = EffectDone
-	return Write{ID: a.id, Owner: owner, Data: a.buf.B, TTL: ttl},
+	return Write{ID: a.id, Owner: owner, Data: a.buf.B, TTL: a.resultTTL},
 		answer{Outcome: Outcome{Result: res, Verdict: verdict, DoneAt: rec.time}}
 }
 
@@ -158,6 +159,10 @@ func (a *attempt) refuse(why error, detail string, cause error) answer {
 }
 
 func (a *attempt) replay(rec *record) answer {
+	if rec.lost {
+		return a.refuse(ErrResponseNotKept, "A request with this key ran, but the store has lost its response, so this one did not run. "+
+			"Do not repeat it under a new key: check what became of it.", nil)
+	}
 	if rec.has(flagNotKept) {
 		return refusedWith(notKept(a.id, rec.status))
 	}
@@ -179,6 +184,8 @@ func (a *attempt) mismatch(rec *record) *Error {
 		"any token in its URL included, or check its outcome. Only a different request needs a key of its own."
 	var detail string
 	switch {
+	case rec.lost:
+		return nil
 	case !a.isCallerOf(rec):
 		return a.callerMismatch(rec)
 	case sameEndpoint && a.hasParamsOf(rec):

@@ -243,4 +243,8 @@ const (
 	VerdictResolvedHappened     Verdict = "resolved_happened"       // an operator supplied the result
 	VerdictResolvedDidNotHappen Verdict = "resolved_did_not_happen" // an operator freed the key
 	VerdictResolveFailed        Verdict = "resolve_failed"          // the store did not confirm that resolution
+
+	// VerdictRecordsLost says that the store has lost writes of the Duration before the entry's
+	// Time or, if that is zero, of any earlier time. See [LossyStore].
+	VerdictRecordsLost Verdict = "records_lost"
 )

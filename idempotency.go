@@ -27,7 +27,7 @@
 //
 // # For authors of stores and fronts
 //
-// A service can ignore these. A store implements [Store], and perhaps [TxStore] and [Tx],
+// A service can ignore these. A store implements [Store], and perhaps [TxStore], [Tx] or [LossyStore],
 // in terms of [Record], [Write] and [Owner]; package storetest checks it. A journal
 // implements [Journal] and [JournalPruner], and a source of metrics [Observer].
 //
@@ -93,6 +93,8 @@ type Guard struct {
 	shadows      shadowQueue
 	renewals     timing.Group // most attempts end before their first renewal
 
+	stopRestoring func() // see LossyStore
+
 	calls  atomic.Int64 // in Run
 	closed atomic.Bool  // Shutdown has been called
 }
@@ -111,6 +113,7 @@ func New(store Store, cfg Config) (*Guard, error) {
 	g.store.init(store, &g.cfg)
 	g.storeJournal, _ = cfg.Journal.(StoreJournal)
 	g.pending.g, g.waiters.g, g.renewals.Delay = g, g, g.cfg.Lease/10
+	g.watchForLosses(store)
 	return g, nil
 }
 
@@ -126,6 +129,7 @@ func (g *Guard) Shutdown(ctx context.Context) error {
 		calls := g.calls.Load() // first, since a call that ends may leave a write
 		writes := g.pending.count() + g.shadows.waiting.Load()
 		if calls == 0 && writes == 0 {
+			g.stopRestoring()
 			return nil
 		}
 		select {
@@ -402,7 +406,7 @@ func (a *attempt) isCorrectionOf(f *foundRecord) bool {
 // reconcile handles an unknown outcome. The look-up is only a read and takes no
 // ownership, so each write that follows it is a swap against the owner seen.
 func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (answer, bool) {
-	if a.call.Reconcile == nil {
+	if a.call.Reconcile == nil || lost.lost { // a mark does not say what was asked, or by whom
 		return a.unknown(lost, nil), true
 	}
 	corrects := !a.hasParamsOf(&lost.record)
@@ -437,11 +441,11 @@ func (a *attempt) reconcile(ctx context.Context, lost *foundRecord, fn work) (an
 // that then stands: another look-up, or the holder, may have been first. Without a
 // lost attempt, it is saved under this one's claim.
 func (a *attempt) adopt(ctx context.Context, lost *foundRecord, found Result) (answer, bool) {
-	owner, behind, ttl := a.owner, (*window)(nil), a.ttl
+	owner, behind := a.owner, (*window)(nil)
 	if lost != nil {
-		owner, behind, ttl = lost.Owner, lost.window, max(ttl, lost.ttl)
+		owner, behind, a.resultTTL = lost.Owner, lost.window, max(a.ttl, lost.ttl)
 	}
-	w, ans := a.resultWriteAfter(behind, owner, ttl, found, VerdictReconciled)
+	w, ans := a.resultWriteAfter(behind, owner, found, VerdictReconciled)
 	err := a.g.write(ctx, lastWrite{kind: writeResult, Write: w, found: !found.failed()})
 	if err == nil && found.failed() {
 		err = a.g.confirmSaved(ctx, w)
@@ -518,7 +522,7 @@ func (a *attempt) execute(ctx context.Context, fn work, readFirst bool) (answer,
 		return refusal, true
 	}
 
-	a.started = true
+	a.started, a.resultTTL = true, a.ttl
 	h.declared.Store(0) // the look-up shares the context, but does not speak for the work
 	if a.window != nil && a.call.step == nil {
 		h.steps = &stepRun{h: h, window: a.window, scope: a.call.Scope, wait: a.wait}

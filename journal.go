@@ -62,6 +62,10 @@ type Entry struct {
 	Reason   string        `json:"reason,omitempty"` // an operator's, for a resolution
 	By       string        `json:"by,omitempty"`     // who made a resolution, as told to [WithOperator]
 
+	// TTL is how long the attempt's result is replayed, unless that is 24 hours. A record that
+	// the store has lost is put back for that long.
+	TTL time.Duration `json:"ttl_ns,omitzero"`
+
 	// Replaces is the lost attempt from which this one took the key over, because a
 	// look-up or its transaction showed that it had no effect. For a resolution it
 	// is the attempt that was settled.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // A State says where a record stands.
@@ -308,6 +310,9 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 	e := Entry{
 		Time: time.Now().UTC(), ID: r.ID, Attempt: r.operator.String(), Front: r.front, Operation: r.operation,
 		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, By: r.by, Replaces: r.attempt().String(),
+	}
+	if verdict == VerdictResolvedHappened && r.ttl != settings.TTL {
+		e.TTL = r.ttl
 	}
 	if s := r.step; s != nil {
 		e.StepOf, e.Step, e.Operation = s.parent, s.position, s.name

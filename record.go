@@ -50,10 +50,11 @@ const (
 	flagDelivered    // the result has reached its caller
 	flagFormerCaller // as in binding
 	flagKeysFromUse  // as in window
+	flagLost         // as in identity
 
 	flagsOfFormat1 = flagResolved<<1 - 1
 	flagsOfFormat2 = flagsOfFormat1 | flagWindow | flagStep | flagHalted | flagReopened
-	flagsOfFormat3 = flagsOfFormat2 | flagDelivered | flagFormerCaller | flagKeysFromUse
+	flagsOfFormat3 = flagsOfFormat2 | flagDelivered | flagFormerCaller | flagKeysFromUse | flagLost
 )
 
 // What an unfinished record says of its work is bounded.
@@ -69,6 +70,9 @@ type identity struct {
 	endpoint [16]byte
 	params   Digest
 	caller   binding
+
+	// lost says that the rest is not known, as the store lost the record. Nobody gets its result.
+	lost bool
 }
 
 // A record is the meaning of [Record.Data].
@@ -112,7 +116,7 @@ func (r *record) isFreedMark() bool { return r.has(flagResolved) && !r.has(flagR
 func doneRecord(front string, who identity, res Result, ttl time.Duration) record {
 	rec := record{flags: flagResult, front: front, identity: who, ttl: ttl, status: max(res.Status, 0)}
 	rec.time = time.UnixMilli(time.Now().UnixMilli())
-	if res.NotKept {
+	if res.NotKept || who.lost {
 		rec.flags |= flagNotKept
 	} else {
 		rec.meta, rec.body = res.Meta, res.Body
@@ -124,6 +128,9 @@ func (r *record) appendTo(b []byte) []byte {
 	flags := r.flags &^ (flagBound | flagFormerCaller | flagWindow | flagKeysFromUse | flagStep)
 	if r.caller.Sum != (ID{}) {
 		flags |= flagBound
+	}
+	if r.lost {
+		flags |= flagLost
 	}
 	if r.caller.former {
 		flags |= flagFormerCaller
@@ -219,7 +226,7 @@ func (r *record) readHead(d *counted.Reader) {
 	r.front = internFront(d.Counted())
 	copy(r.endpoint[:], d.Take(len(r.endpoint)))
 	copy(r.params[:], d.Take(len(r.params)))
-	r.caller.former = r.format < format3 || r.has(flagFormerCaller)
+	r.lost, r.caller.former = r.has(flagLost), r.format < format3 || r.has(flagFormerCaller)
 	if r.has(flagBound) {
 		if copy(r.caller.Sum[:], d.Take(len(r.caller.Sum))); r.format == format3 {
 			r.caller.Checks = d.Counted()

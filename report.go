@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 // maxFieldBytes bounds each value that a caller can put in the journal.
@@ -168,6 +170,9 @@ func (a *attempt) entry(verdict Verdict) Entry {
 		Time: time.Now().UTC(), ID: a.id, Attempt: a.owner.String(), Front: a.call.Front,
 		Operation: a.operation(), Verdict: verdict, Instance: a.g.cfg.Instance,
 		Transactional: a.call.Transactional,
+	}
+	if a.resultTTL != settings.TTL {
+		e.TTL = a.resultTTL
 	}
 	if a.replaces != (Owner{}) {
 		e.Replaces = a.replaces.String()

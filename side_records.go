@@ -31,7 +31,7 @@ func (a *attempt) hasNestedRecord(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	rec, found, err := a.g.sideRecord(ctx, nestedID(a.id))
-	return found && rec.front == a.call.Front && rec.endpoint == a.self.endpoint, err
+	return found && (rec.lost || rec.front == a.call.Front && rec.endpoint == a.self.endpoint), err
 }
 
 // ---- Withdrawn, and gave up

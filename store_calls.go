@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/storage/recall"
 	"github.com/idempotency/idempotency/internal/timing"
 )
 
@@ -16,7 +17,8 @@ type timedStore struct {
 	store   Store
 	txStore TxStore
 	cfg     *Config
-	memory  *MemoryStore // which never blocks, so that a deadline would be wasted on it
+	memory  *MemoryStore   // which never blocks, so that a deadline would be wasted on it
+	written *recall.Memory // nil unless the store is a LossyStore
 	timing.Deadlines
 }
 
@@ -57,6 +59,9 @@ func (s *timedStore) claim(ctx context.Context, w Write, buf []byte) (held Recor
 		return err
 	})
 	held.ID = w.ID // a seal is checked against the id that was asked for
+	if claimed && err == nil {
+		s.remember(ctx, &w, recall.Unknown)
+	}
 	return held, claimed, err
 }
 
@@ -65,22 +70,41 @@ func (s *timedStore) renew(ctx context.Context, w Write) error {
 }
 
 func (s *timedStore) finish(ctx context.Context, w Write) error {
-	return s.do(ctx, "finish", func(ctx context.Context) error { return s.store.Finish(ctx, s.cfg.Keyring.sealed(w)) })
+	err := s.do(ctx, "finish", func(ctx context.Context) error { return s.store.Finish(ctx, s.cfg.Keyring.sealed(w)) })
+	if err == nil {
+		s.remember(ctx, &w, recall.Ran)
+	}
+	return err
 }
 
 func (s *timedStore) release(ctx context.Context, id ID, owner Owner) error {
+	s.rememberFree(id, owner, recall.Unknown)
 	return s.do(ctx, "release", func(ctx context.Context) error { return s.store.Release(ctx, id, owner) })
 }
 
 func (s *timedStore) takeOver(ctx context.Context, from Owner, w Write) error {
-	return s.do(ctx, "take_over", func(ctx context.Context) error { return s.store.TakeOver(ctx, from, s.cfg.Keyring.sealed(w)) })
+	err := s.do(ctx, "take_over", func(ctx context.Context) error { return s.store.TakeOver(ctx, from, s.cfg.Keyring.sealed(w)) })
+	if err == nil {
+		s.remember(ctx, &w, recall.Unknown)
+	}
+	return err
 }
 
 func (s *timedStore) replace(ctx context.Context, old Record, w Write, done bool) error {
-	return s.do(ctx, "replace", func(ctx context.Context) error { return s.store.Replace(ctx, old, s.cfg.Keyring.sealed(w), done) })
+	err := s.do(ctx, "replace", func(ctx context.Context) error { return s.store.Replace(ctx, old, s.cfg.Keyring.sealed(w), done) })
+	switch {
+	case err != nil || w.TTL == keepExpiry: // the latter changes only a flag
+	case done:
+		s.remember(ctx, &w, recall.Ran)
+	default:
+		w.Owner = old.Owner
+		s.remember(ctx, &w, recall.Free)
+	}
+	return err
 }
 
 func (s *timedStore) forget(ctx context.Context, id ID, owner Owner) error {
+	s.rememberFree(id, owner, recall.Ran)
 	return s.do(ctx, "forget", func(ctx context.Context) error { return s.store.Forget(ctx, id, owner) })
 }
 

@@ -265,7 +265,7 @@ func (w *watcher) noteTold(ctx context.Context, seen *foundRecord, finding Effec
 var errNoLookUp = errors.New("there is no look-up")
 
 func (w *watcher) lookUp(ctx context.Context, f *foundRecord, u *Unsettled) (res Result, err error) {
-	if f.state == StateUnreadable {
+	if f.state == StateUnreadable || f.lost {
 		return res, errNoLookUp
 	}
 	incomplete := w.readJournal(ctx, u)

@@ -27,6 +27,7 @@ type Entry[ID ~[16]byte, Verdict ~string, Shadow AnyShadow] struct {
 	Instance      string
 	Reason        string
 	By            string
+	TTL           time.Duration
 	Replaces      string
 	Resumes       string
 	StepOf        ID
@@ -70,6 +71,7 @@ func Decode[ID ~[16]byte, Verdict ~string, Shadow AnyShadow](text []byte, start 
 	e.Verdict = Verdict(p.member(`,"verdict":"`))
 	e.Status, e.Duration = int(p.number(`,"status":`, strconv.IntSize)), time.Duration(p.number(`,"duration_ns":`, 64))
 	e.Instance, e.Reason, e.By = p.member(`,"instance":"`), p.member(`,"reason":"`), p.member(`,"by":"`)
+	e.TTL = time.Duration(p.number(`,"ttl_ns":`, 64))
 	e.Replaces, e.Resumes = p.member(`,"replaces":"`), p.member(`,"resumes":"`)
 	e.StepOf, e.Step = p.id(`,"step_of":"`), int(p.number(`,"step":`, strconv.IntSize))
 	e.Transactional = p.skip(`,"transactional":true`)

@@ -1,0 +1,178 @@
+package idempotency_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+)
+
+// A flushable store loses everything when it is told to. No call is under way then.
+type flushable struct {
+	idempotency.Store
+	remember int
+	guards   map[*int]func(context.Context, idempotency.Loss) error
+}
+
+func newFlushable(remember int) *flushable {
+	return &flushable{memory(), remember, map[*int]func(context.Context, idempotency.Loss) error{}}
+}
+
+func (s *flushable) Remember() int { return s.remember }
+
+func (s *flushable) OnLoss(restore func(context.Context, idempotency.Loss) error) func() {
+	key := new(int)
+	s.guards[key] = restore
+	return func() { delete(s.guards, key) }
+}
+
+func (s *flushable) flush(t *testing.T, certain bool) {
+	s.Store = memory()
+	for _, restore := range s.guards {
+		require.NoError(t, restore(t.Context(), idempotency.Loss{ID: time.Now().String(), Until: time.Now(), Certain: certain}))
+	}
+}
+
+// byKey ends as its key says.
+func byKey(w http.ResponseWriter, r *http.Request) {
+	switch key := r.Header.Get("Idempotency-Key"); {
+	case strings.HasPrefix(key, "lost"):
+		idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+	case key == "refused":
+		idempotency.Declare(r.Context(), idempotency.EffectNone)
+	}
+	fmt.Fprint(w, "ran")
+}
+
+// makeHistory leaves a key in each state, and returns what its retry must get once the store has lost it.
+func makeHistory(t *testing.T, g *idempotency.Guard) map[string]string {
+	serve(g.Middleware(idempotency.Route{TTL: time.Minute})(http.HandlerFunc(byKey)), post("/", "expired", ""))
+	want := map[string]string{
+		"paid": "response_not_kept", "lost": "outcome_unknown", "lost and found": "response_not_kept", "lost and freed": "", "refused": "",
+	}
+	for key := range want {
+		serve(g.Middleware(idempotency.Route{})(http.HandlerFunc(byKey)), post("/", key, ""))
+	}
+	time.Sleep(time.Hour)
+	found, err := g.Lookup(t.Context(), idempotency.RecordID("", "lost and found"))
+	require.NoError(t, err)
+	require.NoError(t, g.ResolveHappened(t.Context(), found.ID, found.Attempt, paid, "at the bank"))
+	freed, err := g.Lookup(t.Context(), idempotency.RecordID("", "lost and freed"))
+	require.NoError(t, err)
+	_, err = g.ResolveDidNotHappen(t.Context(), freed.ID, freed.Attempt, "not at the bank")
+	require.NoError(t, err)
+	want["expired"] = ""
+	return want
+}
+
+func assertRetries(t *testing.T, g *idempotency.Guard, want map[string]string) {
+	t.Helper()
+	time.Sleep(time.Minute)
+	for key, code := range want {
+		got := serve(g.Middleware(idempotency.Route{})(http.HandlerFunc(byKey)), post("/", key, ""))
+		assert.Equal(t, code, got.header.Get("Idempotency-Error"), key)
+		assert.Equal(t, code == "", got.body == "ran" && !got.replayed(), key)
+	}
+}
+
+func TestAGuardPutsBackWhatItRemembersAndTellsOfTheLossOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log logBook
+		store := newFlushable(100)
+		a, b := newGuard(t, store, idempotency.Config{Logger: log.logger()}), newGuard(t, store, idempotency.Config{Logger: log.logger()})
+		want := makeHistory(t, a)
+		for losses := 1; losses <= 2; losses++ {
+			store.flush(t, true)
+			assert.Equal(t, losses, strings.Count(log.String(), "the store has lost records"))
+			time.Sleep(time.Minute)
+		}
+		var told []string
+		for info := range b.List(t.Context(), idempotency.StateUnknown) {
+			told = append(told, info.Operation)
+		}
+		assert.Contains(t, told, "the store lost records written before 2000-01-01T01:01:00Z")
+		assertRetries(t, b, want)
+
+		time.Sleep(24 * time.Hour)
+		assertRetries(t, b, map[string]string{"paid": "", "lost": "outcome_unknown"})
+	})
+}
+
+func TestAGuardThatHasRestartedPutsBackWhatItsJournalHas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		journal, err := idempotency.OpenFileJournal(filepath.Join(t.TempDir(), "journal"), idempotency.FileJournalConfig{})
+		require.NoError(t, err)
+		defer time.Sleep(time.Hour) // for its idle workers to end
+		defer journal.Close()
+		store := newFlushable(100)
+		before := newGuard(t, store, idempotency.Config{Journal: journal})
+		store.flush(t, false)
+		assert.Empty(t, listed(t, before), "an empty store has lost nothing that anyone knows of")
+
+		want := makeHistory(t, before)
+		require.NoError(t, before.Shutdown(t.Context()))
+		after := newGuard(t, store, idempotency.Config{Journal: journal})
+		store.flush(t, false)
+		assertRetries(t, after, want)
+		var verdicts []idempotency.Verdict
+		for e := range journal.Search(t.Context(), idempotency.Query{}) {
+			verdicts = append(verdicts, e.Verdict)
+		}
+		assert.Contains(t, verdicts, idempotency.VerdictRecordsLost)
+	})
+}
+
+func TestAnAttemptThatIsRunningTakesItsMarkOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newFlushable(100)
+		h := newGuard(t, store, idempotency.Config{}).Middleware(idempotency.Route{})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(2 * time.Second)
+			fmt.Fprint(w, "done")
+		}))
+		first := serveLater(h, pay())
+		time.Sleep(time.Second)
+		synctest.Wait()
+		store.flush(t, true)
+		retry := serve(h, pay())
+		replays(t, <-first, retry)
+	})
+}
+
+func TestTheResultOfALostRecordGoesToNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newFlushable(100)
+		g := newGuard(t, store, idempotency.Config{})
+		h := g.Middleware(idempotency.Route{Reconcile: func(*http.Request) (*idempotency.Response, error) { return paid, nil }})(http.HandlerFunc(givingUp))
+		serve(h, post("/charges", "k", "", "Authorization", "ann"))
+		store.flush(t, true)
+		time.Sleep(time.Minute)
+		refused(t, serve(h, post("/charges", "k", "", "Authorization", "bob")), 500, "outcome_unknown")
+		require.NoError(t, g.ResolveHappened(t.Context(), payID, holder(t, g), paid, "at the bank"))
+		refused(t, serve(h, post("/charges", "k", "", "Authorization", "bob")), 500, "response_not_kept")
+	})
+}
+
+func TestAGuardRemembersItsLatestKeysWithinTheBound(t *testing.T) {
+	store := newFlushable(80)
+	h := newGuard(t, store, idempotency.Config{}).Middleware(idempotency.Route{})(http.HandlerFunc(byKey))
+	for i := range 1000 {
+		serve(h, post("/", fmt.Sprint(i), ""))
+	}
+	store.flush(t, true)
+	for i := range 1000 {
+		if _, err := store.Get(t.Context(), idempotency.RecordID("", fmt.Sprint(i))); i >= 1000-80 {
+			assert.NoError(t, err, i)
+		} else if i < 1000-90 {
+			assert.ErrorIs(t, err, idempotency.ErrNotFound, i)
+		}
+	}
+}
