@@ -172,7 +172,7 @@ func (a *attempt) replay(rec *record) answer {
 
 func notKept(id ID, status int) *Error {
 	return refusef(ErrResponseNotKept, id, "The request ran and was answered with status %d, "+
-		"but the response was too large to keep or took over the connection. Do not send it again.", status)
+		"but its response could not be kept, as when it is too large or took over the connection. Do not send it again.", status)
 }
 
 // mismatch refuses a call that is not a retry of the one that made rec. The

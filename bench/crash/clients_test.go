@@ -172,8 +172,8 @@ func (w *world) attempt(ctx context.Context, in *intent, server int, hangUp time
 	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+w.servers[server].addr+string(in.route),
 		strings.NewReader(fmt.Sprintf(`{"invoice":%d}`, in.invoice)))
 	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Crash-Server", strconv.Itoa(server))
-	req.Header.Set("Crash-Sent", a.sent.Format(time.RFC3339Nano))
+	req.Header.Set("Attempt-Server", strconv.Itoa(server))
+	req.Header.Set("Attempt-Sent", a.sent.Format(time.RFC3339Nano))
 	if !w.setup.proxy || in.route == plain { // else the proxy derives one
 		req.Header.Set("Idempotency-Key", keyOf(in.invoice))
 	}

@@ -209,10 +209,10 @@ func (p payer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func runOf(r *http.Request) run {
 	this := run{Route: route(r.URL.Path)}
-	if _, err := fmt.Sscan(r.Header.Get("Crash-Server"), &this.Server); err != nil {
+	if _, err := fmt.Sscan(r.Header.Get("Attempt-Server"), &this.Server); err != nil {
 		panic(err)
 	}
-	if err := this.Sent.UnmarshalText([]byte(r.Header.Get("Crash-Sent"))); err != nil {
+	if err := this.Sent.UnmarshalText([]byte(r.Header.Get("Attempt-Sent"))); err != nil {
 		panic(err)
 	}
 	if json.NewDecoder(r.Body).Decode(&this) != nil {

@@ -63,14 +63,15 @@ func (b *bank) pay(w http.ResponseWriter, r *http.Request) {
 	var payment struct{ Invoice string }
 	body, _ := io.ReadAll(r.Body)
 	json.Unmarshal(body, &payment)
-	if r.Header.Get("Fault") == "lose" {
+	// Like a retry count, a header with such a name may differ between the attempts of one caller.
+	if r.Header.Get("Fault-Of-Attempt") == "lose" {
 		panic(http.ErrAbortHandler)
 	}
 	b.mu.Lock()
 	b.paid[payment.Invoice]++
 	n := b.paid[payment.Invoice]
 	b.mu.Unlock()
-	switch r.Header.Get("Fault") {
+	switch r.Header.Get("Fault-Of-Attempt") {
 	case "truncate":
 		io.WriteString(w, "paym")
 		w.(http.Flusher).Flush()
@@ -120,7 +121,7 @@ func callProxy(method, url, body string, headers ...string) string {
 }
 
 func payKeyed(idem *testenv.Idem, invoice, fault string) string {
-	return callProxy("POST", idem.URL+"/v1/payments", `{"invoice":"`+invoice+`"}`, "Idempotency-Key: "+invoice, "Fault: "+fault)
+	return callProxy("POST", idem.URL+"/v1/payments", `{"invoice":"`+invoice+`"}`, "Idempotency-Key: "+invoice, "Fault-Of-Attempt: "+fault)
 }
 
 func TestProxyReplaysAfterAKillWithNoSetUp(t *testing.T) {
@@ -172,7 +173,7 @@ func TestProxyHasAKeylessCallerPayEachInvoiceOnce(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte(paymentsConfig), 0o600))
 	idem := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL, "--config", "idem.yaml", "--wait", "1m")
 	send := func(path, invoice, rest, fault string) string {
-		return callProxy("POST", idem.URL+path, `{"supplier":"S","invoice":"`+invoice+`",`+rest+`}`, "X-Tenant-Id: acme", "Fault: "+fault)
+		return callProxy("POST", idem.URL+path, `{"supplier":"S","invoice":"`+invoice+`",`+rest+`}`, "X-Tenant-Id: acme", "Fault-Of-Attempt: "+fault)
 	}
 
 	var wg sync.WaitGroup
@@ -202,7 +203,7 @@ func TestProxyRunsALostWriteOnceTheLookUpShowsThatItNeverLanded(t *testing.T) {
 	idem := testenv.StartIdem(t, dir, "proxy", "--upstream", b.URL, "--config", "idem.yaml",
 		"--store", "memory", "--journal", "off", "--timeout", "2s", "--settle", "1ms")
 	send := func(fault string) string {
-		return callProxy("POST", idem.URL+"/v1/payments", `{"supplier":"S","invoice":"A-7"}`, "X-Tenant-Id: acme", "Fault: "+fault)
+		return callProxy("POST", idem.URL+"/v1/payments", `{"supplier":"S","invoice":"A-7"}`, "X-Tenant-Id: acme", "Fault-Of-Attempt: "+fault)
 	}
 	assert.Equal(t, "500 outcome_unknown", send("lose"))
 	assert.Eventually(t, func() bool { return send("") == "201 payment 1" }, time.Minute, 100*time.Millisecond)

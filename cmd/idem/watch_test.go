@@ -114,7 +114,7 @@ func TestABackgroundLookUpIsOnlyForItsOwnWholeRecords(t *testing.T) {
 		"a named intent":   {before: named, after: named, finding: "happened"},
 		"another proxy":    {before: named, after: named, proxyName: "other", finding: "unknown"},
 		"another upstream": {before: named, after: named, moved: true, finding: "unknown"},
-		"another scope":    {before: "scope: {header: Fault}\nroutes: [{match: /, labels: [invoice]}]", after: watchedPayments, finding: "unknown"},
+		"another scope":    {before: "scope: {header: Fault-Of-Attempt}\nroutes: [{match: /, labels: [invoice]}]", after: watchedPayments, finding: "unknown"},
 		"another route":    {before: watchedPayments, after: strings.Replace(watchedPayments, "POST /v1/payments", "/v1/", 1) + "  - match: /v1/payments", finding: "unknown"},
 		"no field":         {before: "scope: single", after: watchedPayments, finding: "unknown"},
 	} {

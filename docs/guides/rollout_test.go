@@ -37,7 +37,7 @@ func newOffice(t *testing.T) *office {
 		o.mu.Lock()
 		o.done[r.Header.Get("Write")]++
 		o.mu.Unlock()
-		if r.Header.Get("Slow") != "" {
+		if r.Header.Get("Slow-Attempt") != "" {
 			answer := make(chan struct{})
 			o.slow <- answer
 			select {
@@ -65,7 +65,7 @@ func runAgent(t *testing.T, o *office, proxy string, guarded bool) {
 		if timesOut {
 			ctx, giveUp := context.WithCancel(t.Context())
 			req, _ := http.NewRequestWithContext(ctx, "POST", "http://"+proxy+path, strings.NewReader(first))
-			req.Header = http.Header{"Write": {name}, "Slow": {"yes"}}
+			req.Header = http.Header{"Write": {name}, "Slow-Attempt": {"yes"}}
 			answers := make(chan chan struct{})
 			go func() { answer := <-o.slow; giveUp(); answers <- answer }()
 			_, err := agent.RoundTrip(req)
