@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -18,11 +19,12 @@ import (
 
 // SQLite is an [idempotency.Store] in a file of SQLite 3.37 or later, which
 // several processes on one machine can share. Calls made at the same time share
-// a commit.
+// a commit. While the file is deleted, moved or replaced, every call fails.
 type SQLite struct {
 	records
 	logger *slog.Logger
 	db     *sql.DB
+	file   sqliteFile
 	turn   chan struct{} // held through each transaction, so that ours queue and do not poll
 
 	readSQL, clockSQL, putSQL, deleteSQL, sweepSQL, entrySQL, fieldSQL string
@@ -54,9 +56,8 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 	if err := whileLocked(ctx, func() error { return s.setUp(ctx, t, cfg) }); err != nil {
 		return nil, explainSQLite(err)
 	}
-	var path string
 	err = s.query(ctx, func(conn *sql.Conn) error {
-		if err := conn.QueryRowContext(ctx, `SELECT file FROM pragma_database_list WHERE name = 'main'`).Scan(&path); err != nil {
+		if err := conn.QueryRowContext(ctx, `SELECT file FROM pragma_database_list WHERE name = 'main'`).Scan(&s.file.path); err != nil {
 			return err
 		}
 		return warnOfWALReset(ctx, conn, s.logger)
@@ -64,7 +65,10 @@ func NewSQLite(ctx context.Context, db *sql.DB, cfg Config) (*SQLite, error) {
 	if err != nil {
 		return nil, explainSQLite(err)
 	}
-	waiting := &lockQueue{path: path + "-wal"}
+	if s.file.opened, err = os.Stat(s.file.path); err != nil {
+		return nil, explainSQLite(err)
+	}
+	waiting := &lockQueue{path: s.file.path + "-wal"}
 	base := database{read: s.query, explain: explainSQLite}
 	s.records = records{
 		database: base, ops: newGroup(batch.Config{}, waiting, s.apply, sqliteUndone), large: make(chan struct{}, maxLargeWrites),
@@ -112,6 +116,10 @@ func (s *SQLite) with(ctx context.Context, f func(*sql.Conn) error) (err error) 
 			err = errLocked
 		}
 	}()
+	// This comes first, as a new connection would make an empty file at the path.
+	if err := s.file.check(); err != nil {
+		return err
+	}
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return err
