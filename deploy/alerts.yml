@@ -26,6 +26,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Writes are refused, as the store or the journal fails.
+      # One instance counts a loss, once.
+      - alert: IdempotencyRecordsLost
+        expr: sum by (job) (increase(idempotency_attempts_total{verdict="records_lost"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The store has lost records, so a retry from that period may run again. `idem list` has the period.
       - alert: IdempotencyWatcherFails
         expr: rate(idempotency_store_duration_seconds_count{operation="list",failed="true"}[10m]) > 0
         for: 15m

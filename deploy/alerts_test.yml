@@ -60,3 +60,16 @@ tests:
           - exp_labels: {job: idem, severity: warning, operation: list, failed: "true"}
             exp_annotations:
               summary: The watcher cannot list the records, so its gauges and notices are out of date.
+  - interval: 1m
+    input_series:
+      - series: 'idempotency_attempts_total{job="idem",front="store",verdict="records_lost"}'
+        values: 0x9 1x90
+    alert_rule_test:
+      - {eval_time: 9m, alertname: IdempotencyRecordsLost}
+      - eval_time: 11m
+        alertname: IdempotencyRecordsLost
+        exp_alerts:
+          - exp_labels: {job: idem, severity: critical}
+            exp_annotations:
+              summary: The store has lost records, so a retry from that period may run again. `idem list` has the period.
+      - {eval_time: 80m, alertname: IdempotencyRecordsLost}

@@ -78,6 +78,11 @@ type observer struct {
 }
 
 func (o *observer) Attempt(ctx context.Context, e idempotency.Entry) {
+	if e.Verdict == idempotency.VerdictRecordsLost {
+		// Its duration is that of the lost period, and no request's span is its own.
+		o.attempts.Add(ctx, 1, attemptLabels(e.Front, e.Verdict))
+		return
+	}
 	if _, seen := o.fronts.Load(e.Front); !seen {
 		// For a front that New does not know, or a global provider that was set after it.
 		o.fronts.Store(e.Front, nil)
@@ -100,8 +105,8 @@ func (o *observer) Attempt(ctx context.Context, e idempotency.Entry) {
 	}
 }
 
-// startSeries starts every verdict of a front at zero. A series that first appears
-// at one shows no increase, which would hide each process's first unknown outcome.
+// startSeries starts every verdict of a front at zero, and the store's losses. A series that first
+// appears at one shows no increase, which would hide each process's first unknown outcome.
 func (o *observer) startSeries(front string) {
 	start := func(v idempotency.Verdict) { o.attempts.Add(context.Background(), 0, attemptLabels(front, v)) }
 	for _, v := range []idempotency.Verdict{
@@ -110,6 +115,7 @@ func (o *observer) startSeries(front string) {
 	} {
 		start(v)
 	}
+	o.attempts.Add(context.Background(), 0, attemptLabels("store", idempotency.VerdictRecordsLost))
 	for _, rule := range effect.Table {
 		for _, code := range rule.Refusals {
 			start(idempotency.Verdict(code))

@@ -151,6 +151,18 @@ func TestEveryVerdictIsAtZeroBeforeTheFirstAttempt(t *testing.T) {
 	}
 }
 
+func TestALossIsCountedFromZeroAndTakesNoTime(t *testing.T) {
+	const series = "front=store,verdict=records_lost"
+	reader, cfg := newReader()
+	o, err := idemotel.New(cfg)
+	require.NoError(t, err)
+	assert.Contains(t, sums(t, reader, "idempotency.attempts", "{attempt}"), series)
+	o.Attempt(t.Context(), idempotency.Entry{Front: "http", Verdict: idempotency.VerdictRan})
+	o.Attempt(t.Context(), idempotency.Entry{Front: "store", Verdict: idempotency.VerdictRecordsLost, Duration: time.Hour})
+	assert.EqualValues(t, 1, sums(t, reader, "idempotency.attempts", "{attempt}")[series])
+	assert.NotContains(t, seconds(t, reader, "idempotency.attempt.duration"), series)
+}
+
 func TestUnsettledRecordsAreCountedByEachRound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reader, cfg := newReader()

@@ -22,7 +22,7 @@ func TestTheGuideForWhoeverIsOnCall(t *testing.T) {
 	}))
 	defer bank.Close()
 	r := follow(t, "on-call.md", bank.URL)
-	r.write("idem.yaml", "{scope: single, routes: [{match: POST /payments, intent: {fields: [invoice]}}]}")
+	r.write("idem.yaml", "{scope: single, routes: [{match: POST /payments, intent: {fields: [invoice]}}, {match: POST /refunds, labels: [invoice]}]}")
 	proxy := "idem proxy --config idem.yaml --upstream " + bank.URL
 	pay := func(invoice string, answer int) string {
 		return r.output(fmt.Sprintf(`curl -s %s/payments -d invoice=%s -H 'Answer: %d' -w '%%{http_code}'`, r.proxy, invoice, answer))
@@ -33,7 +33,7 @@ func TestTheGuideForWhoeverIsOnCall(t *testing.T) {
 	}
 	pay("A-8", 504)
 	pay("A-9", 504)
-	pay("A-10", 500)
+	r.output(fmt.Sprintf(`curl -s %s/refunds -d invoice=A-10 -H 'Idempotency-Key: r-1' -H 'Answer: 500'`, r.proxy))
 	stop()
 
 	r.sees(r.run())

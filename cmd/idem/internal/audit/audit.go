@@ -66,6 +66,7 @@ type Options struct {
 	WholeUntil time.Time
 
 	Lookup history.Lookup
+	Losses history.Losses
 
 	// Progress, if set, is called now and then with the counts read so far.
 	Progress func(entries, rows int)

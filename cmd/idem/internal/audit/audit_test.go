@@ -97,6 +97,9 @@ func TestFindings(t *testing.T) {
 		{"by hand", "A declined", "A B", "unexplained A, unexplained B", nil},
 		{"a failure that paid", "A failed", "A", "failed A", nil},
 		{"settled both ways", "A lost,B lost", "A", "happened A, did_not_happen B", nil},
+		{"the store lost records of that time", "A paid,B lost,C lost", "A", "undecided B, did_not_happen C", func(o *audit.Options) {
+			o.Losses = history.Losses{{From: noon, Until: noon.Add(time.Hour)}}
+		}},
 		{"both lost runs paid", "A lost,A lost", "A A", "twice A, happened A, happened A", nil},
 		{"one of two lost runs paid", "A lost,A lost", "A", "undecided A, undecided A", nil},
 		{"paid under another key", "A lost,A paid", "A", "undecided A", nil},

@@ -148,6 +148,9 @@ func (a *audit) judge() {
 	if len(r.Unexplained)+len(r.Unknown) > 0 && a.Period.Since.Before(a.begins) {
 		a.notef("the journal begins at %s: a row from before then may be the effect of a run that it does not have", a.begins.UTC().Format(time.RFC3339))
 	}
+	if caveat := a.Losses.During(a.Period).Caveat(); caveat != "" {
+		a.notef("%s", caveat)
+	}
 	if late > 0 {
 		a.notef("runs that are newer than the export's file were not expected in it: %d", late)
 	}
@@ -189,6 +192,8 @@ func (a *audit) settle(s *subject, t tally, run *history.Run, doubt string) (Con
 		return Undecided, "it is not in the export, but nor is a run that succeeded; freeing this key may repeat that effect"
 	case doubt != "":
 		return Undecided, "it is not in the export, but " + doubt
+	case len(a.Losses.During(history.Period{Since: run.Began, Until: settled})) > 0:
+		return Undecided, "it is not in the export, but the store lost records of that time, so idem cannot tell how long it could take effect"
 	case run.Inferred:
 		return Undecided, "it is not in the export, but the journal lacks its start, which may be earlier than the export's"
 	case run.SettlesAfter == 0:

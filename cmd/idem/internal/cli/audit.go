@@ -127,6 +127,9 @@ func (f *auditFlags) run(cmd *cobra.Command) error {
 		f.opts.Progress = progress.show
 	}
 	f.opts.Made, f.opts.Lookup = writtenAt(effects), src.Lookup
+	if f.opts.Losses, err = src.Losses(cmd.Context()); err != nil {
+		return err
+	}
 	report, err := audit.Run(cmd.Context(), journal, effects, f.opts)
 	if progress.clear(); err != nil {
 		return err

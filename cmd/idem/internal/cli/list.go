@@ -75,11 +75,20 @@ func printRecords(p *page, records []operator.Record) error {
 			lands = "for " + printable.Wait(r.SettlesIn)
 		}
 		state := string(r.State)
-		if r.State == operator.StateFailed {
+		switch {
+		case r.State == operator.StateFailed:
 			state += " " + statusText(r.Status)
+		case r.Loss != nil:
+			state = "loss"
+		case r.Mark:
+			state += " (record lost)"
 		}
 		p.row(r.ID.String(), state, timeText(r.Time), lands, brief(r.Work.Key), brief(r.Work.API),
 			operationText(cmp.Or(r.Operation, "-"), r.Step, r.StepOf), operator.FieldsText(r.Fields))
+	}
+	if slices.ContainsFunc(records, func(r operator.Record) bool { return r.Loss != nil }) {
+		p.linef("")
+		p.linef(`A loss is no write. Audit its period, then take it off the list with "idem resolve ID --acknowledge --reason TEXT".`)
 	}
 	return p.close()
 }

@@ -27,6 +27,7 @@ var headerFlag = regexp.MustCompile("^([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\\x00-\\x
 type resolveFlags struct {
 	reportFlags
 	happened, didNotHappen bool
+	acknowledge            bool
 	attempt, reason, by    string
 	body, bodyFile         string
 	status                 int
@@ -37,7 +38,7 @@ func resolveCommand() *cobra.Command {
 	var f resolveFlags
 	var id idempotency.ID
 	cmd := &cobra.Command{
-		Use:   "resolve ID --happened|--did-not-happen --reason TEXT",
+		Use:   "resolve ID --happened|--did-not-happen|--acknowledge --reason TEXT",
 		Short: "Settle an unknown outcome or a saved failure",
 		Long: `Settle an unknown outcome or a saved failure, after you have checked the target's own record.
 Check it only once "idem show" no longer says that the attempt may still have its effect.
@@ -48,6 +49,9 @@ Check it only once "idem show" no longer says that the attempt may still have it
 
 --did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.
 A resumable call keeps its key and its steps instead, and the next retry goes on with it.
+
+--acknowledge takes the record that tells of a store's loss off the list. It frees no key, and
+"idem find" goes on saying that it cannot tell for that period.
 
 If a step was lost, settle that step by its own id, and not its call: "idem show" lists them.
 
@@ -78,6 +82,10 @@ learned of one attempt cannot settle a later one.`,
 				return printJSON(cmd, v)
 			}
 			p := newPage(cmd)
+			if v.Loss != nil {
+				p.linef("The loss of records written %s is acknowledged, and has left the list. Answers about that period keep their caveat.", v.Loss)
+				return p.close()
+			}
 			as := "not having happened"
 			if f.happened {
 				as = "happened"
@@ -94,6 +102,7 @@ learned of one attempt cannot settle a later one.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&f.happened, "happened", false, "the attempt had its effect")
 	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the attempt had no effect")
+	flags.BoolVar(&f.acknowledge, "acknowledge", false, "take the record of a store's loss off the list")
 	flags.StringVar(&f.attempt, "attempt", "", "refuse unless the record is still that of this `ATTEMPT`")
 	flags.StringVar(&f.reason, "reason", "", "how you know, for the journal (required)")
 	flags.StringVar(&f.by, "by", "", "the `NAME` of who decided, for the journal (default: the system's user)")
@@ -118,7 +127,9 @@ func nextText(v operator.Resolution) string {
 func (f *resolveFlags) check(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
 	switch {
-	case f.happened == f.didNotHappen:
+	case f.acknowledge && (f.happened || f.didNotHappen):
+		return errors.New("--acknowledge goes with neither --happened nor --did-not-happen")
+	case !f.acknowledge && f.happened == f.didNotHappen:
 		return errors.New("give either --happened or --did-not-happen")
 	case strings.TrimSpace(f.reason) == "":
 		return errors.New("give a --reason, to say how you know")
@@ -126,7 +137,7 @@ func (f *resolveFlags) check(cmd *cobra.Command) error {
 		return errors.New("--by is empty; give a name, or leave it out for the system's user")
 	case given("attempt") && strings.TrimSpace(f.attempt) == "":
 		return errors.New(`--attempt is empty; "idem show" prints a record's attempt`)
-	case f.didNotHappen && (given("status") || given("body") || given("body-file") || given("header")):
+	case !f.happened && (given("status") || given("body") || given("body-file") || given("header")):
 		return errors.New("--status, --body, --body-file and --header go with --happened")
 	case given("body") && given("body-file"):
 		return errors.New("give either --body or --body-file")
@@ -145,7 +156,8 @@ func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v operato
 		return v, err
 	}
 	return f.sources(cmd).Resolve(cmd.Context(), operator.Decision{
-		ID: id, Attempt: f.attempt, Happened: f.happened, Reason: f.reason, By: cmp.Or(strings.TrimSpace(f.by), systemUser()), Response: *resp,
+		ID: id, Attempt: f.attempt, Happened: f.happened, Acknowledge: f.acknowledge,
+		Reason: f.reason, By: cmp.Or(strings.TrimSpace(f.by), systemUser()), Response: *resp,
 	})
 }
 

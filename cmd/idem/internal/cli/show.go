@@ -108,6 +108,14 @@ func printStory(p *page, v *operator.Story) error {
 		p.row(d.Name, d.Text)
 	}
 	p.linef("")
+	if len(v.Losses) > 0 {
+		p.linef("%s", v.Losses.Caveat())
+		p.linef("")
+	}
+	if v.Loss != nil && len(v.Attempts) == 0 {
+		p.linef("%s", history.Losses{*v.Loss}.Caveat())
+		return p.close()
+	}
 	printSteps(p, v)
 	if v.Counts == nil {
 		p.linef("Without a journal, its attempts are not known.")
@@ -128,6 +136,18 @@ func printStory(p *page, v *operator.Story) error {
 }
 
 func stateText(v *operator.Story) string {
+	switch {
+	case v.Loss != nil && v.State == idempotency.StateUnknown:
+		return fmt.Sprintf(`loss: audit its period, then take it off the list with "idem resolve %s --acknowledge --reason TEXT"`, v.ID)
+	case v.Loss != nil:
+		return "loss: an operator has acknowledged it"
+	case v.Mark && v.State == idempotency.StateDone:
+		return "done: it ran, but the store has lost its result, so retries get response_not_kept"
+	case v.Mark && v.State == idempotency.StateRunning:
+		return "running, or about to turn unknown: the store lost its record, and this mark stands for it"
+	case v.State == operator.StateAbsent && len(v.Losses) > 0:
+		return "absent, but it may have been lost, and not have expired or been freed; a retry would run"
+	}
 	switch v.State {
 	case idempotency.StateDone:
 		text := fmt.Sprintf("done: a result with status %d was saved at %s", v.Status, timeText(v.Time))
@@ -144,6 +164,9 @@ func stateText(v *operator.Story) string {
 		text := "unknown: the attempt of " + timeText(v.Time) + " may have had its effect"
 		if v.SettlesIn > 0 {
 			text += ", or may have it within " + printable.Wait(v.SettlesIn) + ", so check the target only after that"
+		}
+		if v.Mark {
+			text += "; the store lost its record, and this mark stands for it"
 		}
 		return text + `; see "idem resolve --help"`
 	case idempotency.StateInterrupted:

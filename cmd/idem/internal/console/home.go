@@ -12,6 +12,7 @@ import (
 )
 
 type homePage struct {
+	Losses     []operator.Record
 	Decisions  paged[operator.Record]
 	Others     int  // records that are not done, and need nobody
 	Listed     bool // the store answered
@@ -30,7 +31,14 @@ func (c *Console) home(v *visit) error {
 	if err != nil {
 		v.src.Warn(err.Error())
 	}
-	page := homePage{Listed: err == nil, Others: len(records)}
+	page := homePage{Listed: err == nil}
+	for _, r := range records {
+		if r.Loss != nil && len(page.Losses) < pageSize {
+			page.Losses = append(page.Losses, r)
+		}
+	}
+	records = slices.DeleteFunc(records, func(r operator.Record) bool { return r.Loss != nil })
+	page.Others = len(records)
 	records = slices.DeleteFunc(records, func(r operator.Record) bool { return !r.NeedsSomeone() })
 	page.Decisions, page.Others = paginate(v, "page", records), page.Others-len(records)
 	for _, r := range records {
@@ -45,7 +53,7 @@ func (c *Console) home(v *visit) error {
 			v.src.Warn("there is no chart: " + activity.err.Error())
 		} else {
 			page.Activity = &activity
-			page.Empty = page.Listed && len(records)+page.Others == 0 && journalIsEmpty(ctx, v.src)
+			page.Empty = page.Listed && len(records)+page.Others+len(page.Losses) == 0 && journalIsEmpty(ctx, v.src)
 		}
 	}
 	v.Title, v.Section = "Decisions", "home"

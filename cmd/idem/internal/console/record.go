@@ -63,6 +63,9 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 	if story.State == idempotency.StateDone && story.Status >= http.StatusBadRequest && !page.CanSettle {
 		page.Standing = label{"good", "Done", fmt.Sprintf("It was settled as happened. Retries get status %d.", story.Status)}
 	}
+	if story.State == operator.StateAbsent && len(story.Losses) > 0 {
+		page.Standing = label{"doubt", "Absent", "It may have been lost, and not have expired or been freed. A retry would run."}
+	}
 	// What was learned of one attempt says nothing of the next.
 	if f.Attempt != story.Attempt {
 		page.Form = form{By: f.By, Problem: f.Problem}
@@ -81,7 +84,9 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 			break
 		}
 	}
-	if story.Counts != nil {
+	if story.Loss != nil {
+		story.Losses = history.Losses{*story.Loss}
+	} else if story.Counts != nil {
 		trail := history.Trail{Attempts: story.Attempts, Counts: *story.Counts, Runs: story.Traced}
 		if page.Finding, err = v.src.Judge(v.Context(), trail); err != nil {
 			return err

@@ -30,6 +30,7 @@ type searchPage struct {
 	Query, Scope string
 	Meanings     []meaning
 	Names        []string // of the fields that were tried
+	Losses       history.Losses
 }
 
 // search leads to the page of what was typed. If that can mean two things, such as
@@ -43,6 +44,12 @@ func (c *Console) search(v *visit) error {
 	v.Title, v.Query = "Search", page.Query
 	if page.Query != "" {
 		if err := page.interpret(v.Context(), v.src); err != nil {
+			return err
+		}
+	}
+	if page.Query != "" && len(page.Meanings) == 0 {
+		var err error
+		if page.Losses, err = v.src.Losses(v.Context()); err != nil {
 			return err
 		}
 	}

@@ -21,11 +21,12 @@ type form struct {
 
 func (f form) decision(id idempotency.ID) (operator.Decision, error) {
 	d := operator.Decision{ID: id, Attempt: f.Attempt, Happened: f.Outcome == "happened", Reason: f.Reason, By: f.By}
+	d.Acknowledge = f.Outcome == "acknowledge"
 	status, err := strconv.Atoi(cmp.Or(f.Status, "200"))
 	switch {
 	case f.Attempt == "":
 		return d, badRequest("The form does not name the attempt that was shown. Look at the record again.")
-	case !d.Happened && f.Outcome != "did-not-happen":
+	case !d.Happened && !d.Acknowledge && f.Outcome != "did-not-happen":
 		return d, badRequest("Say whether it happened.")
 	case f.Reason == "":
 		return d, badRequest("Give a reason, to say how you know.")

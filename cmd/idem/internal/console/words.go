@@ -58,6 +58,18 @@ type label struct{ Tone, Name, Meaning string }
 const stillRunning = "It is under way, or its process has only just died. Reload to see how it ends."
 
 func stateLabel(r operator.Record) label {
+	switch {
+	case r.Loss != nil && r.State == idempotency.StateUnknown:
+		return label{"bad", "Loss", "This is no write. It stays on the list until someone acknowledges it."}
+	case r.Loss != nil:
+		return label{"quiet", "Loss", "Someone has acknowledged it."}
+	case r.Mark && r.State == idempotency.StateDone:
+		return label{"plain", "Ran", "The store has lost its result. Retries are told that it ran, and do not run."}
+	case r.Mark && r.State == idempotency.StateRunning:
+		return label{"plain", "Running", "The store lost its record. Unless its attempt is still under way, this mark is about to turn unknown."}
+	case r.Mark:
+		return label{"doubt", "Unknown", "The store lost its record, and the attempt may have had its effect. No retry runs until that is settled, or this mark expires."}
+	}
 	switch r.State {
 	case idempotency.StateDone:
 		if r.Status >= http.StatusBadRequest {
@@ -120,7 +132,9 @@ var verdictLabels = map[idempotency.Verdict]label{
 
 func verdictLabel(a history.Attempt) label {
 	l, ok := verdictLabels[a.Verdict]
-	switch {
+	switch _, isLoss := history.LossOf(a.Front, a.Operation); {
+	case isLoss && a.Verdict == idempotency.VerdictResolvedHappened:
+		return label{"quiet", "Acknowledged", ""}
 	case !ok:
 		return label{"quiet", "Refused", "The reason was " + string(a.Verdict) + "."}
 	case a.Verdict == idempotency.VerdictRan && a.Status >= http.StatusBadRequest:

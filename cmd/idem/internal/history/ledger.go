@@ -82,7 +82,7 @@ func (l *Ledger) Add(e idempotency.Entry) error {
 
 // take is Add, and also reports whether e told anything new.
 func (l *Ledger) take(e idempotency.Entry) (bool, error) {
-	if !l.seen.isNew(&e) {
+	if e.Verdict == idempotency.VerdictRecordsLost || !l.seen.isNew(&e) { // a loss is no attempt
 		return false, nil
 	}
 	if len(l.runs) >= MaxRuns {

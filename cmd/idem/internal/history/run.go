@@ -141,6 +141,8 @@ func (r *Run) Outcome() string {
 		return "was lost, and a look-up then found an effect"
 	case r.Effect == Done && r.Witness == Operator:
 		return "happened, an operator said"
+	case r.Effect == Done && r.Witness == Store && r.Status == 0:
+		return "ran, but the store has lost its result"
 	case r.Effect == Done:
 		return fmt.Sprintf("succeeded with status %d", r.Status)
 	case r.Witness == Operator:
@@ -177,6 +179,8 @@ func Consult(ctx context.Context, runs []*Run, lookup Lookup) error {
 			}
 		case !r.Inferred && info.Attempt != r.Attempt && !slices.Contains(r.owners, info.Attempt):
 			r.Gone = true // the later run is newer than what was read, or in another journal
+		case info.State == idempotency.StateDone && IsMark(info):
+			r.Effect, r.Witness = Done, Store
 		case info.State == idempotency.StateDone:
 			r.Effect, r.Status, r.Witness = effectOf(info.Response.Status), info.Response.Status, Store
 		case info.State == idempotency.StateRunning:

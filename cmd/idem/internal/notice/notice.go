@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/history"
 )
 
 // maxQuotedBytes bounds the operation in a notice's text, and its fields together.
@@ -82,6 +83,11 @@ type record struct {
 }
 
 func describe(u idempotency.Unsettled) message {
+	about := record{u.ID, u.State, u.Attempt, u.Time, u.Operation, u.Fields}
+	if loss, ok := history.LossOf(u.Front, u.Operation); ok {
+		text := fmt.Sprintf("idem: %s Keys that a running instance or its journal remembers are safe. See `idem show %s`", history.Losses{loss}.Caveat(), u.ID)
+		return message{text, string(idempotency.VerdictRecordsLost), about}
+	}
 	finding, news := "unknown", "A write's outcome is unknown, and its key is blocked until someone settles it"
 	switch {
 	case u.Finding == idempotency.EffectDone && u.Step > 0:
@@ -92,6 +98,8 @@ func describe(u idempotency.Unsettled) message {
 		finding, news = "did_not_happen", "The look-up finds no sign of a lost write, so it is still owed"
 	case u.State == idempotency.StateInterrupted:
 		news = "A write was interrupted, and no retry has come to finish it"
+	case history.IsMark(u.RecordInfo):
+		news = "The store lost the record of a write whose outcome is unknown, and its key is blocked until someone settles it"
 	case u.State == idempotency.StateUnreadable:
 		news = "A record cannot be read, and its key is blocked"
 	}
@@ -103,7 +111,7 @@ func describe(u idempotency.Unsettled) message {
 	if u.Step > 0 {
 		text += fmt.Sprintf(", which is step %d of `%s`", u.Step, u.StepOf)
 	}
-	return message{text, finding, record{u.ID, u.State, u.Attempt, u.Time, u.Operation, u.Fields}}
+	return message{text, finding, about}
 }
 
 // quote returns a space and callers' text as a code span. Chats differ in their markup

@@ -50,3 +50,12 @@ func TestAStepsNoticeNamesItsCallAndLeavesThatOpen(t *testing.T) {
 	}
 	assert.NotContains(t, describe(idempotency.Unsettled{Finding: idempotency.EffectDone}).Text, "step")
 }
+
+func TestALossIsNotToldAsALostWrite(t *testing.T) {
+	m := describe(idempotency.Unsettled{RecordInfo: idempotency.RecordInfo{
+		State: idempotency.StateUnknown, Front: "store", Operation: "the store lost records written before 2026-01-31T12:00:00Z",
+	}})
+	assert.Equal(t, "records_lost", m.Finding)
+	assert.Contains(t, m.Text, "The store lost records written before 2026-01-31T12:00:00Z")
+	assert.NotContains(t, m.Text, "blocked")
+}

@@ -22,6 +22,7 @@ type Finding struct {
 	Counts   history.Counts    `json:"counts"`
 	Attempts []history.Attempt `json:"attempts"`
 	Runs     []Run             `json:"runs"`
+	Losses   history.Losses    `json:"losses,omitempty"`
 
 	// Brief is the gist of Answer, with no full stop, and Caveats are its limits, as sentences.
 	Brief   string         `json:"-"`
@@ -59,6 +60,11 @@ func (s *Sources) Judge(ctx context.Context, trail history.Trail) (*Finding, err
 	if v.Begins, err = history.Begins(ctx, journal); err != nil {
 		return nil, err
 	}
+	losses, err := s.Losses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v.Losses = losses.Affecting(trail.Attempts)
 	v.answer(trail.Runs)
 	v.nameJournal(s.journalName, s.Options.Store)
 	v.Answer += " " + strings.Join(v.Caveats, " ")
@@ -102,6 +108,13 @@ func (v *Finding) answer(runs []*history.Run) {
 	default:
 		v.Brief = "No, it was not done at all"
 		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was not done at all."
+	}
+	if len(v.Losses) > 0 {
+		v.Caveats = append(v.Caveats, v.Losses.Caveat())
+		if v.Twice == "no" {
+			v.Brief = "Cannot tell, as the store has lost records. The journal shows"
+			v.Twice, v.Answer = "maybe", "Cannot tell."+strings.TrimPrefix(v.Answer, "No.")
+		}
 	}
 	if v.Twice != "yes" && !v.Begins.IsZero() {
 		v.Caveats = append(v.Caveats, "The journal begins at "+v.Begins.Format(time.RFC3339)+", and cannot say what was done before.")

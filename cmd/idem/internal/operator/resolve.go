@@ -23,6 +23,9 @@ type Decision struct {
 	Happened   bool
 	Reason, By string
 
+	// Acknowledge takes the record of a loss off the list, in place of saying whether it happened.
+	Acknowledge bool
+
 	// Response is what retries get if it happened. A nil Body stands for the default.
 	Response idempotency.Response
 }
@@ -38,7 +41,10 @@ type Resolution struct {
 	Step    int                 `json:"step,omitzero"`
 	Next    history.Next        `json:"next"`
 
+	Loss *history.Loss `json:"loss,omitempty"` // the one that was acknowledged
+
 	Operation string `json:"-"`
+	Mark      bool   `json:"-"` // it names no caller, so it keeps no response for one
 	LostStep  Record `json:"-"` // the one that Next waits for
 }
 
@@ -46,6 +52,9 @@ type Resolution struct {
 func (v Resolution) NextText() string {
 	switch v.Next {
 	case history.NextReplays:
+		if v.Mark {
+			return "Retries get response_not_kept, which says that it ran: the store has lost who the caller was."
+		}
 		return fmt.Sprintf("Retries get status %d.", v.Status)
 	case history.NextSkipsSteps:
 		return fmt.Sprintf("Retries get status %d, and no more of its steps run.", v.Status)
@@ -95,14 +104,26 @@ func (s *Sources) Resolve(ctx context.Context, d Decision) (v Resolution, err er
 		return v, err
 	}
 	v = Resolution{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(d.Attempt)), info.Attempt)}
-	v.StepOf, v.Step, v.Operation = info.StepOf, info.Step, info.Operation
+	v.StepOf, v.Step, v.Operation, v.Mark = info.StepOf, info.Step, info.Operation, history.IsMark(info)
+	ctx = idempotency.WithOperator(ctx, d.By)
+	switch loss, isLoss := history.LossOf(info.Front, info.Operation); {
+	case isLoss && d.Acknowledge:
+		if err := keepLoss(ctx, b.Store, acknowledged{id, loss}); err != nil {
+			return v, err
+		}
+		v.Verdict, v.Next, v.Loss = idempotency.VerdictResolvedHappened, history.NextNothing, &loss
+		return v, g.ResolveHappened(ctx, id, v.Attempt, &idempotency.Response{Status: http.StatusOK}, d.Reason)
+	case isLoss:
+		return v, fmt.Errorf("%w: it is no write, but tells that the store lost records; --acknowledge takes it off the list", idempotency.ErrNotResolvable)
+	case d.Acknowledge:
+		return v, fmt.Errorf("%w: it tells of no loss that waits to be acknowledged", idempotency.ErrNotResolvable)
+	}
 	defer func() {
 		if err == nil {
 			next, lost := history.AfterResolution(ctx, g, info, d.Happened)
 			v.Next, v.LostStep = next, viewRecord(lost)
 		}
 	}()
-	ctx = idempotency.WithOperator(ctx, d.By)
 	if !d.Happened {
 		v.Verdict = idempotency.VerdictResolvedDidNotHappen
 		v.Early, err = g.ResolveDidNotHappen(ctx, id, v.Attempt, d.Reason)

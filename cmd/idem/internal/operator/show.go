@@ -22,6 +22,7 @@ type Story struct {
 	Runs     []Run             `json:"runs"`
 	Steps    []Record          `json:"steps,omitempty"`     // from the store
 	StepRuns []Run             `json:"step_runs,omitempty"` // from the journal, if the store lacks the call
+	Losses   history.Losses    `json:"losses,omitempty"`    // those that may have taken this record
 
 	Traced, TracedSteps []*history.Run `json:"-"` // what Runs and StepRuns show
 }
@@ -50,7 +51,11 @@ func (s *Sources) Show(ctx context.Context, id idempotency.ID) (*Story, error) {
 	info, lookupErr := s.Lookup(ctx, id)
 	switch {
 	case lookupErr == nil || info.State == idempotency.StateFreed:
-		v.Record = viewRecord(info)
+		if v.Record = viewRecord(info); info.NotKept {
+			if v.Loss, err = s.acknowledgedLoss(ctx, id); err != nil {
+				return nil, err
+			}
+		}
 	case errors.Is(lookupErr, idempotency.ErrRecordUnreadable):
 		v.State = idempotency.StateUnreadable
 	case errors.Is(lookupErr, idempotency.ErrNotFound):
@@ -60,7 +65,17 @@ func (s *Sources) Show(ctx context.Context, id idempotency.ID) (*Story, error) {
 	default:
 		return nil, lookupErr
 	}
+	if v.State == StateAbsent || v.State == StateNotChecked || v.Mark {
+		losses, err := s.Losses(ctx)
+		if err != nil {
+			return nil, err
+		}
+		v.Losses = losses.Affecting(v.Attempts)
+	}
 	if len(v.Attempts) == 0 && (v.State == StateAbsent || v.State == StateNotChecked) {
+		if len(v.Losses) > 0 {
+			s.Warn(v.Losses.Caveat())
+		}
 		return nil, fmt.Errorf("%w of %s; check the id, and give the --store and --journal that the server uses", ErrNothingKnown, id)
 	}
 

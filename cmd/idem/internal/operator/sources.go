@@ -18,10 +18,15 @@ type Sources struct {
 
 	backends []*backend.Backend
 	guard    *idempotency.Guard
+	store    idempotency.Store
 	storeErr error
+	warned   bool // of storeErr
 
 	journal     idempotency.Journal
 	journalName string
+
+	losses     history.Losses
+	lossesRead bool
 }
 
 // Close closes what was opened.
@@ -57,7 +62,7 @@ func (s *Sources) Store(ctx context.Context) (*idempotency.Guard, error) {
 	if s.guard == nil && s.storeErr == nil {
 		var b *backend.Backend
 		if b, s.storeErr = s.open(ctx, backend.ReadStore); s.storeErr == nil {
-			s.backends = append(s.backends, b)
+			s.backends, s.store = append(s.backends, b), b.Store
 			s.guard, s.storeErr = idempotency.New(b.Store, idempotency.Config{Keyring: b.Keyring, Logger: s.Options.Logger})
 		}
 	}
@@ -66,12 +71,12 @@ func (s *Sources) Store(ctx context.Context) (*idempotency.Guard, error) {
 
 // Lookup is a [history.Lookup] that warns once if there is no store.
 func (s *Sources) Lookup(ctx context.Context, id idempotency.ID) (idempotency.RecordInfo, error) {
-	warned := s.storeErr != nil
 	g, err := s.Store(ctx)
 	if err == nil {
 		return g.Lookup(ctx, id)
 	}
-	if !warned {
+	if !s.warned {
+		s.warned = true
 		s.Warn("going by the journal alone: " + err.Error())
 	}
 	return idempotency.RecordInfo{}, history.ErrNoStore

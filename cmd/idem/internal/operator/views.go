@@ -33,6 +33,9 @@ type Record struct {
 	Step      int               `json:"step,omitzero"`
 	Work      Work              `json:"work,omitzero"`
 	Failure   Failure           `json:"failure,omitzero"`
+
+	Loss *history.Loss `json:"loss,omitempty"` // it is no write's record, and tells of this loss
+	Mark bool          `json:"mark,omitzero"`  // it stands for a record that the store has lost
 }
 
 // Work is the JSON of an [idempotency.Work].
@@ -66,21 +69,29 @@ func viewRecord(info idempotency.RecordInfo) Record {
 	v := Record{
 		ID: info.ID, State: info.State, Attempt: info.Attempt, Time: info.Time.UTC(),
 		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn, StepOf: info.StepOf, Step: info.Step,
-		Work: Work(info.Work),
+		Work: Work(info.Work), Mark: history.IsMark(info),
 	}
+	v.noteLoss(info.Front, info.Operation)
 	if f := info.Failure; f != nil {
 		v.Failure = Failure{f.Status, strings.ToValidUTF8(string(f.Body), "\uFFFD")}
 	}
-	if info.Response != nil {
+	if info.Response != nil && !v.Mark {
 		v.Status = info.Response.Status
 	}
 	return v
+}
+
+func (v *Record) noteLoss(front, operation string) {
+	if l, ok := history.LossOf(front, operation); ok {
+		v.Loss, v.Front, v.Operation, v.SettlesIn = &l, front, operation, 0
+	}
 }
 
 // describe takes what the store lacks from the record's latest run. Later
 // attempts may be other requests, which were refused.
 func (v *Record) describe(attempts []history.Attempt) {
 	for _, a := range attempts {
+		v.noteLoss(a.Front, a.Operation)
 		if kind := a.Kind(); kind == history.Ran || kind == history.Reconciled {
 			v.Front, v.Operation, v.Fields = a.Front, a.Operation, a.Fields
 			v.StepOf, v.Step = a.StepOf, a.Step
