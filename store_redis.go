@@ -22,7 +22,18 @@ type RedisConfig struct {
 	// with different prefixes share no records.
 	Prefix string
 
-	// Logger is told, once, of a server that may evict records: [slog.Default]
+	// Remember is how many of its latest ids each guard keeps in memory, to put
+	// back marks for them when Redis loses records: a million if zero. If it is
+	// negative, the store does not watch for losses.
+	Remember int
+
+	// NoReplicaWait lets work start before the master's replicas have its claim.
+	// That saves a round trip, and writes do not pause when a replica goes away,
+	// but a failover can then lose claims.
+	NoReplicaWait bool
+
+	// Logger is told of a server that may evict records, that has lost a replica,
+	// or that refuses a command which the store's protection needs: [slog.Default]
 	// if nil.
 	Logger *slog.Logger
 }
@@ -30,18 +41,22 @@ type RedisConfig struct {
 // A RedisStore is a [Store] on a single Redis server, a Cluster, or a master
 // that Sentinel watches. Calls made at the same time share a pipeline.
 //
-// It is as durable as the server. A record that Redis evicts, or loses in a
-// restart or a failover, no longer stops its action from running again; see
-// [RedisStore.Check] and docs/redis.md.
+// Where a master has replicas, a claim succeeds only once they have it. The store
+// is a [LossyStore]: when Redis loses records in a crash, a failover or a flush,
+// the guards put back a mark for each that they remember. A record that Redis evicts
+// is not noticed; see [RedisStore.Check] and docs/redis.md.
 type RedisStore struct {
-	conn   *redisconn.Conn
-	prefix string
-	logger *slog.Logger
+	conn     *redisconn.Conn
+	prefix   string
+	logger   *slog.Logger
+	remember int
 
 	nextCheck atomic.Int64 // when to ask about eviction again, in Unix seconds
 }
 
-var _ Store = (*RedisStore)(nil)
+var _ LossyStore = (*RedisStore)(nil)
+
+const redisRemember = 1_000_000
 
 // NewRedisStore returns a store on client, which stays the caller's to close.
 // It does not connect. Whatever the client's options, the store's methods return
@@ -50,8 +65,11 @@ var _ Store = (*RedisStore)(nil)
 // A [redis.Ring] moves keys to another server when one is down, where they
 // would be claimed afresh, so with a Ring every call fails.
 func NewRedisStore(client redis.UniversalClient, cfg RedisConfig) *RedisStore {
-	s := &RedisStore{prefix: cmp.Or(cfg.Prefix, "idem:"), logger: cfg.Logger}
+	s := &RedisStore{prefix: cmp.Or(cfg.Prefix, "idem:"), logger: cfg.Logger, remember: max(cmp.Or(cfg.Remember, redisRemember), 0)}
 	s.conn = redisconn.New(client, redisconn.Config{
+		Prefix:             s.prefix,
+		NoReplicaWait:      cfg.NoReplicaWait,
+		Warn:               s.warn,
 		Answered:           s.checkIfDue,
 		EndsOnlyAtDeadline: timing.IsBound,
 	})
@@ -59,7 +77,7 @@ func NewRedisStore(client redis.UniversalClient, cfg RedisConfig) *RedisStore {
 }
 
 // Claim implements [Store]. It takes one round trip, or two if it finds
-// another's unfinished record or a full server.
+// another's unfinished record or a full server, or has to wait for replicas.
 func (s *RedisStore) Claim(ctx context.Context, w Write) (held Record, claimed bool, err error) {
 	key := s.key(w.ID)
 	r, claimed, err := s.conn.Claim(ctx, key, toRedis(w))
@@ -140,6 +158,15 @@ func (s *RedisStore) ListUnfinished(ctx context.Context, cursor string, limit in
 	return page, at.String(), nil
 }
 
+// Remember implements [LossyStore].
+func (s *RedisStore) Remember() int { return s.remember }
+
+// OnLoss implements [LossyStore]. Until stop is called or the client is closed,
+// the store asks each master for its state ten times a second.
+func (s *RedisStore) OnLoss(restore func(context.Context, Loss) error) (stop func()) {
+	return s.conn.OnLoss(func(ctx context.Context, loss redisconn.Loss) error { return restore(ctx, Loss(loss)) })
+}
+
 // ErrRedisMayEvict is wrapped by the error of [RedisStore.Check] when a server
 // is set to delete keys as it runs out of memory. An action whose record is
 // evicted can run again.
@@ -171,10 +198,17 @@ func (s *RedisStore) checkIfDue() {
 		defer cancel()
 		if err := s.Check(ctx); errors.Is(err, ErrRedisMayEvict) {
 			s.nextCheck.Store(math.MaxInt64)
-			cmp.Or(s.logger, slog.Default()).WarnContext(ctx,
-				"idempotency: Redis may evict records, and their actions could then run twice", slog.Any("error", err))
+			s.warn("idempotency: Redis may evict records, and their actions could then run twice", err)
 		}
 	}()
+}
+
+func (s *RedisStore) warn(message string, cause error) {
+	var attrs []slog.Attr
+	if cause != nil {
+		attrs = append(attrs, slog.Any("error", cause))
+	}
+	cmp.Or(s.logger, slog.Default()).LogAttrs(context.Background(), slog.LevelWarn, message, attrs...)
 }
 
 func (s *RedisStore) key(id ID) string { return redisconn.Key(s.prefix, id) }

@@ -327,7 +327,7 @@ func TestRedisNeedsOnlyTheDocumentedCommands(t *testing.T) {
 	client := testenv.StartRedis(t).Client()
 	require.NoError(t, client.Do(t.Context(), "acl", "setuser", "default", "-@all", "+acl",
 		"+get", "+set", "+del", "+pttl", "+pexpireat", "+time",
-		"+persist", "+renamenx", "+eval", "+evalsha", "+scan", "+info").Err())
+		"+persist", "+renamenx", "+eval", "+evalsha", "+scan", "+info", "+wait").Err())
 	client.Do(t.Context(), "acl", "setuser", "default", "+pexpiretime") // unknown before 7.0
 	redisConforms(t, client)
 }
@@ -606,7 +606,7 @@ func TestRedisWorksWhenOnlyFIPS140IsAllowed(t *testing.T) {
 	client := redisClientAt(t, addr)
 	var inFull atomic.Int32
 	client.AddHook(redisHook(func(cmds []redis.Cmder) {
-		if cmds[0].Name() == "eval" {
+		if cmds[0].Name() == "eval" && !strings.Contains(cmds[0].String(), "idem:state") {
 			inFull.Add(1)
 		}
 	}))

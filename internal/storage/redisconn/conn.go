@@ -21,11 +21,17 @@ import (
 // stand in for workers that hang on dead connections.
 var queueLimits = batch.Config{MaxBatch: 128, MaxQueued: 1 << 16, Workers: 4, MaxWorkers: 64}
 
-// maxQueues bounds what is remembered of a Cluster whose addresses change.
-const maxQueues = 1024
-
-// Config holds what a [Conn] needs of the store above it. Both are required.
+// Config holds what a [Conn] needs of the store above it. The functions are required.
 type Config struct {
+	// Prefix starts every key.
+	Prefix string
+
+	// NoReplicaWait lets a claim count before the replicas have it.
+	NoReplicaWait bool
+
+	// Warn tells the operator of what is no longer protected. The cause may be nil.
+	Warn func(message string, cause error)
+
 	// Answered is called whenever a server has answered.
 	Answered func()
 
@@ -49,11 +55,18 @@ type Conn struct {
 	slowCalls *batch.Queue[func(context.Context)] // whatever is not one command on one key
 	known     [len(scripts)]atomic.Bool           // whether each script has been sent in full
 
-	// Each master of a Cluster has a queue of its own, so that a slow one holds up
-	// only its own keys.
-	single *batch.Queue[*redis.Cmd]
-	mu     sync.RWMutex
-	queues map[string]*batch.Queue[*redis.Cmd]
+	single  *server     // nil on a Cluster
+	mapped  atomic.Bool // the client has fetched the Cluster's map
+	mu      sync.RWMutex
+	servers map[*redis.Client]*server
+	shards  map[string]*shard // by hash tag
+
+	name    string // of this instance, among those that restore
+	watchMu sync.Mutex
+	watch   atomic.Pointer[watch] // nil unless a guard waits for losses
+
+	waitProbed, noWait atomic.Bool
+	saidBlind          sync.Once
 }
 
 // cluster and ring are interfaces so that they also match a type that
@@ -68,7 +81,7 @@ type ring interface{ SetAddrs(map[string]string) }
 // New returns a Conn on client. It does not connect. With a nil client or a Ring,
 // every call fails.
 func New(client redis.UniversalClient, cfg Config) *Conn {
-	c := &Conn{client: client, cfg: cfg, queues: make(map[string]*batch.Queue[*redis.Cmd])}
+	c := &Conn{client: client, cfg: cfg, name: newName(), servers: make(map[*redis.Client]*server), shards: make(map[string]*shard)}
 	switch client := client.(type) {
 	case nil:
 		c.unusable = errors.New("the client is nil")
@@ -77,37 +90,53 @@ func New(client redis.UniversalClient, cfg Config) *Conn {
 	case cluster:
 		c.cluster = client
 	default:
-		c.single, c.direct = batch.New(queueLimits, c.flush), obeysDeadlines(client)
+		c.shards[""] = c.newShard("")
+		c.single, c.direct = c.newServer(client, c.shards[""]), obeysDeadlines(client)
 	}
 	c.slowCalls = batch.New(batch.Config{MaxBatch: 1, Workers: 8, MaxWorkers: 64},
 		func(ctx context.Context, calls []func(context.Context)) { calls[0](ctx) })
 	return c
 }
 
+// A call is a command in a server's queue.
+type call struct {
+	cmd      *redis.Cmd
+	readGate bool
+	gate     string // empty if it is shut, or could not be read
+}
+
 // do sends a command about key, and returns its reply or why there is none. The
-// arguments may stay in use after it returns.
-func (c *Conn) do(ctx context.Context, key string, args ...any) *redis.Cmd {
-	cmd := redis.NewCmd(ctx, args...)
+// arguments may stay in use after it returns. Only a claim or a take-over has a pass.
+func (c *Conn) do(ctx context.Context, p *pass, key string, args ...any) *redis.Cmd {
 	defer c.calls.Add(-1)
 	c.calls.Add(1)
-	q, err := c.queueFor(ctx, key)
-	if err == nil && !c.doDirectly(ctx, cmd) {
-		err = q.Do(ctx, cmd)
-	}
-	if err != nil {
+	one := &call{cmd: redis.NewCmd(ctx, args...), readGate: p.watched()}
+	var srv *server
+	var err error
+	if p != nil {
+		srv = p.server
+	} else if srv, err = c.serverFor(ctx, key); err != nil {
 		return redis.NewCmdResult(nil, err)
 	}
-	return cmd
+	if c.isDirect(ctx) {
+		srv.flush(ctx, []*call{one})
+	} else if err := srv.calls.Do(ctx, one); err != nil {
+		return redis.NewCmdResult(nil, err)
+	}
+	if p != nil {
+		p.gate = one.gate
+	}
+	return one.cmd
 }
 
 // run runs a script on key.
-func (c *Conn) run(ctx context.Context, script script, key string, args ...any) *redis.Cmd {
+func (c *Conn) run(ctx context.Context, p *pass, script script, key string, args ...any) *redis.Cmd {
 	if c.known[script].Load() {
-		if reply := c.do(ctx, key, script.command(true, key, args...)...); !isNoScript(reply) {
+		if reply := c.do(ctx, p, key, script.command(true, key, args...)...); !isNoScript(reply) {
 			return reply
 		}
 	}
-	reply := c.do(ctx, key, script.command(false, key, args...)...)
+	reply := c.do(ctx, p, key, script.command(false, key, args...)...)
 	if reply.Err() == nil {
 		c.known[script].Store(true)
 	}
@@ -118,48 +147,27 @@ func isNoScript(reply *redis.Cmd) bool {
 	return reply.Err() != nil && redis.HasErrorPrefix(reply.Err(), "NOSCRIPT")
 }
 
-func (c *Conn) queueFor(ctx context.Context, key string) (*batch.Queue[*redis.Cmd], error) {
-	if c.cluster == nil {
-		return c.single, c.unusable
+// flush sends calls as one pipeline. The gate is read last, so that it shows a loss from before any of them.
+func (srv *server) flush(ctx context.Context, calls []*call) {
+	cmds, readGate := make([]*redis.Cmd, len(calls), len(calls)+1), false
+	for i, one := range calls {
+		cmds[i], readGate = one.cmd, readGate || one.readGate
 	}
-	c.mu.RLock()
-	mapped := len(c.queues) > 0
-	c.mu.RUnlock()
-
-	var node *redis.Client
-	var err error
-	if mapped {
-		node, err = c.cluster.MasterForKey(ctx, key)
-	} else { // the first look-up fetches the cluster's map, and so may hang
-		node, err = callInBackground(ctx, c, func(ctx context.Context) (*redis.Client, error) {
-			return c.cluster.MasterForKey(ctx, key)
-		})
+	if !readGate {
+		srv.shard.conn.send(ctx, cmds)
+		return
 	}
-	if err != nil {
-		return nil, err
+	gate := redis.NewCmd(ctx, "get", srv.shard.gateKey)
+	srv.shard.conn.send(ctx, append(cmds, gate))
+	epoch, _ := gate.Text()
+	for _, one := range calls {
+		one.gate = epoch
 	}
-
-	addr := node.Options().Addr
-	c.mu.RLock()
-	q := c.queues[addr]
-	c.mu.RUnlock()
-	if q != nil {
-		return q, nil
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.queues[addr] == nil {
-		if len(c.queues) == maxQueues {
-			clear(c.queues)
-		}
-		c.queues[addr] = batch.New(queueLimits, c.flush)
-	}
-	return c.queues[addr], nil
 }
 
-// flush sends commands through the user's client, even if their master is
+// send goes through the user's client, even if the commands' master is
 // known, so that it follows redirects and its hooks see them.
-func (c *Conn) flush(ctx context.Context, cmds []*redis.Cmd) {
+func (c *Conn) send(ctx context.Context, cmds []*redis.Cmd) {
 	var err error
 	if len(cmds) == 1 {
 		err = c.client.Process(ctx, cmds[0])

@@ -2,7 +2,6 @@ package redisconn
 
 import (
 	"context"
-	"errors"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -19,15 +18,9 @@ func obeysDeadlines(client redis.UniversalClient) bool {
 		o.CredentialsProvider == nil && o.CredentialsProviderContext == nil && o.StreamingCredentialsProvider == nil
 }
 
-// doDirectly sends a command on the caller's goroutine, and reports whether it did. With
-// nothing to share a pipeline with, the way to a worker and back is only a delay. It is
-// for the guard's calls, which end only at their deadline.
-func (c *Conn) doDirectly(ctx context.Context, cmd *redis.Cmd) bool {
-	if !c.direct || c.calls.Load() > 1 || !c.cfg.EndsOnlyAtDeadline(ctx) {
-		return false
-	}
-	if err := c.client.Process(ctx, cmd); err == nil || errors.Is(err, redis.Nil) {
-		c.cfg.Answered()
-	}
-	return true
+// isDirect reports whether a call goes out on the caller's goroutine. With nothing to
+// share a pipeline with, the way to a worker and back is only a delay. It is for the
+// guard's calls, which end only at their deadline.
+func (c *Conn) isDirect(ctx context.Context) bool {
+	return c.direct && c.calls.Load() == 1 && c.cfg.EndsOnlyAtDeadline(ctx)
 }

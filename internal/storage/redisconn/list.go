@@ -117,7 +117,7 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 func (c *Conn) getUnfinished(ctx context.Context, prefix string, ids [][16]byte) ([]Listed, error) {
 	if len(ids) == 0 {
 		// A replica answers SCAN, but not a script: its "nothing" is not believed.
-		if err := c.run(ctx, getUnfinishedScript, Key(prefix, [16]byte{})).Err(); IsReplica(err) {
+		if err := c.run(ctx, nil, getUnfinishedScript, Key(prefix, [16]byte{})).Err(); IsReplica(err) {
 			return nil, err
 		}
 		return nil, ctx.Err()
@@ -126,7 +126,7 @@ func (c *Conn) getUnfinished(ctx context.Context, prefix string, ids [][16]byte)
 	for i, id := range ids {
 		replies[i] = redis.NewCmd(ctx, getUnfinishedScript.command(true, Key(prefix, id))...)
 	}
-	c.flush(ctx, replies)
+	c.send(ctx, replies)
 
 	var again []*redis.Cmd
 	for i, id := range ids {
@@ -136,7 +136,7 @@ func (c *Conn) getUnfinished(ctx context.Context, prefix string, ids [][16]byte)
 		}
 	}
 	if len(again) > 0 {
-		c.flush(ctx, again)
+		c.send(ctx, again)
 	}
 
 	var page []Listed

@@ -21,9 +21,8 @@ func Key(prefix string, id [16]byte) string {
 	return prefix + string(digits[:])
 }
 
-// Claim stores w under key if that is free, and else returns what it holds. Its
-// error wraps [effect.ErrNotSent] if the claim has not left this process, and never will.
-func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, claimed bool, err error) {
+// claimOnce sends a claim. Its error wraps [effect.ErrNotSent] if that has not left this process, and never will.
+func (c *Conn) claimOnce(ctx context.Context, key string, w Write, p *pass) (held Record, claimed bool, err error) {
 	arg, ttl := any(encodeUnfinished(w)), &claimTTL{millis: ttlMillis(w)}
 	trips := int32(0)
 	defer func() {
@@ -34,7 +33,7 @@ func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, cla
 	}()
 	if !c.noSetNXGet.Load() {
 		trips++
-		reply := c.do(ctx, key, "set", key, arg, "px", ttl, "nx", "get")
+		reply := c.do(ctx, p, key, "set", key, arg, "px", ttl, "nx", "get")
 		old, err := reply.Text()
 		switch {
 		case err == nil:
@@ -57,7 +56,7 @@ func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, cla
 	}
 
 	trips++
-	held, found, err := readRecord(c.run(ctx, claimScript, key, arg, ttl))
+	held, found, err := readRecord(c.run(ctx, p, claimScript, key, arg, ttl))
 	if err == nil && (!found || !held.Done && held.Owner == w.Owner) {
 		return Record{}, true, nil
 	}
@@ -97,10 +96,9 @@ func (c *Conn) Finish(ctx context.Context, key string, w Write) (bool, error) {
 	return c.write(ctx, finishScript, key, encodeDone(w.Owner, w.Data), ttlMillis(w))
 }
 
-// TakeOver replaces from's unfinished record if its lease has lapsed, and reports
-// whether the key is now w.Owner's.
-func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write) (bool, error) {
-	return c.write(ctx, takeOverScript, key, encodeUnfinished(w), ttlMillis(w), appendHead(nil, stateUnfinished, from))
+func (c *Conn) takeOverOnce(ctx context.Context, key string, from [16]byte, w Write, p *pass) (bool, error) {
+	answer, err := c.run(ctx, p, takeOverScript, key, encodeUnfinished(w), ttlMillis(w), appendHead(nil, stateUnfinished, from)).Int64()
+	return answer != 0, err
 }
 
 // Replace swaps old for w, unless old has changed or its lease is running. It reports
@@ -132,11 +130,11 @@ func (c *Conn) Forget(ctx context.Context, key string, owner [16]byte) (bool, er
 
 // Get returns the record under key.
 func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ error) {
-	return readRecord(c.run(ctx, getScript, key))
+	return readRecord(c.run(ctx, nil, getScript, key))
 }
 
 func (c *Conn) write(ctx context.Context, s script, key string, args ...any) (accepted bool, _ error) {
-	answer, err := c.run(ctx, s, key, args...).Int64()
+	answer, err := c.run(ctx, nil, s, key, args...).Int64()
 	return answer != 0, err
 }
 

@@ -21,6 +21,7 @@ const (
 	deleteScript
 	getScript
 	getUnfinishedScript
+	stateScript
 )
 
 // luaPrelude reads the key into old, head and left, and refuses a value that
@@ -153,6 +154,8 @@ return touch(old and {old, left} or {})`),
 	// Most keys in a listing are done, and their data is not worth fetching.
 	getUnfinishedScript: newScript(luaPrelude + `
 return touch(string.sub(head, 2, 2) == 'u' and {old, left} or {})`),
+
+	stateScript: newScript(luaState),
 }
 
 // newScript returns the two ways to name a script, boxed once to be used

@@ -128,6 +128,28 @@ func (r *Redis) Client() *redis.Client {
 	return c
 }
 
+// StartReplica starts a replica of r, and waits until it confirms writes.
+func (r *Redis) StartReplica(extraArgs ...string) *Redis {
+	r.t.Helper()
+	replica := StartRedis(r.t, extraArgs...)
+	r.awaitReplica(func() { must(r.t, replica.Client().SlaveOf(r.t.Context(), "127.0.0.1", strconv.Itoa(r.port))) })
+	return replica
+}
+
+// awaitReplica waits until r has one more replica than before attach, and all are in step.
+func (r *Redis) awaitReplica(attach func()) {
+	r.t.Helper()
+	ctx, master := r.t.Context(), r.Client()
+	online := func() int { return strings.Count(master.Info(ctx, "replication").Val(), "state=online") }
+	want := online() + 1
+	must(r.t, master.ConfigSet(ctx, "repl-diskless-sync-delay", "0"))
+	attach()
+	waitUntil(r.t, "the replica is in step", func() bool {
+		// A message is replicated as a write is, and leaves no key.
+		return online() == want && master.Publish(ctx, "testenv", "").Err() == nil && master.Wait(ctx, want, time.Second).Val() == int64(want)
+	})
+}
+
 // A RedisCluster is a Redis Cluster of three masters.
 type RedisCluster struct {
 	Addrs []string
@@ -156,6 +178,26 @@ func StartRedisCluster(t testing.TB, extraArgs ...string) *RedisCluster {
 		})
 	}
 	return c
+}
+
+// StartReplica gives one of the cluster's Nodes a replica, and waits until every node knows of it.
+func (c *RedisCluster) StartReplica(master *Redis, extraArgs ...string) *Redis {
+	t := master.t
+	t.Helper()
+	ctx, replica := t.Context(), StartRedis(t, append([]string{"--cluster-enabled", "yes"}, extraArgs...)...)
+	client := replica.Client()
+	for _, node := range c.Nodes {
+		must(t, client.ClusterMeet(ctx, "127.0.0.1", strconv.Itoa(node.port)))
+	}
+	id, _ := master.Client().Do(ctx, "cluster", "myid").Text()
+	master.awaitReplica(func() {
+		waitUntil(t, "the replica knows its master", func() bool { return client.ClusterReplicate(ctx, id).Err() == nil })
+	})
+	for _, node := range c.Nodes {
+		other := node.Client()
+		waitUntil(t, "the cluster knows the replica", func() bool { return strings.Contains(other.ClusterNodes(ctx).Val(), "slave "+id) })
+	}
+	return replica
 }
 
 // A Sentinel is one Redis Sentinel that watches a master and its replica.
@@ -203,6 +245,19 @@ func (s *Sentinel) FailOver() {
 	defer sentinel.Close()
 	s.Master.Kill()
 	must(t, sentinel.Set(t.Context(), s.MasterName, "down-after-milliseconds", "500"))
+	waitUntil(t, "the replica is the master", func() bool {
+		return strings.Join(sentinel.GetMasterAddrByName(t.Context(), s.MasterName).Val(), ":") == s.Replica.Addr
+	})
+}
+
+// PlanFailOver has the sentinel promote the replica while the master lives, and
+// waits until it names the replica in its place.
+func (s *Sentinel) PlanFailOver() {
+	t := s.Master.t
+	t.Helper()
+	sentinel := redis.NewSentinelClient(&redis.Options{Addr: s.Addrs[0]})
+	defer sentinel.Close()
+	must(t, sentinel.Failover(t.Context(), s.MasterName))
 	waitUntil(t, "the replica is the master", func() bool {
 		return strings.Join(sentinel.GetMasterAddrByName(t.Context(), s.MasterName).Val(), ":") == s.Replica.Addr
 	})

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,10 @@ func (b *Backend) openRedis(ctx context.Context, spec string) (idempotency.Store
 	if err := checkPoolSizes(query); err != nil {
 		return nil, err
 	}
-	prefix := take(query, "prefix")
+	cfg, err := b.takeRedisConfig(query)
+	if err != nil {
+		return nil, err
+	}
 	scheme, topology, _ := strings.Cut(u.Scheme, "+")
 	u.Scheme, u.RawQuery = scheme, query.Encode()
 	client, err := connectRedis(ctx, topology, u.String())
@@ -41,7 +45,7 @@ func (b *Backend) openRedis(ctx context.Context, spec string) (idempotency.Store
 	}
 	b.closers = append(b.closers, client.Close)
 
-	store := idempotency.NewRedisStore(client, idempotency.RedisConfig{Prefix: prefix, Logger: b.opts.Logger})
+	store := idempotency.NewRedisStore(client, cfg)
 	if b.opts.Access != Serve || b.opts.AllowEviction {
 		return store, nil
 	}
@@ -53,6 +57,27 @@ func (b *Backend) openRedis(ctx context.Context, spec string) (idempotency.Store
 			slog.Any("error", err))
 	}
 	return store, nil
+}
+
+// takeRedisConfig removes the store's own parameters from a query.
+func (b *Backend) takeRedisConfig(query url.Values) (idempotency.RedisConfig, error) {
+	cfg := idempotency.RedisConfig{Prefix: take(query, "prefix"), Logger: b.opts.Logger}
+	if text := take(query, "remember"); text != "" {
+		n, err := strconv.ParseInt(text, 10, 32)
+		if err != nil || n < 0 {
+			return cfg, fmt.Errorf("the parameter remember must be a number of keys from 0 to %d", math.MaxInt32)
+		}
+		cfg.Remember = cmp.Or(int(n), -1)
+	}
+	wait, err := strconv.ParseBool(cmp.Or(take(query, "wait_for_replicas"), "true"))
+	if err != nil {
+		return cfg, errors.New("the parameter wait_for_replicas must be true or false")
+	}
+	cfg.NoReplicaWait = !wait
+	if b.opts.Access != Serve {
+		cfg.Remember = -1 // an operator's command starts no work, and must not hold up those that do
+	}
+	return cfg, nil
 }
 
 // checkPoolSizes refuses the values at which go-redis would panic.

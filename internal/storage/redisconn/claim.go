@@ -1,0 +1,177 @@
+package redisconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/timing"
+)
+
+// Claim stores w under key if that is free, and else returns what it holds. A claim counts only
+// if no loss was being mended when it was applied, and once the master's replicas have it.
+// The error wraps [effect.ErrNotSent] if the claim has not left this process, and never will.
+func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, claimed bool, err error) {
+	if ctx.Value(restoringKey{}) != nil {
+		return c.claimOnce(ctx, key, w, nil)
+	}
+	sent, resent := false, false
+	defer func() {
+		held.Resent = resent && !held.Done
+		if err != nil && !sent && !errors.Is(err, effect.ErrNotSent) {
+			err = fmt.Errorf("%w: %w", effect.ErrNotSent, err)
+		}
+	}()
+	for {
+		p, err := c.newPass(ctx, key)
+		if err != nil {
+			return Record{}, false, err
+		}
+		if p.held() {
+			// Replays go on. A claim would only stand in the way of a mark.
+			if r, found, err := c.Get(ctx, key); err != nil || found && (r.Done || r.Owner != w.Owner) {
+				return r, false, err
+			}
+			if err := p.server.shard.awaitHoldsEnd(ctx); err != nil {
+				return Record{}, false, err
+			}
+			continue
+		}
+		r, claimed, err := c.claimOnce(ctx, key, w, &p)
+		resent = resent || r.Resent
+		if sent && errors.Is(err, effect.ErrNotSent) {
+			err = noReply(err) // an earlier try was
+		}
+		sent = true
+		if !claimed {
+			return r, false, err
+		}
+		counts, err := p.counts(ctx)
+		if err != nil {
+			return Record{}, false, err
+		}
+		if counts {
+			err := c.awaitReplicas(ctx, &p, key, w.Owner)
+			return Record{}, err == nil, err
+		}
+		if _, err := c.Release(ctx, key, w.Owner); err != nil {
+			return Record{}, false, err
+		}
+		if p.server.shard.view.Load().epoch != p.before.epoch {
+			// If its attempt was running already, the restore may have taken this record for the mark.
+			p.server.shard.restoreAgain()
+		}
+		if _, err := p.server.shard.refresh(ctx); err != nil {
+			return Record{}, false, err
+		}
+	}
+}
+
+// TakeOver replaces from's unfinished record if its lease has lapsed, and reports
+// whether the key is now w.Owner's. It counts when a claim would.
+func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write) (bool, error) {
+	if ctx.Value(restoringKey{}) != nil {
+		return c.takeOverOnce(ctx, key, from, w, nil)
+	}
+	for {
+		p, err := c.newPass(ctx, key)
+		if err != nil {
+			return false, err
+		}
+		if p.held() {
+			if err := p.server.shard.awaitHoldsEnd(ctx); err != nil {
+				return false, err
+			}
+			continue
+		}
+		var old Record
+		if p.watched() {
+			var found bool
+			if old, found, err = c.Get(ctx, key); !found {
+				return false, err
+			}
+		}
+		if taken, err := c.takeOverOnce(ctx, key, from, w, &p); !taken {
+			return false, err
+		}
+		counts, err := p.counts(ctx)
+		if err != nil {
+			return false, err
+		}
+		if counts {
+			err := c.awaitReplicas(ctx, &p, key, w.Owner)
+			return err == nil, err
+		}
+		// The record may be one whose result was lost. It goes back to its owner, for the mark to replace it.
+		lapsed := Write{Owner: w.Owner, Data: w.Data, TTL: w.TTL}
+		if _, err := c.Renew(ctx, key, lapsed); err != nil {
+			return false, err
+		}
+		if _, err := c.Replace(ctx, key, Record{Owner: w.Owner, Data: w.Data}, Write{Owner: old.Owner, Data: old.Data, TTL: w.TTL}, false); err != nil {
+			return false, err
+		}
+		if _, err := p.server.shard.refresh(ctx); err != nil {
+			return false, err
+		}
+	}
+}
+
+// A pass is one try of a claim or a take-over, with what is needed to tell whether it counts.
+type pass struct {
+	server *server
+	before *view  // from before it was sent; nil if the master has yet to be asked
+	gate   string // as read after it, in the same pipeline
+}
+
+func (c *Conn) newPass(ctx context.Context, key string) (pass, error) {
+	srv, err := c.serverFor(ctx, key)
+	if err != nil {
+		return pass{}, err
+	}
+	v := srv.shard.view.Load()
+	if c.watch.Load() != nil && (v == nil || v.epoch == "" && !v.blind) {
+		v, err = srv.shard.refresh(ctx)
+	}
+	return pass{server: srv, before: v}, err
+}
+
+func (p *pass) held() bool { return p.watched() && p.before.held }
+
+func (p *pass) watched() bool {
+	return p != nil && p.before != nil && p.before.epoch != "" && p.server.shard.conn.watch.Load() != nil
+}
+
+// counts reports whether the master that applied the write had lost nothing since the pass began.
+// The gate shows a flush and a hold. A server that has restarted from a snapshot may have an open
+// gate, but can be reached only over a new connection, and then it is asked for its run_id.
+func (p *pass) counts(ctx context.Context) (bool, error) {
+	watched, shard := p.watched(), p.server.shard
+	if p.before != nil && p.before.blind || !watched && shard.conn.cfg.NoReplicaWait {
+		return true, nil
+	}
+	if watched && p.gate != p.before.epoch {
+		return false, nil
+	}
+	dials := p.server.dials()
+	now := shard.view.Load()
+	if now == nil || dials != p.server.checkedDials.Load() || time.Since(now.at) > viewLife {
+		var err error
+		if now, err = shard.refresh(ctx); err != nil {
+			return false, err
+		}
+		p.server.checkedDials.Store(dials)
+	}
+	return !watched || now.blind || now.epoch == p.before.epoch && !now.held, nil
+}
+
+func (s *shard) awaitHoldsEnd(ctx context.Context) error {
+	pause := timing.Pause{First: 2 * time.Millisecond, Max: 20 * time.Millisecond}
+	for s.view.Load().held && s.conn.watch.Load() != nil {
+		if err := sleep(ctx, pause.Next()); err != nil {
+			return fmt.Errorf("new writes are held while the records that it may have lost are put back: %w", err)
+		}
+	}
+	return nil
+}

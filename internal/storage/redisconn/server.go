@@ -1,0 +1,128 @@
+package redisconn
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/idempotency/idempotency/internal/storage/batch"
+)
+
+const (
+	// maxServers bounds what is remembered of a Cluster whose addresses change.
+	maxServers = 1024
+	// maxTags is enough hash tags to reach each of a Cluster's slots.
+	maxTags = 1 << 17
+)
+
+// A server is the way to one master. Each has queues of its own, so that a slow one holds up only its own keys.
+type server struct {
+	client        redis.UniversalClient // on a Cluster, that of the one node
+	shard         *shard
+	calls         *batch.Queue[*call]
+	confirmations *batch.Queue[*confirmation]
+	checkedDials  atomic.Int64 // what dials was before the master was last asked for its run_id
+}
+
+func (c *Conn) newServer(client redis.UniversalClient, s *shard) *server {
+	srv := &server{client: client, shard: s}
+	srv.calls, srv.confirmations = batch.New(queueLimits, srv.flush), batch.New(confirmLimits, srv.confirm)
+	return srv
+}
+
+// dials changes whenever the client may have a new connection. One that the pool
+// dials ahead of need is no miss, but follows the removal of another.
+func (srv *server) dials() int64 {
+	stats := srv.client.PoolStats()
+	return 1 + int64(stats.Misses) + int64(stats.StaleConns)
+}
+
+func (c *Conn) serverFor(ctx context.Context, key string) (*server, error) {
+	if c.cluster == nil {
+		return c.single, c.unusable
+	}
+	var node *redis.Client
+	var err error
+	if c.mapped.Load() {
+		node, err = c.cluster.MasterForKey(ctx, key)
+	} else { // the first look-up fetches the cluster's map, and so may hang
+		node, err = callInBackground(ctx, c, func(ctx context.Context) (*redis.Client, error) {
+			return c.cluster.MasterForKey(ctx, key)
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.mu.RLock()
+	srv := c.servers[node]
+	c.mu.RUnlock()
+	if srv != nil {
+		return srv, nil
+	}
+	c.mapped.Store(true)
+	return c.placeServer(ctx, node)
+}
+
+// placeServer gives a Cluster's node the shard of the first hash tag that it serves. So
+// all instances agree on the shard's keys, and a replica that is promoted keeps them.
+func (c *Conn) placeServer(ctx context.Context, node *redis.Client) (*server, error) {
+	for n := range maxTags {
+		tag := "{" + strconv.Itoa(n) + "}"
+		owner, err := c.cluster.MasterForKey(ctx, c.cfg.Prefix+tag)
+		if err != nil {
+			return nil, err
+		}
+		if owner == node {
+			return c.serverWithTag(node, tag), nil
+		}
+	}
+	return nil, errors.New("a master of the cluster serves none of the store's keys")
+}
+
+func (c *Conn) serverWithTag(node *redis.Client, tag string) *server {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.shards[tag] == nil {
+		c.shards[tag] = c.newShard(tag)
+	}
+	if srv := c.servers[node]; srv == nil || srv.shard != c.shards[tag] {
+		if len(c.servers) == maxServers {
+			clear(c.servers)
+		}
+		c.servers[node] = c.newServer(node, c.shards[tag])
+	}
+	return c.servers[node]
+}
+
+// findShards fetches a Cluster's map, and gives every master its shard.
+func (c *Conn) findShards(ctx context.Context) error {
+	_, err := callInBackground(ctx, c, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, c.cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+			if hasHashTag(c.cfg.Prefix) {
+				_, err := c.serverFor(ctx, c.cfg.Prefix)
+				return err
+			}
+			_, err := c.placeServer(ctx, node)
+			return err
+		})
+	})
+	return err
+}
+
+// hasHashTag reports whether a prefix puts every key in one slot.
+func hasHashTag(prefix string) bool {
+	_, rest, _ := strings.Cut(prefix, "{")
+	return strings.Index(rest, "}") > 0
+}
+
+func (c *Conn) knownShards() []*shard {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.shards))
+}

@@ -1,0 +1,405 @@
+//go:build unix
+
+package idempotency_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/testing/testenv"
+)
+
+// A redisFleet is guards on one Redis, each with a client of its own, that count the runs of each key.
+type redisFleet struct {
+	t       *testing.T
+	connect func() redis.UniversalClient
+	store   idempotency.RedisConfig
+	log     logBook
+
+	mu   sync.Mutex
+	runs map[string]int
+}
+
+func newRedisFleet(t *testing.T, connect func() redis.UniversalClient) *redisFleet {
+	return &redisFleet{t: t, connect: connect, runs: make(map[string]int)}
+}
+
+func redisFleetAt(t *testing.T, addr string) *redisFleet {
+	return newRedisFleet(t, func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: addr}) })
+}
+
+type redisGuard struct {
+	*idempotency.Guard
+	http.Handler
+}
+
+func (f *redisFleet) start(cfg idempotency.Config) redisGuard {
+	store := f.store
+	store.Logger, cfg.Logger = f.log.logger(), f.log.logger()
+	g := newGuard(f.t, idempotency.NewRedisStore(redisClosing(f.t, f.connect()), store), cfg)
+	return redisGuard{g, g.Middleware(idempotency.Route{})(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.runs[r.Header.Get("Idempotency-Key")]++
+	}))}
+}
+
+func (f *redisFleet) said(words string) int { return strings.Count(f.log.String(), words) }
+
+func (f *redisFleet) assertNoRepeat() {
+	f.t.Helper()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for key, runs := range f.runs {
+		assert.Equal(f.t, 1, runs, key)
+	}
+}
+
+func (in redisGuard) write(key string) answer { return serve(in, post("/", key, "")) }
+
+func (in redisGuard) writeAll(t *testing.T, name string) (keys []string) {
+	t.Helper()
+	for i := range 30 {
+		keys = append(keys, fmt.Sprint(name, i))
+		got := in.write(keys[i])
+		require.Equal(t, 200, got.status, got.body)
+	}
+	return keys
+}
+
+// retryAll sends each key, all at once, until the store has answered for it.
+func (in redisGuard) retryAll(t *testing.T, keys []string) {
+	var wg sync.WaitGroup
+	for _, key := range keys {
+		wg.Go(func() {
+			assert.Eventually(t, func() bool { return in.write(key).status != 503 }, patience, 10*time.Millisecond, key)
+		})
+	}
+	wg.Wait()
+}
+
+func (in redisGuard) awaitWrites(t *testing.T) {
+	t.Helper()
+	require.Eventually(t, func() bool { return in.write(redisWrite().ID.String()).status == 200 }, patience, 10*time.Millisecond)
+}
+
+const toldOfLoss = "the store has lost records"
+
+func TestRedisThatLosesRecordsRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(*testenv.Redis){
+		"killed":  (*testenv.Redis).Restart,
+		"flushed": func(r *testenv.Redis) { r.Client().FlushAll(t.Context()) },
+	} {
+		for _, snapshot := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", with a snapshot: ", snapshot), func(t *testing.T) {
+				t.Parallel()
+				server := testenv.StartRedis(t)
+				f := redisFleetAt(t, server.Addr)
+				a, idle := f.start(idempotency.Config{}), f.start(idempotency.Config{})
+				keys := a.writeAll(t, "early")
+				idle.awaitWrites(t)
+				if snapshot {
+					require.NoError(t, server.Client().Save(t.Context()).Err())
+				}
+				keys = append(keys, a.writeAll(t, "late")...)
+				assert.Empty(t, f.log.String(), "a new store is no loss")
+
+				lose(server)
+				idle.retryAll(t, keys)
+				assert.Equal(t, "response_not_kept", idle.write("late0").header.Get("Idempotency-Error"))
+				a.awaitWrites(t)
+				f.assertNoRepeat()
+				assert.Equal(t, 1, f.said(toldOfLoss), f.log.String())
+			})
+		}
+	}
+}
+
+func TestRedisHoldsANewInstanceForThoseThatRemember(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	f := redisFleetAt(t, server.Addr)
+	keys := f.start(idempotency.Config{}).writeAll(t, "k")
+	require.NoError(t, server.Client().FlushAll(t.Context()).Err())
+	f.start(idempotency.Config{}).retryAll(t, keys)
+	f.assertNoRepeat()
+}
+
+func TestRedisThatRestartsWithAllItsRecordsTellsOfNoLoss(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always")
+	f := redisFleetAt(t, server.Addr)
+	a := f.start(idempotency.Config{})
+	a.writeAll(t, "k")
+	server.Restart()
+	a.awaitWrites(t)
+	assert.True(t, a.write("k0").replayed())
+	assert.Zero(t, f.said(toldOfLoss))
+}
+
+func TestRedisAndGuardsThatAllRestartRepeatNothingInTheJournal(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	journal, err := idempotency.OpenFileJournal(filepath.Join(t.TempDir(), "journal"), idempotency.FileJournalConfig{})
+	require.NoError(t, err)
+	t.Cleanup(func() { journal.Close() })
+	f, cfg := redisFleetAt(t, server.Addr), idempotency.Config{Journal: journal}
+	old := f.start(cfg)
+	keys := old.writeAll(t, "k")
+	drain(t, old.Guard)
+
+	server.Restart()
+	f.start(idempotency.Config{}).awaitWrites(t) // the first to come back has no journal
+	f.start(cfg).retryAll(t, keys)
+	f.assertNoRepeat()
+	assert.Equal(t, 1, f.said(toldOfLoss))
+}
+
+func TestRedisHoldsClaimsButNotReplaysUntilARestorerEndsOrDies(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	s, done, lapsed := redisStoreOn(server.Client()), redisWrite(), redisWrite()
+	t.Cleanup(s.OnLoss(func(context.Context, idempotency.Loss) error { return nil }))
+	require.NoError(t, s.Finish(t.Context(), done))
+	lapsed.Lease = 0
+	redisClaimed(t, s, lapsed)
+
+	restoring := make(chan struct{})
+	die := redisStoreOn(server.Client()).OnLoss(func(ctx context.Context, _ idempotency.Loss) error {
+		close(restoring)
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	<-restoring
+	fresh := redisWrite()
+	for _, call := range []func(context.Context) error{redisCalls(s, lapsed)["TakeOver"], redisCalls(s, fresh)["Claim"]} {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		assert.ErrorIs(t, call(ctx), context.DeadlineExceeded)
+		cancel()
+	}
+	redisReplays(t, s, done)
+	_, err := s.Get(t.Context(), fresh.ID)
+	assert.ErrorIs(t, err, idempotency.ErrNotFound)
+
+	die()
+	assert.NoError(t, s.TakeOver(t.Context(), lapsed.Owner, redisRival(lapsed)))
+	redisClaimed(t, s, fresh)
+}
+
+func TestRedisIsLeftAloneAfterShutdown(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	client := server.Client()
+	var trips atomic.Int64
+	client.AddHook(redisHook(func([]redis.Cmder) { trips.Add(1) }))
+	in := newRedisFleet(t, func() redis.UniversalClient { return client }).start(idempotency.Config{})
+	in.awaitWrites(t)
+	drain(t, in.Guard)
+	assert.Eventually(t, func() bool {
+		before := trips.Load()
+		time.Sleep(500 * time.Millisecond)
+		return trips.Load() == before
+	}, patience, time.Millisecond)
+}
+
+// writeThrough has two guards write while failOver runs, and then retries each key on the other.
+func (f *redisFleet) writeThrough(failOver func()) {
+	guards := [...]redisGuard{f.start(idempotency.Config{Wait: -1}), f.start(idempotency.Config{Wait: -1})}
+	var keys [len(guards)][]string
+	var over atomic.Bool
+	var wg sync.WaitGroup
+	for i, in := range guards {
+		keys[i] = in.writeAll(f.t, fmt.Sprint("before", i, "-"))
+		wg.Go(func() {
+			for n := 0; !over.Load(); n++ {
+				key := fmt.Sprint("during", i, "-", n)
+				keys[i] = append(keys[i], key)
+				in.write(key)
+				time.Sleep(20 * time.Millisecond)
+			}
+		})
+	}
+	failOver()
+	for _, in := range guards {
+		in.awaitWrites(f.t)
+	}
+	over.Store(true)
+	wg.Wait()
+	guards[0].retryAll(f.t, keys[1])
+	guards[1].retryAll(f.t, keys[0])
+	f.assertNoRepeat()
+}
+
+// lagAndKill kills a master whose replica lacks its last writes.
+func lagAndKill(t *testing.T, master, replica *testenv.Redis) {
+	require.NoError(t, replica.Signal(syscall.SIGSTOP))
+	// More than the sockets' buffers hold, so that later writes stay with the master.
+	require.NoError(t, master.Client().Publish(t.Context(), "filler", make([]byte, 32<<20)).Err())
+	time.Sleep(500 * time.Millisecond)
+	master.Kill()
+	require.NoError(t, replica.Signal(syscall.SIGCONT))
+}
+
+// Each failover is also run with guards that remember nothing, where only the wait for replicas protects.
+func eachMemory(t *testing.T, name string, test func(*testing.T, idempotency.RedisConfig)) {
+	for _, remember := range []int{0, -1} {
+		t.Run(fmt.Sprint(name, ", Remember: ", remember), func(t *testing.T) {
+			t.Parallel()
+			test(t, idempotency.RedisConfig{Remember: remember})
+		})
+	}
+}
+
+func TestRedisSentinelFailoverRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	for name, failOver := range map[string]func(*testing.T, *testenv.Sentinel){
+		"planned": func(_ *testing.T, s *testenv.Sentinel) { s.PlanFailOver() },
+		"forced, with a lagging replica": func(t *testing.T, s *testenv.Sentinel) {
+			lagAndKill(t, s.Master, s.Replica)
+			s.FailOver()
+		},
+	} {
+		eachMemory(t, name, func(t *testing.T, cfg idempotency.RedisConfig) {
+			s := testenv.StartSentinel(t)
+			f := newRedisFleet(t, func() redis.UniversalClient {
+				return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: s.MasterName, SentinelAddrs: s.Addrs})
+			})
+			f.store = cfg
+			f.writeThrough(func() { failOver(t, s) })
+			assert.NotZero(t, f.said("has 0 replicas"), f.log.String())
+		})
+	}
+}
+
+func TestRedisClusterFailoverRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string][]any{"planned": {"cluster", "failover"}, "forced, with a lagging replica": {"cluster", "failover", "takeover"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := testenv.StartRedisCluster(t)
+			replica := c.StartReplica(c.Nodes[0])
+			f := newRedisFleet(t, func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs}) })
+			f.writeThrough(func() {
+				if name != "planned" {
+					lagAndKill(t, c.Nodes[0], replica)
+				}
+				admin := replica.Client()
+				require.NoError(t, admin.Do(t.Context(), command...).Err())
+				require.Eventually(t, func() bool {
+					return strings.Contains(admin.Info(t.Context(), "replication").Val(), "role:master")
+				}, patience, 10*time.Millisecond)
+			})
+		})
+	}
+}
+
+func TestRedisClusterThatLosesOneMastersRecordsRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartRedisCluster(t)
+	f := newRedisFleet(t, func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs}) })
+	a, idle := f.start(idempotency.Config{}), f.start(idempotency.Config{})
+	keys := a.writeAll(t, "k")
+	require.NoError(t, c.Nodes[1].Client().FlushAll(t.Context()).Err())
+	idle.retryAll(t, keys)
+	f.assertNoRepeat()
+	assert.Equal(t, 1, f.said(toldOfLoss))
+}
+
+func TestRedisStartsWorkOnlyOnceEveryReplicaHasTheClaim(t *testing.T) {
+	t.Parallel()
+	master := testenv.StartRedis(t)
+	master.StartReplica()
+	slow := master.StartReplica()
+	s, done, lapsed := redisStoreOn(master.Client()), redisWrite(), redisWrite()
+	require.NoError(t, s.Finish(t.Context(), redisClaimed(t, s, done)))
+	lapsed.Lease = 0
+	redisClaimed(t, s, lapsed)
+
+	require.NoError(t, slow.Signal(syscall.SIGSTOP))
+	var wg sync.WaitGroup
+	for _, call := range []func(context.Context) error{redisCalls(s, redisWrite())["Claim"], redisCalls(s, lapsed)["TakeOver"]} {
+		wg.Go(func() { assert.ErrorContains(t, call(t.Context()), "only 1 of 2 replicas") })
+	}
+	redisReplays(t, s, done)
+	redisClaimed(t, idempotency.NewRedisStore(master.Client(), idempotency.RedisConfig{NoReplicaWait: true}), redisWrite())
+	wg.Wait()
+}
+
+func TestRedisGoesOnWhenItsOnlyReplicaHasGone(t *testing.T) {
+	t.Parallel()
+	master := testenv.StartRedis(t)
+	replica, f := master.StartReplica(), redisFleetAt(t, master.Addr)
+	a := f.start(idempotency.Config{})
+	a.awaitWrites(t)
+	replica.Kill()
+	// It may have been promoted, for all that an instance can tell, also one that never saw it.
+	refused(t, f.start(idempotency.Config{}).write("k"), 503, "store_unavailable")
+	a.awaitWrites(t)
+	assert.NotZero(t, f.said("has 0 replicas"))
+	assert.Equal(t, 200, a.write("k").status, "the claim was withdrawn")
+}
+
+func TestRedisSaysOnceWhatItCannotProtect(t *testing.T) {
+	t.Parallel()
+	denying := func(t *testing.T, rules ...any) string {
+		server := testenv.StartRedis(t)
+		server.StartReplica()
+		require.NoError(t, server.Client().Do(t.Context(), append([]any{"acl", "setuser", "default"}, rules...)...).Err())
+		return server.Addr
+	}
+	for name, tc := range map[string]struct {
+		start func(*testing.T) string
+		says  string
+	}{
+		"miniredis": {func(t *testing.T) string { return testenv.StartMiniredis(t).Addr() }, "does not answer INFO"},
+		"no INFO":   {func(t *testing.T) string { return denying(t, "-info") }, "does not answer INFO"},
+		"no such commands": {func(t *testing.T) string {
+			return testenv.StartRedis(t, "--rename-command", "info", "", "--rename-command", "wait", "").Addr
+		}, "does not answer INFO"},
+		"an ACL without WAIT": {func(t *testing.T) string {
+			return denying(t, "resetkeys", "~idem:*", "-@all", "+ping", "+select", "+info", "+scan", "+get", "+set", "+del", "+pttl",
+				"+pexpireat", "+time", "+persist", "+renamenx", "+eval", "+evalsha")
+		}, "refuses WAIT"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := redisFleetAt(t, tc.start(t))
+			a := f.start(idempotency.Config{})
+			a.retryAll(t, a.writeAll(t, "k"))
+			f.assertNoRepeat()
+			assert.Equal(t, 1, f.said(tc.says), f.log.String())
+			assert.Equal(t, 1, f.said("\n"), f.log.String())
+		})
+	}
+}
+
+func TestRedisWithoutReplicasTakesNoMoreRoundTripsForAGuard(t *testing.T) {
+	client := testenv.StartRedis(t).Client()
+	var trips atomic.Int64
+	w := redisWrite()
+	client.AddHook(redisHook(func(cmds []redis.Cmder) {
+		if strings.Contains(cmds[0].String(), redisKey(w)) {
+			trips.Add(1)
+		}
+	}))
+	s := redisStoreOn(client)
+	t.Cleanup(s.OnLoss(func(context.Context, idempotency.Loss) error { return nil }))
+	require.NoError(t, s.Finish(t.Context(), redisClaimed(t, s, redisWrite())))
+	require.NoError(t, s.Finish(t.Context(), redisClaimed(t, s, w)))
+	redisReplays(t, s, w)
+	assert.EqualValues(t, 3, trips.Load())
+}
