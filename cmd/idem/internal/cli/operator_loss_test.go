@@ -70,8 +70,9 @@ func TestNoAnswerIsSureOfALostPeriodEvenOnceItIsAcknowledged(t *testing.T) {
 		}
 		assert.Contains(t, second.text("find", "invoice=A-3", "--json"), `"maybe"`)
 		_, unheardOf := second.idem(2, "show", "--key", "never")
+		_, noPage := page.send(http.StatusNotFound, "/records/"+deskID("never"), nil)
 		for _, text := range []string{
-			unheardOf, second.text("find", "invoice=A-1"), second.text("show", "--key", "other"), second.text("show", loss),
+			unheardOf, noPage, second.text("find", "invoice=A-1"), second.text("show", "--key", "other"), second.text("show", loss),
 			second.text("audit", "--effects", export, "--match", "invoice"), page.read("/search?q=never"), page.read("/records/" + deskID("other")),
 		} {
 			assert.NotContains(t, text, "It has expired")
