@@ -37,8 +37,12 @@ func (s *flushable) OnLoss(restore func(context.Context, idempotency.Loss) error
 
 func (s *flushable) flush(t *testing.T, certain bool) {
 	s.Store = memory()
+	s.tell(t, idempotency.Loss{ID: time.Now().String(), Until: time.Now(), Certain: certain})
+}
+
+func (s *flushable) tell(t *testing.T, loss idempotency.Loss) {
 	for _, restore := range s.guards {
-		require.NoError(t, restore(t.Context(), idempotency.Loss{ID: time.Now().String(), Until: time.Now(), Certain: certain}))
+		require.NoError(t, restore(t.Context(), loss))
 	}
 }
 
@@ -158,6 +162,46 @@ func TestTheResultOfALostRecordGoesToNobody(t *testing.T) {
 		refused(t, serve(h, post("/charges", "k", "", "Authorization", "bob")), 500, "outcome_unknown")
 		require.NoError(t, g.ResolveHappened(t.Context(), payID, holder(t, g), paid, "at the bank"))
 		refused(t, serve(h, post("/charges", "k", "", "Authorization", "bob")), 500, "response_not_kept")
+	})
+}
+
+func TestALossThatTakesTheMarksOfTheLastIsMendedAsFarBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newFlushable(100)
+		g := newGuard(t, store, idempotency.Config{})
+		want := makeHistory(t, g)
+		time.Sleep(time.Hour)
+		flushed := time.Now()
+		store.flush(t, true)
+		time.Sleep(time.Second)
+		store.Store = memory()
+		store.tell(t, idempotency.Loss{ID: "second", From: flushed, Until: time.Now(), Certain: true})
+		assertRetries(t, g, want)
+	})
+}
+
+func TestALossIsToldOnceHoweverOftenItIsRestored(t *testing.T) {
+	var log logBook
+	store := newFlushable(100)
+	newGuard(t, store, idempotency.Config{Logger: log.logger()})
+	for range 3 {
+		store.tell(t, idempotency.Loss{ID: "only", Until: time.Now(), Certain: true})
+	}
+	assert.Equal(t, 1, strings.Count(log.String(), "the store has lost records"))
+}
+
+func TestTheMarkOfAResumableCallCannotBeFreed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newFlushable(100)
+		g := newGuard(t, store, idempotency.Config{})
+		serve(g.Middleware(idempotency.Route{Resume: time.Hour})(http.HandlerFunc(byKey)), post("/", "lost", ""))
+		store.flush(t, true)
+		time.Sleep(time.Minute)
+		mark, err := g.Lookup(t.Context(), idempotency.RecordID("", "lost"))
+		require.NoError(t, err)
+		_, err = g.ResolveDidNotHappen(t.Context(), mark.ID, mark.Attempt, "its last step is missing")
+		assert.ErrorIs(t, err, idempotency.ErrNotResolvable)
+		assert.NoError(t, g.ResolveHappened(t.Context(), mark.ID, mark.Attempt, paid, "finished by hand"))
 	})
 }
 

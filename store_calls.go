@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/storage/recall"
 	"github.com/idempotency/idempotency/internal/timing"
 )
 
@@ -17,8 +16,8 @@ type timedStore struct {
 	store   Store
 	txStore TxStore
 	cfg     *Config
-	memory  *MemoryStore   // which never blocks, so that a deadline would be wasted on it
-	written *recall.Memory // nil unless the store is a LossyStore
+	memory  *MemoryStore // which never blocks, so that a deadline would be wasted on it
+	written *writeMemory // nil unless the store is a LossyStore
 	timing.Deadlines
 }
 
@@ -54,13 +53,15 @@ func (s *timedStore) claim(ctx context.Context, w Write, buf []byte) (held Recor
 	if s.memory != nil && s.cfg.Observer == nil && s.cfg.Keyring == nil {
 		return s.memory.claim(&w, buf)
 	}
+	restores := s.written.restoresBegun()
 	err = s.do(ctx, "claim", func(ctx context.Context) (err error) {
 		held, claimed, err = s.store.Claim(ctx, s.cfg.Keyring.sealed(w))
 		return err
 	})
 	held.ID = w.ID // a seal is checked against the id that was asked for
-	if claimed && err == nil {
-		s.remember(ctx, &w, recall.Unknown)
+	if claimed && err == nil && !s.written.note(ctx, &w, restores) {
+		held, claimed, err = s.claim(ctx, w, buf)
+		held.Resent = true
 	}
 	return held, claimed, err
 }
@@ -70,41 +71,46 @@ func (s *timedStore) renew(ctx context.Context, w Write) error {
 }
 
 func (s *timedStore) finish(ctx context.Context, w Write) error {
+	restores := s.written.restoresBegun()
 	err := s.do(ctx, "finish", func(ctx context.Context) error { return s.store.Finish(ctx, s.cfg.Keyring.sealed(w)) })
-	if err == nil {
-		s.remember(ctx, &w, recall.Ran)
+	if err == nil && !s.written.note(ctx, &w, restores) {
+		return s.finish(ctx, w)
+	}
+	if !isFinal(err) {
+		s.written.noteInDoubt(ctx, &w)
 	}
 	return err
 }
 
 func (s *timedStore) release(ctx context.Context, id ID, owner Owner) error {
-	s.rememberFree(id, owner, recall.Unknown)
+	s.written.free(s.written.entryOf(ctx, id, owner, false))
 	return s.do(ctx, "release", func(ctx context.Context) error { return s.store.Release(ctx, id, owner) })
 }
 
 func (s *timedStore) takeOver(ctx context.Context, from Owner, w Write) error {
+	restores := s.written.restoresBegun()
 	err := s.do(ctx, "take_over", func(ctx context.Context) error { return s.store.TakeOver(ctx, from, s.cfg.Keyring.sealed(w)) })
-	if err == nil {
-		s.remember(ctx, &w, recall.Unknown)
+	if err == nil && !s.written.note(ctx, &w, restores) {
+		return s.takeOver(ctx, from, w)
 	}
 	return err
 }
 
 func (s *timedStore) replace(ctx context.Context, old Record, w Write, done bool) error {
+	restores, was := s.written.restoresBegun(), s.written.entryOf(ctx, w.ID, old.Owner, old.Done)
 	err := s.do(ctx, "replace", func(ctx context.Context) error { return s.store.Replace(ctx, old, s.cfg.Keyring.sealed(w), done) })
 	switch {
 	case err != nil || w.TTL == keepExpiry: // the latter changes only a flag
-	case done:
-		s.remember(ctx, &w, recall.Ran)
-	default:
-		w.Owner = old.Owner
-		s.remember(ctx, &w, recall.Free)
+	case !done:
+		s.written.free(was)
+	case !s.written.note(ctx, &w, restores):
+		return s.replace(ctx, old, w, done)
 	}
 	return err
 }
 
 func (s *timedStore) forget(ctx context.Context, id ID, owner Owner) error {
-	s.rememberFree(id, owner, recall.Ran)
+	s.written.free(s.written.entryOf(ctx, id, owner, true))
 	return s.do(ctx, "forget", func(ctx context.Context) error { return s.store.Forget(ctx, id, owner) })
 }
 

@@ -103,13 +103,14 @@ type scenario struct {
 // A world is all that runs during a scenario.
 type world struct {
 	scenario
-	t       *testing.T
-	store   backing
-	ledger  *ledger
-	servers []*server
-	db      *sql.DB // has the effects of a transactional route
-	client  *http.Client
-	counts  counts
+	t        *testing.T
+	store    backing
+	ledger   *ledger
+	servers  []*server
+	db       *sql.DB // has the effects of a transactional route
+	upstream string  // of the proxies; they share one, since a record is bound to it
+	client   *http.Client
+	counts   counts
 }
 
 type server struct {
@@ -136,7 +137,7 @@ func newWorld(t *testing.T, sc scenario) *world {
 	}
 	launcher := w.libraryLauncher
 	if sc.setup.proxy {
-		launcher = w.proxyLauncher
+		w.upstream, launcher = w.startUpstream(), w.proxyLauncher
 	}
 	for range serverCount {
 		s := &server{addr: fmt.Sprint("127.0.0.1:", testenv.FreePort(t))}
@@ -200,18 +201,21 @@ routes:
     reconcile: {get: "/payments/{invoice}", found: ., absent: 404, status: 201}
 `
 
-func (w *world) proxyLauncher(addr string, store storeConfig) func() *testenv.Process {
+func (w *world) startUpstream() (url string) {
 	mux := http.NewServeMux()
 	mux.Handle("POST /", newPayer(w.ledger.url))
 	mux.HandleFunc("GET /payments/{invoice}", w.ledger.lookUp)
 	backend := httptest.NewServer(mux)
 	w.t.Cleanup(backend.Close)
+	return backend.URL
+}
 
+func (w *world) proxyLauncher(addr string, store storeConfig) func() *testenv.Process {
 	dir := w.t.TempDir()
 	require.NoError(w.t, os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte(proxyConfig), 0o600))
 	args := strings.Fields(fmt.Sprintf(
 		"proxy --config idem.yaml --listen %s --upstream %s --store redis://%s --lease %v --wait %v --timeout %v --settle %v",
-		addr, backend.URL, store.Via[store.Addrs[0]], lease, wait, timeout, settle))
+		addr, w.upstream, store.Via[store.Addrs[0]], lease, wait, timeout, settle))
 	return func() *testenv.Process { return testenv.StartIdem(w.t, dir, args...).Process }
 }
 

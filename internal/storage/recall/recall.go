@@ -14,7 +14,8 @@ type State uint8
 const (
 	Free    State = iota // nothing is to be put back
 	Unknown              // it began
-	Ran
+	Failed               // it has a result that an operator may free
+	Ran                  // it has any other result
 )
 
 // An Entry is the last that was written under an id. Times are Unix milliseconds.
@@ -23,12 +24,19 @@ type Entry struct {
 	ID, Owner        [16]byte
 	Written, Expires int64
 	State            State
+	HasSteps         bool // it is a resumable call
+	Overrules        bool // its result may stand in place of a failure of the same owner
 }
 
 type value struct {
-	owner            [16]byte
-	written, expires int64
-	state            State
+	owner               [16]byte
+	written, expires    int64
+	state               State
+	hasSteps, overrules bool
+}
+
+func (v value) entry(id [16]byte) Entry {
+	return Entry{id, v.owner, v.written, v.expires, v.state, v.hasSteps, v.overrules}
 }
 
 // generations is how many parts the memory has. It forgets one at a time.
@@ -68,7 +76,7 @@ func (m *Memory) note(e Entry) {
 		m.parts = slices.Insert(m.parts, 0, generation{values: map[[16]byte]value{}})
 	}
 	newest := &m.parts[0]
-	newest.values[e.ID] = value{e.Owner, e.Written, e.Expires, e.State}
+	newest.values[e.ID] = value{e.Owner, e.Written, e.Expires, e.State, e.HasSteps, e.Overrules}
 	newest.written, newest.expires = max(newest.written, e.Written), max(newest.expires, e.Expires)
 
 	// Only the oldest goes, or an entry that a newer one has replaced would count again.
@@ -78,12 +86,12 @@ func (m *Memory) note(e Entry) {
 	}
 }
 
-// Free notes that owner's record is gone, if that is what id has, in this state.
-func (m *Memory) Free(id, owner [16]byte, was State, now int64) {
+// Free notes that the record of an entry is gone, unless its id has another entry by now.
+func (m *Memory) Free(was Entry, now int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if e := m.get(id); e.Owner == owner && e.State == was {
-		m.note(Entry{ID: id, Owner: owner, Written: now})
+	if was.State != Free && m.get(was.ID) == was {
+		m.note(Entry{ID: was.ID, Owner: was.Owner, Written: now})
 	}
 }
 
@@ -97,7 +105,7 @@ func (m *Memory) Get(id [16]byte) Entry {
 func (m *Memory) get(id [16]byte) Entry {
 	for _, part := range m.parts {
 		if v, ok := part.values[id]; ok {
-			return Entry{id, v.owner, v.written, v.expires, v.state}
+			return v.entry(id)
 		}
 	}
 	return Entry{ID: id}
@@ -114,7 +122,7 @@ func (m *Memory) Since(written int64) (entries []Entry) {
 		for id, v := range part.values {
 			replaced := func(newer generation) bool { return newer.has(id) }
 			if v.written >= written && !slices.ContainsFunc(m.parts[:age], replaced) {
-				entries = append(entries, Entry{id, v.owner, v.written, v.expires, v.state})
+				entries = append(entries, v.entry(id))
 			}
 		}
 	}

@@ -43,6 +43,12 @@ const (
 	watcherFreed violation = "a watcher took a key from its attempt"
 )
 
+// Of a store that loses writes.
+const (
+	lossUntold    violation = "nobody was told of a loss"
+	lossToldTwice violation = "a loss was told twice"
+)
+
 // violate notes a violation. The caller holds mu, as do those of the next three checks.
 func (w *world) violate(v violation, format string, args ...any) {
 	if _, seen := w.broken[v]; !seen {
@@ -59,14 +65,14 @@ func (w *world) checkStart(a *actor, got request) {
 	if a.process.dead() {
 		return // it only unwinds, and has no effect
 	}
-	if a.sentAfter != nil {
+	if a.sentAfter != nil && !w.forgot(a.sentAfter.process) {
 		w.violate(ranAfterResolved, "%s after %s", a.name, a.sentAfter.name)
 	}
 	if w.transactional {
 		return // any number may start, since only one can commit
 	}
 	for _, call := range a.key.calls {
-		if earlier := call.worker(); earlier.ran && !earlier.harmless && !earlier.cleared {
+		if earlier := call.worker(); earlier.ran && !earlier.harmless && !earlier.cleared && !w.forgot(earlier.process) {
 			w.violate(ranAgainUnasked, "%s after %s", a.name, earlier.name)
 		}
 	}
@@ -75,7 +81,7 @@ func (w *world) checkStart(a *actor, got request) {
 // checkEffect judges an effect that is about to land.
 func (w *world) checkEffect(a *actor) {
 	if len(a.key.ledger) > 0 && !a.key.misled {
-		w.violate(twoEffects, "%s and %s", a.key.ledger[0].name, a.name)
+		w.violateUnlessForgotten(a.key, twoEffects, "%s and %s", a.key.ledger[0].name, a.name)
 	}
 }
 
@@ -117,6 +123,9 @@ func (w *world) checkEnd() {
 	if w.watched {
 		w.checkNotices(inspector)
 	}
+	if w.lossy {
+		w.checkLossesTold(inspector)
+	}
 	for _, o := range w.orders {
 		w.finishOrder(o, inspector)
 		w.locked(func() { w.checkOrder(o) })
@@ -150,9 +159,9 @@ func (w *world) checkRecord(key *keyTruth, info idempotency.RecordInfo, err erro
 	case err != nil || info.State == idempotency.StateRunning:
 		w.violate(neverAtRest, "a record is %s: %v", info.State, err)
 	case owner == nil && info.State == idempotency.StateDone: // saved in its finder's name
-	case owner.freed && len(key.ledger) == 0:
+	case owner.freed && w.happened == 0 && len(key.ledger) == 0:
 		w.violate(freedRecordCameBack, "%s's is %s", owner.name, info.State)
-	case info.State == idempotency.StateUnknown && !owner.process.dead() && (!owner.ran || owner.harmless):
+	case info.State == idempotency.StateUnknown && !owner.process.dead() && !key.mayComeBack && (!owner.ran || owner.harmless):
 		w.violate(blockedForNothing, "%s's record is unknown", owner.name)
 	}
 }
@@ -170,7 +179,7 @@ func (w *world) checkLastRetry(name string, inspector *process) {
 		retry.request, retry.front = taker.request, taker.front
 	}
 	// A guard that dies with a claim cannot tell anyone that it ran nothing.
-	mustBeFree := !slices.ContainsFunc(key.calls, func(a *actor) bool { return a.worker().ran || a.process.dead() })
+	mustBeFree := !key.mayComeBack && !slices.ContainsFunc(key.calls, func(a *actor) bool { return a.worker().ran || a.process.dead() })
 
 	w.call(retry)
 
@@ -184,6 +193,6 @@ func (w *world) checkLastRetry(name string, inspector *process) {
 		// This holds even against a hasty operator.
 		w.violate(successForgotten, "%s ran after %s, and no other call had taken the key", retry.name, taker.name)
 	case tookEffect && author != nil && !author.landed && !key.misled:
-		w.violate(effectHidden, "%s got %s's", retry.name, author.name)
+		w.violateUnlessForgotten(key, effectHidden, "%s got %s's", retry.name, author.name)
 	}
 }

@@ -13,7 +13,7 @@
 //   - a front, change fronts_test.go;
 //   - something that the work does, change behaviours in plan_test.go, and work_test.go;
 //   - something that an order or its steps do, change order_*_test.go;
-//   - a fault of the store, change faults_test.go;
+//   - a fault of the store, change faults_test.go, or for a loss of writes loss_test.go;
 //   - a check, change checks_test.go, and add a milestone for its case and a planted
 //     fault that it catches. planted_test.go finds each place in the engine by its text.
 package sim

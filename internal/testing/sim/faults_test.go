@@ -32,7 +32,10 @@ func (f fault) String() string {
 // reconnectTime is how long a client takes to give up on a connection and send again.
 const reconnectTime = 110 * time.Millisecond
 
-var errInjected = errors.New("injected fault")
+var (
+	errInjected = errors.New("injected fault")
+	errHeld     = errors.New("claims are held after a loss")
+)
 
 // A storeCall is one call on its way to the store.
 type storeCall struct {
@@ -81,6 +84,10 @@ func (s faultyStore) fateOf(ctx context.Context, c storeCall) fate {
 	defer s.mu.Unlock()
 	who := s.process.name
 	a := actorOf(ctx)
+	restoring := isRestoring(ctx)
+	if restoring {
+		a, who = nil, a.name
+	}
 	if a != nil {
 		who = a.name
 		if c.op == opClaim || c.op == opTakeOver {
@@ -96,13 +103,14 @@ func (s faultyStore) fateOf(ctx context.Context, c storeCall) fate {
 	r := rand.New(rand.NewPCG(s.seed, hashOf(who)+uint64(nth)<<8+uint64(c.op)))
 	f := fate{name: name, latency: upTo(r, time.Millisecond), delay: upTo(r, maxDelay)}
 	switch {
-	case time.Now().Before(s.process.cutOffUntil), a != nil && time.Now().Before(a.caller().pausedUntil):
+	case time.Now().Before(s.process.cutOffUntil), a != nil && !restoring && time.Now().Before(a.caller().pausedUntil):
 		f.fault = cutOff
 	case !s.healed && r.Uint64N(100) < s.faultPercent && (s.only == nil || s.only[name.String()]):
 		f.fault = pick(r, requestLost, replyLost, slow, late, resent, resentSilently)
 		s.faults = append(s.faults, name)
 		if a != nil && a.key != nil {
 			a.key.faulted = true
+			a.key.mayComeBack = a.key.mayComeBack || restoring && (c.op == opClaim || c.op == opTakeOver)
 		}
 	}
 	if c.op == opRenew && f.fault == late {

@@ -37,6 +37,10 @@ const (
 	toldFound            milestone = "a notice: it happened"
 	toldOwed             milestone = "a notice: it did not happen"
 	toldUnknown          milestone = "a notice: nothing can tell"
+
+	markPutBack        milestone = "a mark was put back"
+	restoreFailed      milestone = "a restore failed, and was called again"
+	excusedAsForgotten milestone = "a guard died, and the store lost what only that one knew"
 )
 
 func refusedWith(code string) milestone { return milestone("refused with " + code) }
@@ -48,6 +52,7 @@ var milestones = []milestone{
 	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"), refusedWith("interrupted"),
 	stepReplayed, fellBack, failedBetweenSteps, codeChanged, holderPaused, providerKnewKey, taskReconciled,
 	taskSettled, taskFreed, callSettled, callReopened, windowClosed, toldFound, toldOwed, toldUnknown,
+	markPutBack, restoreFailed, excusedAsForgotten, refusedWith("response_not_kept"),
 }
 
 // countAnswer notes the milestones that a call has reached. The caller holds mu.

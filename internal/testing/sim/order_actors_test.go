@@ -44,7 +44,7 @@ func (w *world) place(a *actor) bool {
 		a.answer = got
 		w.tracef("%s: gets %s%s", a.name, got.code, got.author)
 		if got.author == paid && !o.isComplete() {
-			w.violate(successWithoutEffect, "%s", a.name)
+			w.violateUnlessForgotten(a.key, successWithoutEffect, "%s", a.name)
 		}
 		if got.code != "" && !w.healed {
 			w.reached[refusedWith(got.code)]++
@@ -103,7 +103,7 @@ func (w *world) doOrder(a *actor) (got answer) {
 	}
 	w.locked(func() {
 		if doer := a.task.doer; doer != nil && doer.name != end {
-			w.violate(wrongResponse, "%s got %q", a.name, end)
+			w.violateUnlessForgotten(a.key, wrongResponse, "%s got %q", a.name, end)
 		}
 	})
 	return answer{author: paid}
@@ -127,6 +127,9 @@ func (w *world) settleOrder(a *actor) {
 	for _, step := range steps {
 		if step.State == idempotency.StateUnreadable {
 			return // the operator's process has died
+		}
+		if step.Operation == "" {
+			continue // a mark does not say which step it stands for
 		}
 		w.settleTask(a, &o.tasks[step.Operation[0]-'0'][step.Operation[1]-'A'], step)
 	}

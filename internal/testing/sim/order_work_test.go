@@ -142,7 +142,7 @@ func (w *world) step(ctx context.Context, t *task) error {
 			return
 		}
 		if t.doer == nil || t.doer.name != name {
-			w.violate(successWithoutEffect, "%s got %q", a.name, name)
+			w.violateUnlessForgotten(a.key, successWithoutEffect, "%s got %q", a.name, name)
 		}
 		if !a.ran && !w.healed {
 			w.reached[stepReplayed]++
@@ -278,9 +278,9 @@ func (w *world) landTask(a *actor) {
 	w.tracef("%s: EFFECT on %s", a.name, t.order.key)
 	switch other := t.order.doerOf(t.stage); {
 	case t.doer != nil:
-		w.violate(twoEffects, "%s and %s", t.doer.name, a.name)
+		w.violateUnlessForgotten(a.key, twoEffects, "%s and %s", t.doer.name, a.name)
 	case other != nil:
-		w.violate(bothBranches, "%s and %s", other.name, a.name)
+		w.violateUnlessForgotten(a.key, bothBranches, "%s and %s", other.name, a.name)
 	case t.stage > 0 && t.order.doerOf(t.stage-1) == nil:
 		w.violate(stageSkipped, "before %s", a.name)
 	case t.branch > 0 && !w.healed:

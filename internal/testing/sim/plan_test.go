@@ -40,7 +40,7 @@ type setup struct {
 	guards                                            int
 	faultPercent                                      uint64
 	reconcile, readBeforeWrite, transactional, intent bool
-	watched                                           bool
+	watched, lossy                                    bool
 }
 
 // A move is what one actor does, and when.
@@ -51,14 +51,15 @@ type move struct {
 	at    time.Duration
 
 	// The actor pauses before and after the thing that matters: a call's effect,
-	// or an operator's look at the ledger. An outage lasts for the first pause.
+	// or an operator's look at the ledger. An outage lasts for the first pause, and a loss goes back by it.
 	before, after time.Duration
 
 	request
-	front  front      // of a call
-	does   behaviour  // of a call's work
-	manner manner     // of an operator
-	order  *orderPlan // of a client, or its operator
+	front   front      // of a call
+	does    behaviour  // of a call's work
+	manner  manner     // of an operator
+	order   *orderPlan // of a client, or its operator
+	certain bool       // the store is sure of its loss
 }
 
 // A request is what a caller asks for. Only an equal request is a retry.
@@ -80,10 +81,11 @@ const (
 	moveClient // sends an order, and retries it
 	moveOrderOperator
 	moveWatcher
+	moveLoss // the store loses writes that it has confirmed
 )
 
 func (k moveKind) String() string {
-	return [...]string{"call", "operator", "outage", "crash", "client", "operator", "watcher"}[k]
+	return [...]string{"call", "operator", "outage", "crash", "client", "operator", "watcher", "loss"}[k]
 }
 
 // A front is a call's way to the guard.
@@ -196,6 +198,7 @@ func newPlan(seed uint64, crowd int) plan {
 		p.moves = append(p.moves, m)
 	}
 	p.addOrders(crowd)
+	p.addLosses()
 	return p
 }
 

@@ -144,6 +144,21 @@ var plantedFaults = []plantedFault{
 		sound:   "} else if u.Finding == EffectNone {",
 		damaged: "} else if u.Finding == EffectNone {\n\t\t_ = w.g.free(ctx, &f, newOwner(time.Now()))",
 	},
+	{
+		name: "a claim that is confirmed during a restore is not sent again", want: twoEffects,
+		sound:   "return m.restores.Load() == restores",
+		damaged: "return true",
+	},
+	{
+		name: "an older attempt's record is left in a mark's place", want: ranAgainUnasked,
+		sound:   "return f.time.Before(written) || asked.Add(-f.Age).Before(written)",
+		damaged: "return false",
+	},
+	{
+		name: "a claim that was released is left after it has come back", want: blockedForNothing,
+		sound:   "return store.release(ctx, e.ID, e.Owner) // in case its claim has come back",
+		damaged: "return nil",
+	},
 }
 
 func TestPlantedFaultsAreCaught(t *testing.T) {

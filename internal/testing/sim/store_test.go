@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/idempotency/idempotency"
@@ -46,6 +47,11 @@ func (s faultyStore) write(ctx context.Context, op operation, owner idempotency.
 	return err
 }
 
+// plainWrite sends a call that does nothing but change the store.
+func (s faultyStore) plainWrite(ctx context.Context, op operation, owner idempotency.Owner, apply func(*idempotency.MemoryStore) error) error {
+	return s.write(ctx, op, owner, func() error { return s.change(apply) })
+}
+
 // detached copies w's data, which the guard reuses before a late copy is applied.
 func detached(w idempotency.Write) idempotency.Write {
 	w.Data = slices.Clone(w.Data)
@@ -55,11 +61,18 @@ func detached(w idempotency.Write) idempotency.Write {
 func (s faultyStore) Claim(ctx context.Context, w idempotency.Write) (idempotency.Record, bool, error) {
 	w = detached(w)
 	got, err := s.send(ctx, storeCall{opClaim, w.Owner, func() (reply, error) {
-		held, claimed, err := s.memory.Claim(context.Background(), w)
-		if claimed {
-			s.noteTaken(w, opClaim)
+		if s.holds(ctx) {
+			return s.claimDuringHold(w)
 		}
-		return reply{held, claimed}, err
+		var got reply
+		err := s.change(func(m *idempotency.MemoryStore) (err error) {
+			got.record, got.claimed, err = m.Claim(context.Background(), w)
+			return err
+		})
+		if got.claimed {
+			s.noteTaken(ctx, w, opClaim)
+		}
+		return got, err
 	}})
 	return got.record, got.claimed, err
 }
@@ -70,9 +83,12 @@ func (s faultyStore) TakeOver(ctx context.Context, from idempotency.Owner, w ide
 		s.locked(func() { s.violate(watcherFreed, "%s", a.name) })
 	}
 	return s.write(ctx, opTakeOver, w.Owner, func() error {
-		err := s.memory.TakeOver(context.Background(), from, w)
+		if s.holds(ctx) {
+			return errHeld
+		}
+		err := s.change(func(m *idempotency.MemoryStore) error { return m.TakeOver(context.Background(), from, w) })
 		if err == nil {
-			s.noteTaken(w, opTakeOver)
+			s.noteTaken(ctx, w, opTakeOver)
 		}
 		return err
 	})
@@ -80,10 +96,22 @@ func (s faultyStore) TakeOver(ctx context.Context, from idempotency.Owner, w ide
 
 // noteTaken is how the world learns the ids of a key's records, without knowing
 // how the guard computes them.
-func (s faultyStore) noteTaken(w idempotency.Write, by operation) {
+func (s faultyStore) noteTaken(ctx context.Context, w idempotency.Write, by operation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := s.owners[w.Owner.String()]
+	if isRestoring(ctx) {
+		if a != nil {
+			s.reached[markPutBack]++
+		}
+		return
+	}
+	if last := s.owners[s.lastOwners[w.ID].String()]; s.lossy && last != nil && last != a && last.key != nil {
+		last.key.mayComeBack = last.key.mayComeBack || slices.ContainsFunc(last.key.calls, func(c *actor) bool {
+			return c != a.caller() && c.process == a.process
+		})
+	}
+	s.lastOwners[w.ID] = w.Owner
 	if a.kind != moveCall && a.kind != moveClient {
 		return
 	}
@@ -106,7 +134,7 @@ func (s faultyStore) Renew(ctx context.Context, w idempotency.Write) error {
 	if w.Lease == 0 {
 		op = opGiveUp
 	}
-	return s.write(ctx, op, w.Owner, func() error { return s.memory.Renew(context.Background(), w) })
+	return s.plainWrite(ctx, op, w.Owner, func(m *idempotency.MemoryStore) error { return m.Renew(context.Background(), w) })
 }
 
 func (s faultyStore) Finish(ctx context.Context, w idempotency.Write) error {
@@ -120,7 +148,7 @@ func (s faultyStore) Finish(ctx context.Context, w idempotency.Write) error {
 			op = opFinish
 		}
 	})
-	return s.write(ctx, op, w.Owner, func() error { return s.memory.Finish(context.Background(), w) })
+	return s.plainWrite(ctx, op, w.Owner, func(m *idempotency.MemoryStore) error { return m.Finish(context.Background(), w) })
 }
 
 func (s faultyStore) Replace(ctx context.Context, old idempotency.Record, w idempotency.Write, done bool) error {
@@ -136,8 +164,8 @@ func (s faultyStore) Replace(ctx context.Context, old idempotency.Record, w idem
 	}
 	return s.write(ctx, opReplace, w.Owner, func() error {
 		before, _ := s.memory.Get(context.Background(), w.ID)
-		err := s.memory.Replace(context.Background(), old, w, done)
-		if err == nil && before.Done && !done {
+		err := s.change(func(m *idempotency.MemoryStore) error { return m.Replace(context.Background(), old, w, done) })
+		if err == nil && before.Done && !done && !isRestoring(ctx) {
 			s.locked(func() { s.owners[old.Owner.String()].freed = true })
 		}
 		return err
@@ -145,18 +173,29 @@ func (s faultyStore) Replace(ctx context.Context, old idempotency.Record, w idem
 }
 
 func (s faultyStore) Release(ctx context.Context, id idempotency.ID, owner idempotency.Owner) error {
-	return s.write(ctx, opRelease, owner, func() error { return s.memory.Release(context.Background(), id, owner) })
+	return s.plainWrite(ctx, opRelease, owner, func(m *idempotency.MemoryStore) error { return m.Release(context.Background(), id, owner) })
 }
 
 func (s faultyStore) Forget(ctx context.Context, id idempotency.ID, owner idempotency.Owner) error {
-	return s.write(ctx, opForget, owner, func() error { return s.memory.Forget(context.Background(), id, owner) })
+	return s.plainWrite(ctx, opForget, owner, func(m *idempotency.MemoryStore) error { return m.Forget(context.Background(), id, owner) })
 }
 
 func (s faultyStore) Get(ctx context.Context, id idempotency.ID) (idempotency.Record, error) {
-	got, err := s.send(ctx, storeCall{op: opGet, apply: func() (reply, error) {
+	var about idempotency.Owner // a restore reads many at once, and each needs a name of its own
+	if isRestoring(ctx) {
+		s.locked(func() { about = s.lastOwners[id] })
+	}
+	got, err := s.send(ctx, storeCall{opGet, about, func() (reply, error) {
 		held, err := s.memory.Get(context.Background(), id)
 		return reply{record: held}, err
 	}})
+	if about != (idempotency.Owner{}) && errors.Is(err, idempotency.ErrNotFound) {
+		s.locked(func() {
+			if len(s.process.owes) > 0 {
+				s.process.owes[0].noticed = true
+			}
+		})
+	}
 	return got.record, err
 }
 
@@ -164,6 +203,8 @@ func (s faultyStore) ListUnfinished(ctx context.Context, cursor string, limit in
 	if err := s.write(ctx, opList, idempotency.Owner{}, func() error { return nil }); err != nil {
 		return nil, "", err
 	}
+	s.delivery.Lock()
+	defer s.delivery.Unlock()
 	return s.memory.ListUnfinished(ctx, cursor, limit)
 }
 

@@ -72,6 +72,9 @@ func (w *world) notify(ctx context.Context, u idempotency.Unsettled) error {
 		return errInjected
 	}
 	w.told[n] = true
+	if owner == nil {
+		return nil // it is the record of a loss
+	}
 	w.tracef("%s: tells of %s's record: %v", actorOf(ctx).name, owner.name, u.Finding)
 	switch u.Finding {
 	case idempotency.EffectNone:

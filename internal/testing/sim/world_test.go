@@ -35,6 +35,7 @@ type world struct {
 	healed    bool              // the store fails no more
 	orders    []*order
 	watchTruth
+	lossTruth // changes under both locks
 	history
 }
 
@@ -56,6 +57,10 @@ type keyTruth struct {
 	resolved *actor           // an operator whose "it happened" succeeded
 	misled   bool             // a hasty operator has spoken, and may be to blame for a second effect
 	faulted  bool             // a store call that was made for it met a fault
+
+	// mayComeBack says that a freed record may be unknown after a loss: a late copy of its mark
+	// cannot be withdrawn, and a guard remembers only the last of its attempts under an id.
+	mayComeBack bool
 }
 
 // An actor is a move being made, and what it really did.
@@ -115,6 +120,10 @@ type process struct {
 	life        context.Context
 	kill        context.CancelFunc
 	cutOffUntil time.Time
+
+	restore    func(context.Context, idempotency.Loss) error
+	owes       []*loss // those after which it has yet to restore
+	lossesSeen int     // how many there had been when it died
 }
 
 func (p *process) dead() bool { return p.life.Err() != nil }
@@ -122,10 +131,14 @@ func (p *process) dead() bool { return p.life.Err() != nil }
 func (w *world) newProcess(name string) *process {
 	p := &process{name: name}
 	p.life, p.kill = context.WithCancel(context.Background())
+	var store idempotency.Store = faultyStore{w, p}
+	if w.lossy {
+		store = lossyStore{faultyStore{w, p}}
+	}
 	var err error
-	p.guard, err = idempotency.New(faultyStore{w, p}, idempotency.Config{
+	p.guard, err = idempotency.New(store, idempotency.Config{
 		Lease: lease, Timeout: timeout, Settle: settle, Wait: wait, StoreTimeout: storeTimeout,
-		Instance: name, Logger: slog.New(slog.DiscardHandler),
+		Instance: name, Logger: slog.New(lossLog{slog.DiscardHandler, w, p}),
 	})
 	if err != nil {
 		panic(err)
@@ -148,6 +161,7 @@ func run(t *testing.T, p plan, tracing bool) history {
 	}
 	synctest.Test(t, func(*testing.T) {
 		w.start, w.memory = time.Now(), idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+		w.prepareLosses()
 		for i := range p.guards {
 			w.processes = append(w.processes, w.newProcess(fmt.Sprint("g", i)))
 		}
@@ -197,6 +211,8 @@ func (w *world) play(a *actor) {
 		w.settleOrder(a)
 	case moveWatcher:
 		w.watch(a, span/2)
+	case moveLoss:
+		w.lose()
 	case moveOutage:
 		w.locked(func() {
 			a.process.cutOffUntil = time.Now().Add(m.before)
@@ -207,6 +223,10 @@ func (w *world) play(a *actor) {
 			a.process.kill()
 			w.crashed = append(w.crashed, a.process)
 			w.processes[m.guard] = w.newProcess(a.process.name + "'")
+			a.process.lossesSeen = w.happened
+			for _, l := range a.process.owes {
+				w.startRestoring(w.processes[m.guard], l) // it remembers nothing, but can tell of the loss
+			}
 			w.tracef("%s dies", a.process.name)
 		})
 	}
