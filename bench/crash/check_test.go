@@ -92,12 +92,15 @@ func (w *world) judge(in *intent, runs []run) map[rule]bool {
 	}
 	results := map[string]bool{}
 	for _, a := range in.answers {
-		if !slices.Contains([]string{"", codeUnknown, "in_progress", "store_unavailable", "request_canceled", "upstream_unreachable", "interrupted", "commit_unknown"}, a.code) ||
+		if !slices.Contains([]string{"", codeUnknown, codeNotKept, "in_progress", "store_unavailable", "request_canceled", "upstream_unreachable", "interrupted", "commit_unknown"}, a.code) ||
 			a.code == "commit_unknown" && in.route != transactional ||
+			a.code == codeNotKept && !in.mayBeLost ||
 			a.code == "interrupted" && !in.route.hasSteps() ||
 			a.code == codeUnknown && in.route == transactional {
 			broken[strangeAnswer] = true
 		}
+		// It says that the request ran. A step that had no effect may be saved as a failure.
+		broken[falseResult] = broken[falseResult] || a.code == codeNotKept && !in.route.hasSteps() && effects(runs) == 0
 		if in.isResult(a) {
 			results[fmt.Sprint(a.status, a.body)] = true
 			broken[falseResult] = broken[falseResult] || !bearsOut(runs, a)
@@ -158,6 +161,7 @@ func (w *world) count(in *intent, runs []run) {
 	c.addIf("intents rolled back with a saved 500", in.route == transactional && in.last.status == http.StatusInternalServerError)
 	c.addIf(resumed, in.route.hasSteps() && len(runs) > 1)
 	c.addIf(noticed, len(w.ledger.noticesOf(in.invoice)) > 0)
+	c.addIf("intents whose response was lost", in.last.code == codeNotKept)
 	c.addIf("intents left unknown", in.last.code == codeUnknown)
 	c.addIf("intents left unknown with no run", in.last.code == codeUnknown && len(runs) == 0)
 }

@@ -16,12 +16,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const codeUnknown = "outcome_unknown"
+const (
+	codeUnknown = "outcome_unknown"
+	codeNotKept = "response_not_kept"
+)
 
 // An intent is an invoice that is to be paid once.
 type intent struct {
-	invoice int
-	route   route
+	invoice   int
+	route     route
+	mayBeLost bool // by the store
 
 	mu      sync.Mutex
 	answers []answer
@@ -49,7 +53,8 @@ func (in *intent) isResult(a answer) bool {
 }
 
 func (in *intent) isFinal(a answer) bool {
-	return in.isResult(a) || in.route.mayEndUnknown() && a.code == codeUnknown
+	return in.isResult(a) || in.route.mayEndUnknown() && a.code == codeUnknown ||
+		in.mayBeLost && (a.code == codeUnknown || a.code == codeNotKept)
 }
 
 // play sends the intents while the schedule runs, and then asks for each again.
@@ -75,7 +80,7 @@ func (w *world) play() (intents []*intent) {
 		}
 		open <- struct{}{}
 		n := len(intents)
-		in := &intent{invoice: n, route: w.setup.routes[n%len(w.setup.routes)]}
+		in := &intent{invoice: n, route: w.setup.routes[n%len(w.setup.routes)], mayBeLost: w.setup.losesWrites}
 		intents = append(intents, in)
 		clients.Go(func() {
 			w.pursue(ctx, in)
@@ -154,9 +159,9 @@ func (w *world) askAgain(intents []*intent) {
 	wg.Wait()
 }
 
-// awaitsWithdrawal reports whether in is unknown with no run, and no kill to blame.
+// awaitsWithdrawal reports whether in is unknown with no run, and no kill or loss to blame.
 func (w *world) awaitsWithdrawal(in *intent) bool {
-	return in.last.code == codeUnknown && len(w.ledger.runsOf(in.invoice)) == 0 && !w.stoppedServers()
+	return in.last.code == codeUnknown && len(w.ledger.runsOf(in.invoice)) == 0 && !w.stoppedServers() && !in.mayBeLost
 }
 
 func (w *world) stoppedServers() bool {

@@ -19,29 +19,6 @@ import (
 	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
-func TestAFailoverToAReplicaInStepRepeatsNothing(t *testing.T) {
-	t.Parallel()
-	sentinel := testenv.StartSentinel(t)
-	var before int
-	failover := fault{after: stepTime / 2, kind: kind{name: "failover", inject: func(w *world, _ fault) {
-		assert.NoError(t, sentinel.Master.Client().Do(t.Context(), "client", "pause", patience.Milliseconds(), "write").Err())
-		awaitReplica(t, sentinel)
-		before = w.ledger.invoicesRun()
-		sentinel.FailOver()
-	}}}
-	w := newWorld(t, scenario{
-		setup:   setup{routes: bothRoutes, start: func(*testing.T) backing { return backing{config: sentinelConfig(sentinel)} }},
-		intents: 200, schedule: []step{plan(1, serverFaults[2:3])[0], {failover}, nil},
-	})
-	w.mustHold()
-	assert.Positive(t, before, "the old master had records")
-	assert.Less(t, before, w.ledger.invoicesRun(), "the new master took claims")
-}
-
-func sentinelConfig(s *testenv.Sentinel) storeConfig {
-	return storeConfig{Kind: "sentinel", Addrs: s.Addrs, Name: s.MasterName}
-}
-
 // awaitReplica waits until the replica has all that the master has written so far.
 func awaitReplica(t *testing.T, s *testenv.Sentinel) {
 	offset := func(c *redis.Client) (n int64) {
@@ -53,12 +30,12 @@ func awaitReplica(t *testing.T, s *testenv.Sentinel) {
 	require.Eventually(t, func() bool { return offset(replica) >= written }, patience, 5*time.Millisecond)
 }
 
-func TestAFailoverThatLosesAWriteRepeatsItsEffect(t *testing.T) {
+func TestWithItsProtectionOffAFailoverRepeatsAnEffect(t *testing.T) {
 	t.Parallel()
 	sentinel := testenv.StartSentinel(t)
-	store, client, err := sentinelConfig(sentinel).open(t.Context())
-	require.NoError(t, err)
+	client := redis.NewFailoverClient(&redis.FailoverOptions{SentinelAddrs: sentinel.Addrs, MasterName: sentinel.MasterName})
 	defer client.Close()
+	store := idempotency.NewRedisStore(client, idempotency.RedisConfig{NoReplicaWait: true, Remember: -1, Logger: quiet})
 	guard, err := idempotency.New(store, idempotency.Config{Logger: quiet})
 	require.NoError(t, err)
 	effects := map[string]int{}

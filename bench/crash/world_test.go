@@ -89,6 +89,8 @@ type setup struct {
 	routes []route
 	proxy  bool
 	watch  bool
+
+	losesWrites bool // so a retry may find only a mark
 }
 
 // A scenario is one run of the crash test.
