@@ -58,7 +58,7 @@ func (m *writeMemory) note(ctx context.Context, w *Write, restores uint64) bool 
 func (m *writeMemory) noteInDoubt(ctx context.Context, w *Write) {
 	if m != nil && ctx.Value(restoringKey{}) == nil && flagsOf(w)&flagStep != 0 && m.Get(w.ID).State == recall.Free {
 		now := time.Now()
-		m.Note(recall.Entry{ID: w.ID, Owner: w.Owner, Written: now.UnixMilli(), Expires: now.Add(w.TTL).UnixMilli(), State: recall.Unknown})
+		m.Note(recall.Entry{ID: w.ID, Owner: w.Owner, Written: now.UnixMilli(), Expires: now.Add(w.TTL).UnixMilli(), State: recall.Failed})
 	}
 }
 
