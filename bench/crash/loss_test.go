@@ -37,7 +37,11 @@ func onCluster(forced bool) failover {
 			}
 			// An election that fails is not repeated by itself.
 			assert.Eventually(t, func() bool {
-				return strings.Contains(client.Info(t.Context(), "replication").Val(), "role:master") || client.Do(t.Context(), command...) == nil
+				promoted := strings.Contains(client.Info(t.Context(), "replication").Val(), "role:master")
+				if !promoted {
+					client.Do(t.Context(), command...)
+				}
+				return promoted
 			}, patience, stepTime)
 		}
 	}
