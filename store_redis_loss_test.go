@@ -169,7 +169,7 @@ func TestRedisAndGuardsThatAllRestartRepeatNothingInTheJournal(t *testing.T) {
 	assert.Equal(t, 1, f.said(toldOfLoss))
 }
 
-func TestRedisHoldsClaimsButNotReplaysUntilARestorerEndsOrDies(t *testing.T) {
+func TestRedisHoldsClaimsButNotReplaysUntilARestorerDies(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	s, done, lapsed := redisStoreOn(server.Client()), redisWrite(), redisWrite()
@@ -179,11 +179,13 @@ func TestRedisHoldsClaimsButNotReplaysUntilARestorerEndsOrDies(t *testing.T) {
 	redisClaimed(t, s, lapsed)
 
 	restoring := make(chan struct{})
-	die := redisStoreOn(server.Client()).OnLoss(func(ctx context.Context, _ idempotency.Loss) error {
+	dying := server.Client()
+	stop := redisStoreOn(dying).OnLoss(func(ctx context.Context, _ idempotency.Loss) error {
 		close(restoring)
 		<-ctx.Done()
 		return ctx.Err()
 	})
+	defer stop()
 	<-restoring
 	fresh := redisWrite()
 	for _, call := range []func(context.Context) error{redisCalls(s, lapsed)["TakeOver"], redisCalls(s, fresh)["Claim"]} {
@@ -195,9 +197,25 @@ func TestRedisHoldsClaimsButNotReplaysUntilARestorerEndsOrDies(t *testing.T) {
 	_, err := s.Get(t.Context(), fresh.ID)
 	assert.ErrorIs(t, err, idempotency.ErrNotFound)
 
-	die()
+	require.NoError(t, dying.Close())
 	assert.NoError(t, s.TakeOver(t.Context(), lapsed.Owner, redisRival(lapsed)))
 	redisClaimed(t, s, fresh)
+}
+
+func TestRedisIsNotHeldForAGuardThatHasStopped(t *testing.T) {
+	t.Parallel()
+	client := testenv.StartRedis(t).Client()
+	restorers := func() string { return client.Get(t.Context(), "idem:state").Val() }
+	restoring := make(chan struct{})
+	stop := redisStoreOn(client).OnLoss(func(ctx context.Context, _ idempotency.Loss) error {
+		close(restoring)
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	<-restoring
+	require.Contains(t, restorers(), `"restorers":{"`)
+	stop()
+	assert.Eventually(t, func() bool { return strings.Contains(restorers(), `"restorers":{}`) }, patience, 10*time.Millisecond)
 }
 
 func TestRedisIsLeftAloneAfterShutdown(t *testing.T) {

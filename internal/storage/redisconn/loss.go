@@ -75,15 +75,36 @@ func (c *Conn) OnLoss(restore func(context.Context, Loss) error) (stop func()) {
 	return sync.OnceFunc(func() {
 		cancel()
 		c.watchMu.Lock()
-		defer c.watchMu.Unlock()
-		if delete(w.guards, g); len(w.guards) == 0 {
+		delete(w.guards, g)
+		last := len(w.guards) == 0
+		if last {
 			w.cancel()
 			c.watch.Store(nil)
+		}
+		c.watchMu.Unlock()
+		if last {
+			c.leaveHolds()
 		}
 	})
 }
 
+// leaveHolds tells the masters that this instance no longer restores. A short-lived
+// process would else hold up the next one for restorerLife.
+func (c *Conn) leaveHolds() {
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
+	defer cancel()
+	for _, s := range c.knownShards() {
+		s.mu.Lock()
+		unanswered := s.asked != s.applied
+		s.mu.Unlock()
+		if v := s.view.Load(); unanswered || v != nil && v.held {
+			_, _ = s.refresh(ctx) // if it fails, the hold ends by itself
+		}
+	}
+}
+
 // tickUntilStopped keeps each shard's view fresh, so that an idle instance too learns of a loss within the hold.
+// It also ends if no master tells its state.
 func (c *Conn) tickUntilStopped(w *watch) {
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
@@ -96,8 +117,12 @@ func (c *Conn) tickUntilStopped(w *watch) {
 		if c.cluster != nil && n%int(viewLife/tickEvery) == 0 {
 			go w.briefly(c.findShards)
 		}
-		for _, s := range c.knownShards() {
-			if v := s.view.Load(); v != nil && v.blind && time.Since(v.at) < time.Minute || !s.ticking.CompareAndSwap(false, true) {
+		shards := c.knownShards()
+		if len(shards) > 0 && !slices.ContainsFunc(shards, (*shard).mayTell) {
+			return
+		}
+		for _, s := range shards {
+			if !s.ticking.CompareAndSwap(false, true) {
 				continue
 			}
 			go w.briefly(func(ctx context.Context) error {
@@ -107,6 +132,11 @@ func (c *Conn) tickUntilStopped(w *watch) {
 			})
 		}
 	}
+}
+
+func (s *shard) mayTell() bool {
+	v := s.view.Load()
+	return v == nil || !v.blind
 }
 
 // briefly runs a call that the next tick repeats if it fails, and ends the watch if the client is closed.

@@ -26,6 +26,8 @@ const (
 	holdWhenEmpty = 400 * time.Millisecond
 	// restorerLife is how long the hold waits for an instance that has fallen silent while restoring.
 	restorerLife = 3 * time.Second
+	// leaveTimeout is how long an instance that stops tries to spare the others that wait.
+	leaveTimeout = 250 * time.Millisecond
 	// recentLoss is how long after a loss an instance that starts still restores, from its journal.
 	recentLoss = 10 * time.Minute
 	stateLife  = 30 * 24 * time.Hour
@@ -73,12 +75,18 @@ if had > replicas then
 elseif replicas > 0 then
   put(KEYS[3], run .. ' ' .. replicas, replicaGrace)
 end
-if not watching then return {replicas} end
 
 local time = redis.call('TIME')
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 local ok, s = pcall(cjson.decode, text('GET', KEYS[1]))
 if not ok or type(s) ~= 'table' or not s.tick then s = nil end
+if not watching then
+  if s and s.restorers[me] then
+    s.restorers[me] = nil
+    put(KEYS[1], cjson.encode(s), stateLife)
+  end
+  return {replicas}
+end
 if not s or s.run ~= run or s.tick < seen and s.previous ~= known then
   local old = s
   s = {id = newID, run = run, previous = known, from = 0, kept = 0, at = now, tick = 0, hold = now + holdWhenEmpty, restorers = {}}
@@ -152,8 +160,8 @@ func (s *shard) refresh(ctx context.Context) (*view, error) {
 
 func (s *shard) ask(ctx context.Context) error {
 	c := s.conn
-	watch := c.watch.Load()
 	s.mu.Lock()
+	watch := c.watch.Load()
 	if s.watch != watch {
 		s.progress = progress{watch: watch}
 	}

@@ -123,3 +123,30 @@ func TestSentinelLogins(t *testing.T) {
 		assert.ErrorContains(t, try(wrong[0], wrong[1]), "are for the sentinels", wrong)
 	}
 }
+
+func TestRedisURLTurnsEachProtectionOff(t *testing.T) {
+	master := testenv.StartRedis(t)
+	replica := master.StartReplica()
+	open := func(query string) (*backend.Backend, error) {
+		b, err := backend.Open(t.Context(), backend.Options{Store: "redis://" + master.Addr + query, Journal: "off", Logger: slog.New(slog.DiscardHandler)})
+		if err == nil {
+			t.Cleanup(func() { b.Close() })
+		}
+		return b, err
+	}
+	for query, want := range map[string]int{"": 1_000_000, "?remember=500": 500, "?remember=0": 0} {
+		b, err := open(query)
+		require.NoError(t, err)
+		assert.Equal(t, want, b.Store.(idempotency.LossyStore).Remember(), query)
+		require.NoError(t, b.Ready(t.Context()))
+	}
+	for _, name := range []string{"remember", "wait_for_replicas"} {
+		_, err := open("?" + name + "=-1")
+		assert.ErrorContains(t, err, "the parameter "+name)
+	}
+
+	replica.Kill()
+	b, err := open("?wait_for_replicas=false")
+	require.NoError(t, err)
+	assert.NoError(t, b.Ready(t.Context()))
+}
