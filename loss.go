@@ -120,7 +120,7 @@ func merge(own []recall.Entry, journaled *recall.Memory) []recall.Entry {
 	for _, e := range own {
 		switch other := journaled.Get(e.ID); {
 		case other.Owner != e.Owner && other.State != recall.Free && e.State == recall.Free: // it may have been overtaken
-		case other.Written <= e.Written, other.Owner == e.Owner && other.State == recall.Unknown:
+		case other.Written <= e.Written, e.State == recall.Ran && other.State == recall.Ran, other.Owner == e.Owner && other.State == recall.Unknown:
 			entries = append(entries, e)
 			journaled.Free(other, e.Written)
 		}
@@ -146,6 +146,9 @@ func (g *Guard) recallJournal(ctx context.Context, known *recall.Memory, since t
 			continue
 		}
 		now, was := e.Time.UnixMilli(), known.Get(e.ID)
+		if e.Verdict == VerdictReconciled && was.State != recall.Free {
+			owner = was.Owner // what a look-up finds is saved in the lost attempt's name
+		}
 		if call := known.Get(e.StepOf); call.State == recall.Unknown && !call.HasSteps {
 			call.HasSteps = true
 			known.Note(call)

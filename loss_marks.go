@@ -121,9 +121,11 @@ func (r *restoration) outweighs(e recall.Entry, f *foundRecord, asked time.Time)
 		return e.State == recall.Ran || e.State == recall.Failed && !f.has(flagGaveUp)
 	case f.isFree():
 		return true
+	case f.Done && !f.isOwnFailure() && !f.has(flagDelivered):
+		return false // nothing can free it, so it blocks the key as well as a mark would
 	case f.Done:
 		// An attempt that had been overtaken may have saved its failure since the loss.
-		return !f.lost && (f.time.Before(written) || f.isOwnFailure() && f.time.After(r.Until.Add(-takeBackTime)))
+		return f.time.Before(written) || f.isOwnFailure() && f.time.After(r.Until.Add(-takeBackTime))
 	}
 	// Another instance's clock may be ahead, and a record that was put back has lost its age.
 	return f.time.Before(written) || asked.Add(-f.Age).Before(written)

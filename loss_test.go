@@ -205,6 +205,53 @@ func TestTheMarkOfAResumableCallCannotBeFreed(t *testing.T) {
 	})
 }
 
+// A lateClaims store confirms its first claim only after it has done something else.
+type lateClaims struct {
+	*flushable
+	meanwhile func()
+}
+
+func (s *lateClaims) Claim(ctx context.Context, w idempotency.Write) (idempotency.Record, bool, error) {
+	held, claimed, err := s.flushable.Claim(ctx, w)
+	if meanwhile := s.meanwhile; meanwhile != nil {
+		s.meanwhile = nil
+		meanwhile()
+	}
+	return held, claimed, err
+}
+
+func TestAClaimThatIsLostBeforeItIsConfirmedIsSentAgain(t *testing.T) {
+	store := &lateClaims{flushable: newFlushable(100)}
+	store.meanwhile = func() { store.flush(t, true) }
+	var held error
+	got := serve(newGuard(t, store, idempotency.Config{}).Middleware(idempotency.Route{})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, held = store.Get(r.Context(), payID)
+		fmt.Fprint(w, "ran")
+	})), pay())
+	assert.Equal(t, "ran", got.body)
+	assert.NoError(t, held)
+}
+
+func TestARestartThatLostNothingKeepsAResultThatALookUpFound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		journal, err := idempotency.OpenFileJournal(filepath.Join(t.TempDir(), "journal"), idempotency.FileJournalConfig{})
+		require.NoError(t, err)
+		defer time.Sleep(time.Hour) // for its idle workers to end
+		defer journal.Close()
+		store := newFlushable(100)
+		route := idempotency.Route{Reconcile: func(*http.Request) (*idempotency.Response, error) { return paid, nil }}
+		serve(newGuard(t, store, idempotency.Config{}).Middleware(route)(http.HandlerFunc(givingUp)), pay())
+		finder := newGuard(t, store, idempotency.Config{Journal: journal})
+		found := serve(finder.Middleware(route)(http.HandlerFunc(givingUp)), pay())
+		require.NoError(t, finder.Shutdown(t.Context()))
+
+		g := newGuard(t, store, idempotency.Config{Journal: journal})
+		store.tell(t, idempotency.Loss{ID: "restart", Until: time.Now()})
+		assert.Equal(t, found.body, serve(g.Middleware(route)(http.HandlerFunc(givingUp)), pay()).body)
+		assert.Empty(t, listed(t, g))
+	})
+}
+
 func TestAGuardRemembersItsLatestKeysWithinTheBound(t *testing.T) {
 	store := newFlushable(80)
 	h := newGuard(t, store, idempotency.Config{}).Middleware(idempotency.Route{})(http.HandlerFunc(byKey))

@@ -145,11 +145,6 @@ var plantedFaults = []plantedFault{
 		damaged: "} else if u.Finding == EffectNone {\n\t\t_ = w.g.free(ctx, &f, newOwner(time.Now()))",
 	},
 	{
-		name: "a claim that is confirmed during a restore is not sent again", want: twoEffects,
-		sound:   "return m.restores.Load() == restores",
-		damaged: "return true",
-	},
-	{
 		name: "an older attempt's record is left in a mark's place", want: ranAgainUnasked,
 		sound:   "return f.time.Before(written) || asked.Add(-f.Age).Before(written)",
 		damaged: "return false",
