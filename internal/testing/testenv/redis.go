@@ -132,7 +132,7 @@ func (r *Redis) Client() *redis.Client {
 func (r *Redis) StartReplica(extraArgs ...string) *Redis {
 	r.t.Helper()
 	replica := StartRedis(r.t, extraArgs...)
-	r.awaitReplica(func() { must(r.t, replica.Client().SlaveOf(r.t.Context(), "127.0.0.1", strconv.Itoa(r.port))) })
+	r.awaitReplica(func() { must(r.t, replica.Client().Do(r.t.Context(), "replicaof", "127.0.0.1", r.port)) })
 	return replica
 }
 
