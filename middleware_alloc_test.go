@@ -9,6 +9,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -62,19 +63,26 @@ func TestABodyTakesAtMostEightTimesItsSize(t *testing.T) {
 					_ = z.Close()
 					body = packed.Bytes()
 				}
-				r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
-				r.Header = http.Header{"Content-Type": {shape.label}, "Content-Encoding": {coding}, "Idempotency-Key": {"k"}}
-				var read int64
-				h := newGuard(t, memory(), idempotency.Config{}).Middleware(idempotency.Route{Intent: intent, Scope: idempotency.SingleCaller})(
-					http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { read, _ = io.Copy(io.Discard, r.Body) }))
-				w := httptest.NewRecorder()
-				var before, after runtime.MemStats
-				runtime.ReadMemStats(&before)
-				h.ServeHTTP(w, r)
-				runtime.ReadMemStats(&after)
-				times := float64(after.TotalAlloc-before.TotalAlloc) / size
-				if times > 8 || read != int64(len(body)) {
-					t.Errorf("%s, %s, %s: took %.1f times its size; the handler read %d bytes; %.200s", shape.name, name, coding, times, read, w.Body)
+				// What other goroutines allocate is counted too, so the least of three tries stands.
+				times := math.Inf(1)
+				for try := 0; try < 3 && times > 8; try++ {
+					r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
+					r.Header = http.Header{"Content-Type": {shape.label}, "Content-Encoding": {coding}, "Idempotency-Key": {"k"}}
+					var read int64
+					h := newGuard(t, memory(), idempotency.Config{}).Middleware(idempotency.Route{Intent: intent, Scope: idempotency.SingleCaller})(
+						http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { read, _ = io.Copy(io.Discard, r.Body) }))
+					w := httptest.NewRecorder()
+					var before, after runtime.MemStats
+					runtime.ReadMemStats(&before)
+					h.ServeHTTP(w, r)
+					runtime.ReadMemStats(&after)
+					if read != int64(len(body)) {
+						t.Fatalf("%s, %s, %s: the handler read %d bytes; %.200s", shape.name, name, coding, read, w.Body)
+					}
+					times = min(times, float64(after.TotalAlloc-before.TotalAlloc)/size)
+				}
+				if times > 8 {
+					t.Errorf("%s, %s, %s: took %.1f times its size", shape.name, name, coding, times)
 				}
 			}
 		}
