@@ -108,6 +108,10 @@ func (s faultyStore) fateOf(ctx context.Context, c storeCall) fate {
 	case !s.healed && r.Uint64N(100) < s.faultPercent && (s.only == nil || s.only[name.String()]):
 		f.fault = pick(r, requestLost, replyLost, slow, late, resent, resentSilently)
 		s.faults = append(s.faults, name)
+		if c.op == opFinish && (f.fault == replyLost || f.fault == late) && a != nil && a.kind == moveCall && !restoring {
+			// An outage begins with it, so that an operator can act before the save is sent again.
+			a.caller().pausedUntil = time.Now().Add(3 * lease)
+		}
 		if a != nil && a.key != nil {
 			a.key.faulted = true
 			a.key.mayComeBack = a.key.mayComeBack || restoring && (c.op == opClaim || c.op == opTakeOver)
