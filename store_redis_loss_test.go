@@ -139,6 +139,19 @@ func TestRedisHoldsANewInstanceForThoseThatRemember(t *testing.T) {
 	f.assertNoRepeat()
 }
 
+func TestRedisNeverSaysThatARecordIsAbsentBeforeItsMarkIsBack(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	store := idempotency.NewRedisStore(redisClosing(t, redis.NewClient(&redis.Options{Addr: server.Addr})), idempotency.RedisConfig{})
+	w := redisWrite()
+	t.Cleanup(store.OnLoss(func(ctx context.Context, _ idempotency.Loss) error { return store.Finish(ctx, w) }))
+	for range 2 {
+		_, err := store.Get(t.Context(), w.ID)
+		require.NoError(t, err)
+		require.NoError(t, server.Client().FlushAll(t.Context()).Err())
+	}
+}
+
 func TestRedisThatRestartsWithAllItsRecordsTellsOfNoLoss(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always")
@@ -194,7 +207,7 @@ func TestRedisHoldsClaimsButNotReplaysUntilARestorerDies(t *testing.T) {
 		cancel()
 	}
 	redisReplays(t, s, done)
-	_, err := s.Get(t.Context(), fresh.ID)
+	_, err := redisStoreOn(server.Client()).Get(t.Context(), fresh.ID) // one that does not watch is not held
 	assert.ErrorIs(t, err, idempotency.ErrNotFound)
 
 	require.NoError(t, dying.Close())

@@ -31,7 +31,7 @@ func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, cla
 		}
 		if p.held() {
 			// Replays go on. A claim would only stand in the way of a mark.
-			if r, found, err := c.Get(ctx, key); err != nil || found && (r.Done || r.Owner != w.Owner) {
+			if r, found, err := c.read(ctx, key, nil); err != nil || found && (r.Done || r.Owner != w.Owner) {
 				return r, false, err
 			}
 			if err := p.server.shard.awaitHoldsEnd(ctx); err != nil {
@@ -89,7 +89,7 @@ func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write)
 		var old Record
 		if p.watched() {
 			var found bool
-			if old, found, err = c.Get(ctx, key); !found {
+			if old, found, err = c.read(ctx, key, nil); !found {
 				return false, err
 			}
 		}
@@ -118,7 +118,33 @@ func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write)
 	}
 }
 
-// A pass is one try of a claim or a take-over, with what is needed to tell whether it counts.
+// Get returns the record under key. That there is none counts when a claim would, since
+// a mark may be about to take the place of a lost one.
+func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ error) {
+	if ctx.Value(restoringKey{}) != nil || c.watch.Load() == nil {
+		return c.read(ctx, key, nil)
+	}
+	for {
+		p, err := c.newPass(ctx, key)
+		if err != nil {
+			return Record{}, false, err
+		}
+		if r, found, err := c.read(ctx, key, &p); found || err != nil || !p.watched() {
+			return r, found, err
+		}
+		if counts, err := p.counts(ctx); counts || err != nil {
+			return Record{}, false, err
+		}
+		if _, err := p.server.shard.refresh(ctx); err != nil {
+			return Record{}, false, err
+		}
+		if err := p.server.shard.awaitHoldsEnd(ctx); err != nil {
+			return Record{}, false, err
+		}
+	}
+}
+
+// A pass is one try of a claim, a take-over or a read, with what is needed to tell whether it counts.
 type pass struct {
 	server *server
 	before *view  // from before it was sent; nil if the master has yet to be asked

@@ -128,9 +128,8 @@ func (c *Conn) Forget(ctx context.Context, key string, owner [16]byte) (bool, er
 	return c.write(ctx, deleteScript, key, appendHead(nil, stateDone, owner))
 }
 
-// Get returns the record under key.
-func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ error) {
-	return readRecord(c.run(ctx, nil, getScript, key))
+func (c *Conn) read(ctx context.Context, key string, p *pass) (_ Record, found bool, _ error) {
+	return readRecord(c.run(ctx, p, getScript, key))
 }
 
 func (c *Conn) write(ctx context.Context, s script, key string, args ...any) (accepted bool, _ error) {
