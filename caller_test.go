@@ -46,6 +46,7 @@ func TestWithoutAScopeNobodyGetsAnothersResponse(t *testing.T) {
 			"X-User-Id: #", "Stripe-Account: #", "Stripe-Context: #", "Openai-Organization: #", "X-Tenant: #", "Remote-User: #", "Impersonate-User: #",
 			"X-Forwarded-User: #", "X-Forwarded-Email: #", "X-Forwarded-Client-Cert: #", "Cf-Access-Authenticated-User-Email: #", "Cf-Access-Client-Id: #",
 			"X-Amzn-Oidc-Identity: #", "X-Ms-Client-Principal-Id: #", "X-Consumer-Id: #", "X-Hasura-User-Id: #", "X-Shopify-Shop-Domain: #", "Grpc-Metadata-Authorization: #",
+			"X-Arr-Clientcert: #", "X-Amzn-Mtls-Clientcert: #", "X-Scope-Orgid: #", "X-Anchormailbox: #", "Psu-Id: #", "X-Forwarded-Prefix: /#", "X-Envoy-Original-Host: t#.shop.test",
 			"Cookie: session=#", "Cookie: _ga=1; who=#", "Cookie: _shop_session=#", "Cookie: #",
 			"Host: t#.shop.test", "X-Forwarded-Host: t#.shop.test", `Forwarded: for=10.0.0.1;host="t#.shop.test"`, `Signature-Input: s=("@path");keyid="#"`,
 		} {
@@ -67,6 +68,7 @@ func TestWhatChangesWithEachAttemptRefusesNoRetry(t *testing.T) {
 			"X-Stainless-Retry-Count: #", "X-Stripe-Client-Telemetry: #", "X-Stripe-Client-User-Agent: #", "User-Agent: #", "Accept-Encoding: #", "Content-Length: #",
 			"Cf-Ray: #", "Cf-Connecting-Ip: #", "X-Amz-Cf-Id: #", "X-Forwarded-For: #", "X-Real-Ip: #", "Via: #", "Forwarded: for=#;host=shop.test",
 			"Webhook-Timestamp: #", "Webhook-Signature: #", "Stripe-Signature: #", "X-Hub-Signature-256: #", "X-Shopify-Hmac-Sha256: #", "Date: #",
+			"X-Vercel-Oidc-Token: #", "X-Cloudtasks-Taskexecutioncount: #", "Upstash-Retried: #",
 			"Cookie: session=a; _ga=#; _ga_X1=#; _gid=#; __cf_bm=#; _hjSession_1=#", "Cookie: AWSALB=#; AWSALBCORS=#; ARRAffinity=#",
 			"Host: 10.0.0.#", "Host: [::#]:80", "Host: shop.test:#", "Host: localhost:#", "X-Forwarded-Host: 127.0.0.1:#",
 		} {
@@ -81,8 +83,10 @@ func TestAnUnknownHeaderCountsUnlessACredentialSaysWhoIsCalling(t *testing.T) {
 		"Authorization: Bearer a": true, "X-Auth-Token: a": true, "Cookie: session=a": true, "Badge: a": true,
 		"Accept: */*": false, "Authorization:  ": false, "Cookie: theme=dark": false, "Certificate: the ingress's": false, "X-Tenant: a": false,
 	} {
-		second, _ := differing(t, idempotency.Route{Credentials: []string{"badge"}}, []string{shared}, "X-Whom: #")
-		assert.Equal(t, replayed, second.replayed(), shared)
+		for _, line := range []string{"X-Whom: #", "Origin: https://t#.shop.test", "X-Csrf-Token: #"} {
+			second, _ := differing(t, idempotency.Route{Credentials: []string{"badge"}}, []string{shared}, line)
+			assert.Equal(t, replayed, second.replayed(), "%s beside %s", line, shared)
+		}
 	}
 }
 

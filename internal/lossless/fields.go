@@ -58,7 +58,7 @@ func (s *layout) add(parent field, outer []reflect.Type) *loss {
 				return lost
 			}
 		case !sf.IsExported() && !embedsStruct:
-			return &loss{f.path, `is not exported, so JSON leaves it out: export it, or tag it json:"-" if it does not matter`}
+			return &loss{f.path, `is not exported, so JSON leaves it out: export it, pass its value as a string, or tag it json:"-" if it does not matter`}
 		default:
 			if f.name == "" {
 				f.name = sf.Name

@@ -33,7 +33,7 @@ func (ps phrases) match(name string) bool {
 
 var exactRoles = map[string]role{
 	"cookie": cookies, "forwarded": forwarded, "signature": signature, "signature-input": signature,
-	"host": hostName, ":authority": hostName, "x-forwarded-host": hostName, "x-original-host": hostName, "x-host": hostName,
+	":authority":     hostName,
 	"mcp-session-id": incidental, // a client that reconnects gets another
 }
 
@@ -46,29 +46,32 @@ var headerRoles = []struct {
 		"-idempotency-", "-user-agent-", "-websocket-", "^-sec-", "^-mcp-param-", "-telemetry-",
 		"-trace-", "traceparent", "tracestate", "traceid", "-span-", "spanid", "-request-id-", "requestid", "-correlation-", "-invocation-id-",
 		"-timestamp-", "-time-$", "-date-$", "-nonce-", "-signature-", "-sig-$", "-hmac-", "-ip-$", "-port-$",
+		"^-x-vercel-oidc-token-$", "-cloudtasks-", // the platform's own, whoever calls
 	}},
-	{identity, phrases{"csrf", "xsrf"}}, // it may be all that an anonymous page has
+	{unknown, phrases{"csrf", "xsrf", "^-origin-$"}}, // it may be all that an anonymous page has
+	{hostName, phrases{"-host-$"}},
 	{credential, phrases{
 		"authorization", "-auth-$", "token", "jwt", "apikey", "-api-key-", "-access-key-", "-auth-key-", "-subscription-key-", "secret", "password", "credential",
 	}},
 	{identity, phrases{
-		"auth", "key-", "session", "assertion", "-cert", "-dn-", "oidc", "saml", "claim", "identity", "principal", "subject", "-sub-", "-uid-", "login", "email",
+		"auth", "key-", "session", "assertion", "cert", "-dn-", "oidc", "saml", "claim", "identity", "principal", "subject", "-sub-", "-uid-", "login", "email",
 		"user", "account", "tenant", "-org", "customer", "consumer", "member", "owner", "-role", "-group", "-team", "project", "workspace", "company", "business",
-		"merchant", "seller", "-shop-", "-store-", "partner", "profile", "realm", "namespace", "subscription", "-context-", "-actor-", "-caller-",
+		"merchant", "seller", "-shop-", "-store-", "partner", "profile", "realm", "namespace", "subscription", "-context-", "-actor-", "caller",
+		"admin", "employee", "mailbox", "domain", "openid", "telegram", "-scope-", "-psu-", "-prefix-",
 		"behalf", "impersonat", "-as-", "-sudo-", "-client-id-", "clientid", "-app-id-", "-application-id-", "-agent-id-", "-site-id-",
 	}},
 	{incidental, phrases{
 		// HTTP itself, and the protocols on it.
 		"^-accept-", "^-content-", "^-connection-", "^-keep-alive-", "^-proxy-connection-", "^-te-$", "^-trailer-", "^-transfer-encoding-", "^-upgrade-", "^-http2-settings-",
-		"^-expect-", "^-cache-control-", "^-pragma-", "^-priority-", "^-origin-$", "^-referer-", "^-dnt-", "^-early-data-", "-digest-", "^-dpop-",
+		"^-expect-", "^-cache-control-", "^-pragma-", "^-priority-", "^-referer-", "^-dnt-", "^-early-data-", "-digest-", "^-dpop-",
 		"^-grpc-encoding-", "^-grpc-accept-", "^-grpc-tags-", "^-x-grpc-web-", "^-connect-protocol-", "^-connect-content-", "^-connect-accept-",
 		"^-mcp-", "^-last-event-id-",
 		// Retries, tracing and what SDKs say of themselves.
-		"retry", "retries", "attempt", "redeliver", "-timeout-", "-deadline-", "^-baggage-", "-b3-", "-datadog-", "newrelic", "-instana-", "dynatrace", "^-sw8-", "^-ot-",
+		"retry", "retrie", "attempt", "redeliver", "-timeout-", "-deadline-", "^-baggage-", "-b3-", "-datadog-", "newrelic", "-instana-", "dynatrace", "^-sw8-", "^-ot-",
 		"-stainless-", "-sdk-", "-goog-api-client-", "-request-start-", "-queue-start-", "-triggered-at-", "-transmission-id-",
 		// Proxies and CDNs.
 		"^-via-", "-forwarded-", "^-x-original-", "-envoy-", "^-l5d-", "^-cf-", "^-cdn-", "cloudfront", "-amz-cf-", "fastly", "akamai", "^-x-azure-", "^-x-fd-", "^-x-arr-",
-		"-vercel-", "^-fly-", "^-x-nf-", "^-x-varnish-", "^-x-timer-", "^-x-scheme-",
+		"-vercel-", "^-fly-", "^-x-nf-", "^-x-varnish-", "^-x-timer-", "^-x-scheme-", "-poolstack-",
 	}},
 }
 

@@ -11,7 +11,12 @@ import (
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
-const maxDigests = 64
+const (
+	maxDigests = 64
+
+	// A form's name of this size with no value may be a bare token, as in "?TOKEN" or "TOKEN==".
+	minBareTokenBytes = 16
+)
 
 // Digests have a hash of each field of a request, by the name that a [Spec] would give it.
 type Digests struct {
@@ -67,6 +72,10 @@ func (d *digester) form(fields []formField) {
 	slices.SortFunc(fields, func(a, b formField) int { return cmp.Or(cmp.Compare(a.path, b.path), cmp.Compare(a.text, b.text)) })
 	for i, f := range fields {
 		d.partial = d.partial || i > 0 && fields[i-1].path == f.path // their order is lost
+		if len(f.path) >= minBareTokenBytes && strings.Trim(f.text, "=") == "" {
+			d.partial = true
+			continue
+		}
 		if in := d.input(f.path); in != nil {
 			in.text("s", f.text)
 		}
