@@ -255,6 +255,9 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 		}
 	} else if r.window != nil && r.step == nil {
 		w := r.window.reopened(r.Age, max(r.horizon-r.window.timeout, g.cfg.Settle))
+		if w == nil && r.lost {
+			return 0, fmt.Errorf("%w: the store has lost the records of its steps, so a new run could repeat their effects", ErrNotResolvable)
+		}
 		if w == nil {
 			return 0, fmt.Errorf("%w: the records of its steps are about to expire, so a new run could repeat their effects", ErrNotResolvable)
 		}

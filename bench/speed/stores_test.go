@@ -58,7 +58,6 @@ func BenchmarkRedis(b *testing.B) {
 			defer client.Close()
 			ours := through(idempotency.NewRedisStore(client, idempotency.RedisConfig{}))
 			rounds(b, func(note func(string, float64)) {
-				must(plain.FlushAll(ctx).Err())
 				keys := newKeys(c.keys)
 				compare(note, "first", rate(c.goroutines, ours, keys), rate(c.goroutines, first, keys))
 				compare(note, "replay", rate(c.goroutines, ours, keys), rate(c.goroutines, replay, keys))

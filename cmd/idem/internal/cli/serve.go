@@ -152,7 +152,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 
 	var draining atomic.Bool
 	if adminListener != nil {
-		admin := newServer(adminHandler(b, metrics, &draining), log)
+		admin := newServer(adminHandler(b, metrics, &draining, log), log)
 		admin.ReadTimeout, admin.WriteTimeout = adminTimeout, adminTimeout
 		defer admin.Close()
 		go func() { failed <- admin.Serve(adminListener) }()
@@ -233,21 +233,23 @@ func newObserver(metrics *prometheus.Registry) (idempotency.Observer, error) {
 	return idemotel.New(idemotel.Config{MeterProvider: metric.NewMeterProvider(metric.WithReader(exporter))})
 }
 
-func adminHandler(b *backend.Backend, metrics *prometheus.Registry, draining *atomic.Bool) http.Handler {
+func adminHandler(b *backend.Backend, metrics *prometheus.Registry, draining *atomic.Bool, log *slog.Logger) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
 		defer cancel()
-		switch {
-		case draining.Load():
+		if draining.Load() {
 			http.Error(w, "draining", http.StatusServiceUnavailable)
-		case b.Ready(ctx) != nil:
-			http.Error(w, "the store or the journal takes no writes", http.StatusServiceUnavailable)
-		default:
-			fmt.Fprintln(w, "ok")
+			return
 		}
+		if err := b.Ready(ctx); err != nil {
+			log.Warn("not ready", "error", err)
+			http.Error(w, "the store or the journal takes no writes", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
 	})
 	return mux
 }
