@@ -81,6 +81,10 @@ func TestNoAnswerIsSureOfALostPeriodEvenOnceItIsAcknowledged(t *testing.T) {
 	}
 	check()
 	assert.Contains(t, second.text("show", "--key", "other"), "may have been lost")
+	first.pay("other", "A-3", 201)
+	for _, d := range []*desk{first, second} {
+		assert.Contains(t, d.text("show", "--key", "other"), caveat, "each journal has one of its two runs")
+	}
 
 	_, refusal := first.idem(2, "resolve", loss, "--did-not-happen", "--reason", "r")
 	assert.Contains(t, refusal, "--acknowledge")

@@ -22,7 +22,7 @@ type Story struct {
 	Runs     []Run             `json:"runs"`
 	Steps    []Record          `json:"steps,omitempty"`     // from the store
 	StepRuns []Run             `json:"step_runs,omitempty"` // from the journal, if the store lacks the call
-	Losses   history.Losses    `json:"losses,omitempty"`    // those that may have taken this record
+	Losses   history.Losses    `json:"losses,omitempty"`    // those that may have taken this record, or an earlier one of its key
 
 	Traced, TracedSteps []*history.Run `json:"-"` // what Runs and StepRuns show
 }
@@ -65,7 +65,7 @@ func (s *Sources) Show(ctx context.Context, id idempotency.ID) (*Story, error) {
 	default:
 		return nil, lookupErr
 	}
-	if v.State == StateAbsent || v.State == StateNotChecked || v.Mark {
+	if v.Loss == nil { // a record that is there may be a retry's, after the first was lost
 		losses, err := s.Losses(ctx)
 		if err != nil {
 			return nil, err
