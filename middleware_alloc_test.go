@@ -9,9 +9,10 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"strings"
@@ -22,6 +23,16 @@ import (
 
 // All that is allocated counts, so the bound holds whenever the collector runs.
 func TestABodyTakesAtMostEightTimesItsSize(t *testing.T) {
+	// What other tests' goroutines allocate would count too, so this one takes a process of its own.
+	const alone = "IDEMPOTENCY_TEST_ALONE"
+	if os.Getenv(alone) == "" {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), alone+"=1")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%v:\n%s", err, out)
+		}
+		return
+	}
 	const size = 4 << 20
 	repeat := func(open, item, end string) string { return open + strings.Repeat(item, size/len(item)) + end }
 	numbered := func(open, format, end string) string {
@@ -63,25 +74,20 @@ func TestABodyTakesAtMostEightTimesItsSize(t *testing.T) {
 					_ = z.Close()
 					body = packed.Bytes()
 				}
-				// What other goroutines allocate is counted too, so the least of three tries stands.
-				times := math.Inf(1)
-				for try := 0; try < 3 && times > 8; try++ {
-					r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
-					r.Header = http.Header{"Content-Type": {shape.label}, "Content-Encoding": {coding}, "Idempotency-Key": {"k"}}
-					var read int64
-					h := newGuard(t, memory(), idempotency.Config{}).Middleware(idempotency.Route{Intent: intent, Scope: idempotency.SingleCaller})(
-						http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { read, _ = io.Copy(io.Discard, r.Body) }))
-					w := httptest.NewRecorder()
-					var before, after runtime.MemStats
-					runtime.ReadMemStats(&before)
-					h.ServeHTTP(w, r)
-					runtime.ReadMemStats(&after)
-					if read != int64(len(body)) {
-						t.Fatalf("%s, %s, %s: the handler read %d bytes; %.200s", shape.name, name, coding, read, w.Body)
-					}
-					times = min(times, float64(after.TotalAlloc-before.TotalAlloc)/size)
+				r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
+				r.Header = http.Header{"Content-Type": {shape.label}, "Content-Encoding": {coding}, "Idempotency-Key": {"k"}}
+				var read int64
+				h := newGuard(t, memory(), idempotency.Config{}).Middleware(idempotency.Route{Intent: intent, Scope: idempotency.SingleCaller})(
+					http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { read, _ = io.Copy(io.Discard, r.Body) }))
+				w := httptest.NewRecorder()
+				var before, after runtime.MemStats
+				runtime.ReadMemStats(&before)
+				h.ServeHTTP(w, r)
+				runtime.ReadMemStats(&after)
+				if read != int64(len(body)) {
+					t.Fatalf("%s, %s, %s: the handler read %d bytes; %.200s", shape.name, name, coding, read, w.Body)
 				}
-				if times > 8 {
+				if times := float64(after.TotalAlloc-before.TotalAlloc) / size; times > 8 {
 					t.Errorf("%s, %s, %s: took %.1f times its size", shape.name, name, coding, times)
 				}
 			}
