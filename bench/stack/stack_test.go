@@ -117,9 +117,11 @@ func TestAKilledChargeLeavesOneRowAndOneJob(t *testing.T) {
 			assert.Equal(t, []int64{2}, payments)
 			assert.Equal(t, []int64{2}, jobs)
 
-			stored := append(whileUnfinished, db.Dump(t)...)
+			onceDone := db.Dump(t)
+			stored := append(whileUnfinished, onceDone...)
 			assert.False(t, holds(stored, card), "the card number")
-			assert.False(t, holds(stored, key), "the idempotency key")
+			assert.Equal(t, !sealed, holds(whileUnfinished, key), "the idempotency key, while an operator may need it")
+			assert.False(t, holds(onceDone, key), "the idempotency key")
 			assert.Equal(t, !sealed, holds(stored, first["client_secret"].(string)), "the client secret")
 			assert.Equal(t, !sealed, holds(stored, "client_secret"), "the name of a field")
 

@@ -32,7 +32,9 @@ func (w *world) finishOrder(o *order, inspector *process) {
 		}
 		if round > branches*len(o.tasks) || o.needsNoOperator() {
 			// The effects of a forgotten run can lead an operator to settle a later run's steps in a way that no retry gets past.
-			w.locked(func() { w.violateUnlessForgotten(&o.keyTruth, neverEnds, "%s: %s", o.key, o.calls[len(o.calls)-1].answer.code) })
+			w.locked(func() {
+				w.violateUnlessForgotten(&o.keyTruth, neverEnds, "%s: %s", o.key, o.calls[len(o.calls)-1].answer.code)
+			})
 			return
 		}
 		w.settleOrder(next("operator-", moveOrderOperator))
