@@ -83,7 +83,7 @@ func TestAnUnknownHeaderCountsUnlessACredentialSaysWhoIsCalling(t *testing.T) {
 		"Authorization: Bearer a": true, "X-Auth-Token: a": true, "Cookie: session=a": true, "Badge: a": true,
 		"Accept: */*": false, "Authorization:  ": false, "Cookie: theme=dark": false, "Certificate: the ingress's": false, "X-Tenant: a": false,
 	} {
-		for _, line := range []string{"X-Whom: #", "Origin: https://t#.shop.test", "X-Csrf-Token: #"} {
+		for _, line := range []string{"X-Whom: #", "X-Csrf-Token: #"} {
 			second, _ := differing(t, idempotency.Route{Credentials: []string{"badge"}}, []string{shared}, line)
 			assert.Equal(t, replayed, second.replayed(), "%s beside %s", line, shared)
 		}

@@ -49,8 +49,8 @@ func TestReplayHasTheHandlersHeadersAndTrailersOnly(t *testing.T) {
 			defer server.Close()
 			s := site{server, t}
 
-			first := s.send(post("/", "k", "", "Authorization", "ann", "Origin", "https://a.example"))
-			retry := s.send(post("/", "k", "", "Authorization", "ann", "Origin", "https://b.example"))
+			first := s.send(post("/", "k", "", "Origin", "https://a.example"))
+			retry := s.send(post("/", "k", "", "Origin", "https://b.example"))
 			replays(t, first, retry)
 			for _, a := range []answer{first, retry} {
 				assert.Equal(t, 201, a.status)

@@ -48,7 +48,7 @@ var headerRoles = []struct {
 		"-timestamp-", "-time-$", "-date-$", "-nonce-", "-signature-", "-sig-$", "-hmac-", "-ip-$", "-port-$",
 		"^-x-vercel-oidc-token-$", "-cloudtasks-", // the platform's own, whoever calls
 	}},
-	{unknown, phrases{"csrf", "xsrf", "^-origin-$"}}, // it may be all that an anonymous page has
+	{unknown, phrases{"csrf", "xsrf"}}, // it may be all that an anonymous page has
 	{hostName, phrases{"-host-$"}},
 	{credential, phrases{
 		"authorization", "-auth-$", "token", "jwt", "apikey", "-api-key-", "-access-key-", "-auth-key-", "-subscription-key-", "secret", "password", "credential",
@@ -63,7 +63,7 @@ var headerRoles = []struct {
 	{incidental, phrases{
 		// HTTP itself, and the protocols on it.
 		"^-accept-", "^-content-", "^-connection-", "^-keep-alive-", "^-proxy-connection-", "^-te-$", "^-trailer-", "^-transfer-encoding-", "^-upgrade-", "^-http2-settings-",
-		"^-expect-", "^-cache-control-", "^-pragma-", "^-priority-", "^-referer-", "^-dnt-", "^-early-data-", "-digest-", "^-dpop-",
+		"^-expect-", "^-cache-control-", "^-pragma-", "^-priority-", "^-origin-$", "^-referer-", "^-dnt-", "^-early-data-", "-digest-", "^-dpop-",
 		"^-grpc-encoding-", "^-grpc-accept-", "^-grpc-tags-", "^-x-grpc-web-", "^-connect-protocol-", "^-connect-content-", "^-connect-accept-",
 		"^-mcp-", "^-last-event-id-",
 		// Retries, tracing and what SDKs say of themselves.
