@@ -53,7 +53,7 @@ func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, cla
 			return Record{}, false, err
 		}
 		if counts {
-			err := c.awaitReplicas(ctx, &p, key, w.Owner)
+			err := c.awaitReplicas(ctx, &p, key, w)
 			return Record{}, err == nil, err
 		}
 		if _, err := c.Release(ctx, key, w.Owner); err != nil {
@@ -101,7 +101,7 @@ func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write)
 			return false, err
 		}
 		if counts {
-			err := c.awaitReplicas(ctx, &p, key, w.Owner)
+			err := c.awaitReplicas(ctx, &p, key, w)
 			return err == nil, err
 		}
 		// The record may be one whose result was lost. It goes back to its owner, for the mark to replace it.
@@ -147,6 +147,7 @@ func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ err
 // A pass is one try of a claim, a take-over or a read, with what is needed to tell whether it counts.
 type pass struct {
 	server *server
+	began  time.Time
 	before *view  // from before it was sent; nil if the master has yet to be asked
 	gate   string // as read after it, in the same pipeline
 }
@@ -160,7 +161,7 @@ func (c *Conn) newPass(ctx context.Context, key string) (pass, error) {
 	if c.watch.Load() != nil && (v == nil || v.epoch == "" && !v.blind) {
 		v, err = srv.shard.refresh(ctx)
 	}
-	return pass{server: srv, before: v}, err
+	return pass{server: srv, began: time.Now(), before: v}, err
 }
 
 func (p *pass) held() bool { return p.watched() && p.before.held }

@@ -33,19 +33,22 @@ type confirmation struct {
 	err   error
 }
 
-// awaitReplicas returns nil once every replica of key's master has owner's record. One would not
+// awaitReplicas returns nil once every replica of key's master has w's record. One would not
 // do: any of them may be promoted, and the others go on confirming for the old master.
 //
 // It takes a round trip of its own. In the claim's pipeline, WAIT would hold up replays too.
-func (c *Conn) awaitReplicas(ctx context.Context, p *pass, key string, owner [16]byte) error {
+func (c *Conn) awaitReplicas(ctx context.Context, p *pass, key string, w Write) error {
 	srv := p.server
 	if now := srv.shard.view.Load(); (now == nil || now.replicas == 0) && (p.before == nil || p.before.replicas == 0) {
 		return nil
 	}
 	for began := time.Now(); ; {
-		item := &confirmation{key: key, owner: owner}
+		item := &confirmation{key: key, owner: w.Owner}
 		if err := srv.confirmations.Do(ctx, item); err != nil {
 			return fmt.Errorf("waiting for its replicas: %w", err)
+		}
+		if errors.Is(item.err, errClaimGone) && time.Since(p.began) >= w.TTL {
+			return nil // it has expired, as it was meant to
 		}
 		if item.err == nil || errors.Is(item.err, errClaimGone) || time.Since(began) > confirmLimit {
 			return item.err
