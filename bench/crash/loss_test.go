@@ -5,6 +5,7 @@ package crash_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -58,12 +59,12 @@ func TestAFailoverRepeatsNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config, failOver := start(t)
-			var before, after int
+			var after int
 			// The replica has every claim, so servers may die with what they remember.
 			schedule := plan(*faultCount/3, serverFaults)
 			middle := len(schedule) / 2
 			schedule[middle] = append(schedule[middle], fault{after: stepTime / 2, kind: kind{name: "failover", inject: func(w *world, _ fault) {
-				before = w.ledger.invoicesRun()
+				assert.Eventually(t, func() bool { return w.ledger.invoicesRun() > 0 }, patience, 10*time.Millisecond, "the old master has records")
 				failOver()
 				after = w.ledger.invoicesRun()
 			}}})
@@ -74,7 +75,6 @@ func TestAFailoverRepeatsNothing(t *testing.T) {
 				intents: *intentCount, schedule: schedule,
 			})
 			w.mustHold()
-			assert.Positive(t, before, "the old master had records")
 			assert.Less(t, after, w.ledger.invoicesRun(), "the new master took claims")
 		})
 	}
