@@ -34,6 +34,9 @@ type Call struct {
 	// [ErrRequestMismatch].
 	Endpoint, Params Digest
 
+	// Likeness, if set, keeps the call from running while a near repeat of it stands.
+	Likeness *Likeness
+
 	// Former is for a front that has changed how it derives Key, Params or Caller. A record that it
 	// wrote the former way is still found, at the cost of one more read if the keys differ.
 	Former *FormerCall
@@ -139,6 +142,8 @@ func (g *Guard) checkCall(c *Call) error {
 		return errors.New("idempotency: Call.Key is empty")
 	case c.ReadBeforeWrite && c.Reconcile == nil:
 		return errors.New("idempotency: ReadBeforeWrite needs Reconcile")
+	case c.Likeness != nil && len(c.Likeness.Note) > maxNoteBytes:
+		return errors.New("idempotency: Likeness.Note is longer than 1 KiB")
 	case c.Transactional && g.store.txStore == nil:
 		return errNoTransactions
 	case c.TTL|c.UnknownTTL|c.Wait|c.Timeout|c.Settle|c.Resume == 0:

@@ -500,6 +500,15 @@ func (a *attempt) execute(ctx context.Context, fn work, readFirst bool) (answer,
 		return answer{}, false
 	}
 
+	switch refusal, err := a.joinGroup(ctx); {
+	case err != nil:
+		a.release(ctx)
+		return a.storeFailed(err), true
+	case refusal != nil:
+		a.release(ctx)
+		return refusedWith(refusal), true
+	}
+
 	if readFirst {
 		switch found, err := a.call.Reconcile(h); {
 		case err == nil:

@@ -27,7 +27,7 @@ type Intent struct {
 	Name string
 
 	// Fields are what makes it the same action, in any order. Their values go to
-	// the journal. 42, 42.0 and "42" give one key; letter case and spaces count.
+	// the journal. 42, 42.0 and "42" give one key; for other spellings, see Exact.
 	// A field that is missing, empty or ambiguous is [ErrIntentInvalid].
 	//
 	// With no Fields, all that is not ignored makes the key.
@@ -41,6 +41,11 @@ type Intent struct {
 	// that a model wrote. To ignore a path value the intent needs a Name, since the
 	// default has the whole path. Without one, the route answers 500 and runs nothing.
 	Ignore []string
+
+	// Exact is for ids that differ only in case or spelling. Without it, a request whose key is
+	// new gets [ErrRequestMismatch] if a record stands for the same fields in another spelling:
+	// letter case, spaces, "$1,200.00" for 1200, 10:00:00 for 10:00, a list of one, null for absent.
+	Exact bool
 }
 
 // IntentKey returns the key for an action with these JSON parameters, to send as
@@ -59,7 +64,7 @@ func IntentKey(intent Intent, params json.RawMessage) (string, error) {
 
 // Identify fills in what a call asks for from its JSON parameters, as [Do] does:
 // Params, which compares them by meaning, and Fields. Under an intent, which needs
-// a Name and can have no Headers, it also sets Key. intent may be nil, and labels
+// a Name and can have no Headers, it also sets Key and Likeness. intent may be nil, and labels
 // are as [Route.Labels].
 //
 // Parameters without a clear intent are an [*Error], for [Guard.Refuse] and the
@@ -76,14 +81,14 @@ func (c *Call) Identify(params json.RawMessage, intent *Intent, labels []string)
 }
 
 func (in *Intent) spec(labels []string) intent.Spec {
-	return intent.Spec{Name: in.Name, Fields: in.Fields, Headers: in.Headers, Ignore: in.Ignore, Labels: labels}
+	return intent.Spec{Name: in.Name, Fields: in.Fields, Headers: in.Headers, Ignore: in.Ignore, Labels: labels, Near: intent.NearnessOf(in.Exact)}
 }
 
 func (in *Intent) clone() *Intent {
 	if in == nil {
 		return nil
 	}
-	return &Intent{in.Name, slices.Clone(in.Fields), slices.Clone(in.Headers), slices.Clone(in.Ignore)}
+	return &Intent{in.Name, slices.Clone(in.Fields), slices.Clone(in.Headers), slices.Clone(in.Ignore), in.Exact}
 }
 
 // validate reports every mistake in an intent, which may be nil.
@@ -116,7 +121,7 @@ func (c *Call) identify(params []byte, in *Intent, labels []string) error {
 	if c.Fields = id.Fields; err != nil { // what could be read
 		return unclearIntent(err)
 	}
-	c.Key, c.Params, c.KeyDerived = id.Key, id.Params, true
+	c.Key, c.Params, c.KeyDerived, c.Likeness = id.Key, id.Params, true, likenessOf(id)
 	return nil
 }
 
@@ -136,7 +141,7 @@ func (h *guarded) deriveKey(call *Call, r *http.Request, body []byte) *Error {
 		}
 	}
 	id, err := h.route.Intent.spec(h.route.Labels).Request(r, body, h.route.MaxRequestBytes)
-	call.Key, call.Params, call.Fields = id.Key, id.Params, id.Fields
+	call.Key, call.Params, call.Fields, call.Likeness = id.Key, id.Params, id.Fields, likenessOf(id)
 	if id.Former != nil {
 		call.Former = &FormerCall{Key: id.Former.Key, Params: fingerprint.Vary(id.Former.Params, r, h.route.Vary)}
 	}

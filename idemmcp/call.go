@@ -1,19 +1,18 @@
 package idemmcp
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/identity/keyheader"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
 	"github.com/idempotency/idempotency/internal/settings"
+	"github.com/idempotency/idempotency/internal/tool"
 )
 
 const (
@@ -40,8 +39,6 @@ var (
 	errDenied   = errors.New("the server does not let the caller in")
 )
 
-var errNotItsTurn = errors.New("the key is free, but not for this call")
-
 // A request is a message to the server under a private id.
 type request struct {
 	id           string
@@ -60,15 +57,24 @@ type caller struct {
 	url         idempotency.Digest // many servers tell their callers apart by the path, or by a key in the query
 	credentials idempotency.Digest // as formats 1 and 2 have them
 
-	header  http.Header // nil on stdio
-	memory  *toolMemory // nil on HTTP
-	session string      // empty if there is none
-	answer  *openAnswer // to the request in hand
+	header  http.Header  // nil on stdio
+	memory  *toolMemory  // nil on HTTP
+	session string       // empty if there is none
+	answer  *tool.Answer // to the request in hand
+}
+
+func (who *caller) sessionKey() tool.Session {
+	return sha256.Sum256(fmt.Appendf(nil, "%x %q %q", who.credentials, who.scope, who.session))
+}
+
+// noteCancellation acts on a client's notice that it does not want an answer.
+func (g *Guard) noteCancellation(who *caller, m *mcpwire.Message) {
+	g.calls.NoteCancellation(who.sessionKey(), m.Params.Get("requestId").Raw())
 }
 
 // wants reports whether a message is one for handle.
 func (g *Guard) wants(m *mcpwire.Message) bool {
-	return m.Method == mcpwire.MethodCall || m.Method == mcpwire.MethodList && m.IsRequest() && !g.cfg.NoRepeat
+	return m.Method == mcpwire.MethodCall || m.Method == mcpwire.MethodList && m.IsRequest() && g.amendsLists
 }
 
 // handle returns the reply to a client's request, or nil if the front is to pass
@@ -111,106 +117,61 @@ type toolCall struct {
 
 	repeatOf jsontree.Value // the argument, if it is ours
 	listed   *definition
-	explicit bool // the client gave the key, and repeats by giving another
-	lookedUp bool // a retry of it would ask the look-up
-	shadowed bool // the call is only watched, so the store must not be asked
-	onlyWait bool // the call is under a key at which it must not run
-
-	repeats        Repeats // empty under an intent or a key, where an equal call is a retry
-	answeredBefore bool    // when the call came, the saved result had been sent
+	call     tool.Call
 
 	response jsontree.Value // the server's, if this attempt ran
 	sendErr  error
 }
 
 func (c *toolCall) run(ctx context.Context) []byte {
-	call, refusal := c.identify(ctx)
-	if refusal != nil {
+	if call, refusal := c.identify(ctx); refusal != nil {
 		c.g.guard.Refuse(ctx, call, refusal)
-		return c.refusalReply(refusal)
+		return c.render(ctx, c.call.Refusal(refusal))
 	}
 	if reply := c.turnDown(ctx); reply != nil {
 		return reply
 	}
-	out, err := c.g.guard.Run(ctx, call, c.send)
+	reply, err := c.call.Run(ctx, c.send)
 	if err != nil {
-		if refusal, ok := errors.AsType[*idempotency.Error](err); ok {
-			if refusal.Is(idempotency.ErrInProgress) && c.repeats == RepeatsRun {
-				c.g.answers.promised.swap(refusal.ID, func(bool) bool { return true })
-			}
-			return c.refusalReply(c.withFailure(ctx, refusal))
-		}
 		return mcpwire.ErrorReply(c.m.ID.Raw(), mcpwire.CodeInternalError, err.Error())
 	}
-	if c.repeats != "" && !out.DoneAt.IsZero() && c.sendErr == nil {
-		c.who.answer.ran = out.Verdict == idempotency.VerdictRan
-		c.who.answer.result, c.who.answer.notesDelivery = resultAt(out.ID, out.DoneAt), c.repeats.notesDelivery()
-	}
-	if out.Verdict == idempotency.VerdictReplayed || out.Verdict == idempotency.VerdictReconciled {
-		return c.replayReply(ctx, out)
-	}
-	return c.firstReply(out)
+	return c.render(ctx, reply)
 }
 
-// identify works out the call's key. How it does so is a stored format.
+// identify describes the call to package tool, which works out its key.
 func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency.Error) {
-	call := idempotency.Call{
-		Front: front, Scope: c.who.scope, Caller: c.who.url, Sender: c.who.sender,
-		Former:   &idempotency.FormerCall{Caller: c.who.credentials},
-		Endpoint: sha256.Sum256([]byte(c.name)), Operation: c.name,
-		TTL: c.tool.TTL, Wait: c.tool.Wait, Timeout: c.tool.Timeout, Settle: c.tool.Settle, KeyDerived: c.tool.Intent != nil,
+	args, argsErr := c.takeRepeatOf(ctx)
+	key, keyErr := c.explicitKey()
+	c.call = tool.Call{
+		Settings: c.g.settingsOf(&c.tool), Tool: c.name, Arguments: args, RepeatOf: idIn(c.repeatOf), Key: key, Header: c.who.header,
+		Front: front, Scope: c.who.scope, Caller: c.who.url, FormerCaller: c.who.credentials, Sender: c.who.sender,
+		HidesLine: hasStructuredContent, Answer: c.who.answer,
 	}
+	if c.listed != nil && c.listed.ownRepeat {
+		c.call.Repeatable, c.call.TakesRepeatOf = false, false
+	}
+	if !c.call.TakesRepeatOf {
+		c.call.RepeatOf = idempotency.ID{}
+	}
+	if c.tool.Reconcile != nil {
+		c.call.LookUp = c.lookUp
+	}
+	call, refusal := c.g.calls.Identify(&c.call)
 	refuse := func(why error, detail string) (idempotency.Call, *idempotency.Error) {
+		call.Key = ""
 		return call, idempotency.NewError(why, idempotency.ID{}, detail)
 	}
-	if c.who.scopeMissing {
+	switch {
+	case c.who.scopeMissing:
 		return refuse(idempotency.ErrScopeMissing, "The server could not tell who the caller is.")
-	}
-	args, err := c.takeRepeatOf(ctx)
-	if errors.Is(err, errNotSent) {
+	case errors.Is(argsErr, errNotSent):
 		return refuse(idempotency.ErrUpstreamUnreachable, "The server did not list its tools.")
-	} else if err != nil {
-		return refuse(idempotency.ErrIntentInvalid, sentence(err))
+	case argsErr != nil:
+		return refuse(idempotency.ErrIntentInvalid, tool.Unclear(argsErr).Detail)
+	case keyErr != nil && c.tool.Intent == nil:
+		return refuse(idempotency.ErrKeyInvalid, fmt.Sprintf("Its idempotency key is not valid: %v.", keyErr))
 	}
-	call.Work = idempotency.Work{API: c.g.cfg.Name, Arguments: string(args)}
-	id, err := c.tool.spec(c.name).JSON(args, c.who.header)
-	if call.Fields, call.Params = id.Fields, id.Params; err != nil {
-		return refuse(idempotency.ErrIntentInvalid, sentence(err))
-	}
-
-	key := "i:" + id.Key
-	if c.tool.Intent == nil {
-		switch explicit, err := c.explicitKey(); {
-		case err != nil:
-			return refuse(idempotency.ErrKeyInvalid, fmt.Sprintf("Its idempotency key is not valid: %v.", err))
-		case explicit != "":
-			key, c.explicit, call.Work.Key = "k:"+explicit, true, explicit
-		default:
-			key, c.repeats = "w:"+id.Key, c.g.repeatsOf(&c.tool)
-			call.TTL, call.UnknownTTL = cmp.Or(call.TTL, c.g.cfg.Window), unknownWindow
-		}
-	}
-	key = c.g.storedKey(key)
-
-	turn := 0
-	if !c.shadowed && (c.repeatable() || c.repeats.notesDelivery()) {
-		var refusal *idempotency.Error
-		if turn, refusal = c.pickTurn(ctx, key); refusal != nil {
-			return call, refusal
-		}
-	}
-	call.Key = turnKey(key, turn)
-	// A look-up cannot tell a deliberate repeat from the action that it repeats.
-	if c.tool.Reconcile != nil && turn == 0 {
-		c.lookedUp = true
-		call.Reconcile, call.ReadBeforeWrite = c.lookUp, c.tool.ReadBeforeWrite && !c.asksForRepeat()
-	}
-	return call, nil
-}
-
-// storedKey sets a key apart from other servers', and from any header's, which is printable.
-func (g *Guard) storedKey(key string) string {
-	return "mcp\x00" + strconv.Itoa(len(g.cfg.Name)) + ":" + g.cfg.Name + ":" + key
+	return call, refusal
 }
 
 func (c *toolCall) explicitKey() (string, error) {
@@ -231,10 +192,6 @@ func (c *toolCall) explicitKey() (string, error) {
 
 // send passes the call to the server, and says what came of it.
 func (c *toolCall) send(ctx context.Context) idempotency.Result {
-	if c.onlyWait {
-		c.sendErr = errNotItsTurn
-		return idempotency.Result{Status: http.StatusServiceUnavailable, Effect: idempotency.EffectNone}
-	}
 	req := request{id: mcpwire.NewPrivateID(c.m.ID)}
 	req.body = mcpwire.Edit(c.m.Root, func(e *jsontree.Edits) {
 		e.Replace(c.m.ID, []byte(req.id))
@@ -255,9 +212,6 @@ func (c *toolCall) send(ctx context.Context) idempotency.Result {
 	default:
 		res = idempotency.Result{Status: http.StatusBadGateway, Effect: idempotency.EffectUnknown}
 	}
-	if res.Effect != idempotency.EffectNone {
-		c.g.answers.noteWrite(&c.who)
-	}
 	return res
 }
 
@@ -266,7 +220,7 @@ func (c *toolCall) sendUnlessCancelled(ctx context.Context, req request) (jsontr
 	if !c.tool.PassCancel {
 		return c.up.send(ctx, req)
 	}
-	cancelled := c.who.answer.cancelled
+	cancelled := c.who.answer.Cancelled()
 	if cancelled.Err() != nil {
 		return jsontree.Value{}, errNotSent
 	}
@@ -279,5 +233,3 @@ func (c *toolCall) sendUnlessCancelled(ctx context.Context, req request) (jsontr
 	}
 	return response, err
 }
-
-func sentence(err error) string { return fmt.Sprintf("It is not clear which action this is: %v.", err) }

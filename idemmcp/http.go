@@ -140,10 +140,10 @@ func (f *httpFront) caller(r *http.Request) caller {
 // answer reports whether the guard has answered the request.
 func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *mcpwire.Message) bool {
 	who := f.caller(r)
-	who.answer = f.g.beginAnswer(&who, m.ID.Raw())
-	defer who.answer.end()
+	who.answer = f.g.calls.Begin(who.sessionKey(), m.ID.Raw(), r.Context().Done())
+	defer who.answer.End()
 	if m.IsModern() { // where a client cancels by leaving
-		defer context.AfterFunc(r.Context(), who.answer.cancel)()
+		defer context.AfterFunc(r.Context(), who.answer.Cancel)()
 	}
 	closing, release := f.holdSession(who.session)
 	defer release()
@@ -159,7 +159,7 @@ func (f *httpFront) answer(w http.ResponseWriter, r *http.Request, m *mcpwire.Me
 		writeJSON(w, http.StatusServiceUnavailable, mcpwire.ErrorReply(m.ID.Raw(), mcpwire.CodeInternalError,
 			"The server did not say whether it lets this page in. Send the same call again later."))
 	default:
-		who.answer.deliver(r.Context(), func() bool {
+		who.answer.Deliver(r.Context(), func() bool {
 			// Asked first, as a client may leave as soon as it has the answer.
 			there := !up.client.isGone() && !isClosed(closing)
 			up.client.finish(reply, up.errorStatus)

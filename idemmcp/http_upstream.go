@@ -73,11 +73,13 @@ func (u *httpUpstream) send(ctx context.Context, req request) (jsontree.Value, e
 	}
 
 	resp := &capture{events: events, body: mcpwire.Buffer{Limit: u.front.g.cfg.MaxMessageBytes}}
+	r := u.newRequest(ctx, http.MethodPost, req)
 	if req.method == "" {
+		defer offerContext(r)()
 		resp.onOK = u.client.adopt
 		u.passedOn, u.rejection = true, nil
 	}
-	u.front.fetch(u.newRequest(ctx, http.MethodPost, req), resp)
+	u.front.fetch(r, resp)
 	u.asked, u.answered = true, u.answered || resp.status == http.StatusOK
 	u.client.allowAsServer(resp.header)
 	switch {

@@ -8,7 +8,9 @@
 // Every tool is guarded unless the server marks it readOnlyHint or the [Config]
 // exempts it. A call's key comes from the tool's intent; else from
 // params.idempotencyKey, params._meta.idempotencyKey or the Idempotency-Key
-// header; else from the tool's name and all its arguments.
+// header; else from an argument named idempotency_key or idempotencyKey; else from
+// the tool's name and all its arguments. A call that is nearly an earlier one, as a
+// respelt or reworded retry is, does not run until the model says that it is another action.
 package idemmcp
 
 import (
@@ -26,6 +28,7 @@ import (
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/settings"
+	"github.com/idempotency/idempotency/internal/tool"
 )
 
 // Config sets up a [Guard] for one server.
@@ -91,9 +94,13 @@ const (
 type Tool struct {
 	Mode Mode
 
-	// Intent derives the key from the arguments, and turns repeat_of off. Its
+	// Intent derives the key from the arguments. Its
 	// name defaults to the tool's. Its Headers can be met only over HTTP.
 	Intent *idempotency.Intent
+
+	// RepeatOf lets a model do an action under an Intent a second time, on purpose, with the
+	// repeat_of argument. A tool without an Intent allows that anyway.
+	RepeatOf bool
 
 	// Labels are more arguments for the journal, to search by.
 	Labels []string
@@ -148,16 +155,12 @@ type Guard struct {
 	guard *idempotency.Guard
 	cfg   Config
 
-	names     toolNames
-	answers   answerMemory
-	shadows   shadows
-	anyShadow bool // some tool is in shadow mode
+	names       toolNames
+	calls       *tool.Guard
+	shadows     shadows
+	anyShadow   bool // some tool is in shadow mode
+	amendsLists bool // some tool may be offered repeat_of
 }
-
-const (
-	defaultWindow = 10 * time.Minute
-	unknownWindow = 24 * time.Hour
-)
 
 // New returns a Guard that keeps its records through guard. It reports every
 // mistake in cfg at once.
@@ -169,7 +172,6 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg.Window = cmp.Or(cfg.Window, defaultWindow)
 	cfg.MaxMessageBytes = cmp.Or(cfg.MaxMessageBytes, settings.MaxRequestBytes)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	cfg.Credentials = fingerprint.HeaderNames(cfg.Credentials)
@@ -178,12 +180,11 @@ func New(guard *idempotency.Guard, cfg Config) (*Guard, error) {
 		cfg.Tools[name] = t.private()
 		t.warnOfLookup(cfg.Logger, name)
 	}
-	g := &Guard{guard: guard, cfg: cfg}
+	g := &Guard{guard: guard, cfg: cfg, calls: tool.NewGuard(guard, cfg.Name, cfg.Logger), amendsLists: !cfg.NoRepeat}
 	for _, t := range cfg.Tools {
-		g.anyShadow = g.anyShadow || t.Shadow
+		g.anyShadow, g.amendsLists = g.anyShadow || t.Shadow, g.amendsLists || t.RepeatOf
 	}
 	g.names.init(cfg.Tools)
-	g.answers.guard = guard
 	return g, nil
 }
 
@@ -224,7 +225,7 @@ func (t Tool) private() Tool {
 	t.Answers, t.rules = nil, rulesOf(t.Answers)
 	if in := t.Intent; in != nil {
 		t.Mode, t.Intent = ModeGuarded, &idempotency.Intent{
-			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore),
+			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore), Exact: in.Exact,
 		}
 	}
 	if t.Reconcile != nil {
@@ -237,9 +238,13 @@ func (t Tool) private() Tool {
 
 // spec is the tool's intent or, without one, that of all its arguments.
 func (t Tool) spec(name string) intent.Spec {
-	s := intent.Spec{Name: name, Labels: t.Labels}
-	if in := t.Intent; in != nil {
-		s.Name, s.Fields, s.Headers, s.Ignore = cmp.Or(in.Name, name), in.Fields, in.Headers, in.Ignore
+	return (&tool.Settings{Intent: t.Intent, Labels: t.Labels}).Spec(name)
+}
+
+func (g *Guard) settingsOf(t *Tool) tool.Settings {
+	return tool.Settings{
+		Intent: t.Intent, Labels: t.Labels, ReadBeforeWrite: t.ReadBeforeWrite,
+		Repeats: tool.Repeats(g.repeatsOf(t)), Repeatable: g.repeatable(t), TakesRepeatOf: g.takesRepeatOf(t),
+		Window: g.cfg.Window, TTL: t.TTL, Wait: t.Wait, Timeout: t.Timeout, Settle: t.Settle,
 	}
-	return s
 }

@@ -94,6 +94,7 @@ func (c *toolCall) judge(ctx context.Context, response jsontree.Value) idempoten
 	if isTrue(result.Get("isError")) {
 		res.Status, res.Effect = http.StatusInternalServerError, c.tool.isErrorEffect()
 	}
+	res.Effect = cmp.Or(declaredEffects[result.Get("_meta").Get(metaKey).Get("effect").Text()], res.Effect)
 	doc := result.Get("structuredContent")
 	if doc.Kind() == jsontree.Missing && len(c.tool.rules) > 0 {
 		doc, _ = jsontree.Parse([]byte(res.Text)) // what is not JSON fits no Where
@@ -103,6 +104,9 @@ func (c *toolCall) judge(ctx context.Context, response jsontree.Value) idempoten
 	}
 	return res
 }
+
+// declaredEffects are what a tool can say of its own call, in _meta.idempotency.effect.
+var declaredEffects = map[string]idempotency.Effect{"done": idempotency.EffectDone, "none": idempotency.EffectNone, "unknown": idempotency.EffectUnknown}
 
 // effectOf returns what the tool's Answers say of an answer, or else otherwise.
 func (t *Tool) effectOf(text string, doc jsontree.Value, otherwise idempotency.Effect) idempotency.Effect {

@@ -16,6 +16,7 @@ import (
 	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
+	"github.com/idempotency/idempotency/internal/tool"
 )
 
 // A Lookup asks a read-only tool whether a call took effect. Set List, or Found,
@@ -162,8 +163,11 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	if err != nil {
 		return idempotency.Result{}, err
 	}
-	return idempotency.Result{Status: http.StatusOK, Body: []byte(textResult(l.Tool + " shows: " + shown).Raw())}, nil
+	return idempotency.Result{Status: http.StatusOK, Body: []byte(textResult(l.Tool + lookUpShows + shown).Raw())}, nil
 }
+
+// lookUpShows stands between the look-up's name and what it found, in a saved result.
+const lookUpShows = " shows: "
 
 // mayAskOtherwise reports whether another call with this one's key can have another look-up:
 // by an argument that is not in the key, or by sending a number, since "7.0" and "7" give one key.
@@ -200,9 +204,9 @@ func (c *toolCall) search() (lookup.Search, error) {
 	s.Omitted = lookup.Unasked(l.asked(), spec.Fields, spec.Headers)
 	if len(spec.Fields) == 0 { // every argument tells calls apart
 		fields, _ := lookup.SplitHeaders(l.asked(), nil, spec.Headers)
-		covered := slices.Concat(fields, spec.Ignore)
+		covered := slices.Concat(fields, spec.Ignore, tool.KeyArguments)
 		if c.repeatOf.Kind() != jsontree.Missing {
-			covered = append(covered, repeatArgument)
+			covered = append(covered, tool.RepeatArgument)
 		}
 		s.Omitted = append(s.Omitted, lookup.Uncovered(c.args, covered)...)
 	}
@@ -233,7 +237,7 @@ func (c *toolCall) knownWrites(ctx context.Context, omitted []string) func(jsont
 			return false
 		}
 		seen[other.Key] = true
-		info, err := c.g.guard.Lookup(ctx, idempotency.RecordID(c.who.scope, c.g.storedKey("i:"+other.Key)))
+		info, err := c.g.guard.Lookup(ctx, c.g.calls.IntentID(c.who.scope, other.Key))
 		return err == nil && info.State == idempotency.StateDone && info.Response.Status < http.StatusBadRequest
 	}
 }

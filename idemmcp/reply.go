@@ -1,6 +1,7 @@
 package idemmcp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -12,17 +13,15 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
+	"github.com/idempotency/idempotency/internal/tool"
 )
 
-// This file words what the model reads. All of it is in tool results: clients
+// This file gives what the model reads its form. All of it is in tool results: clients
 // take an HTTP error for a broken session, and check structuredContent against
 // the tool's own schema.
 
 // metaKey is the member of a result's _meta that has the verdict.
 const metaKey = "idempotency"
-
-// verdictRepeated is that of a saved result that is given as a question.
-const verdictRepeated idempotency.Verdict = "repeated"
 
 type verdictMeta struct {
 	Verdict idempotency.Verdict `json:"verdict"`
@@ -30,10 +29,78 @@ type verdictMeta struct {
 	DoneAt  time.Time           `json:"doneAt,omitzero"`
 }
 
+// render puts a reply in the protocol's form.
+func (c *toolCall) render(ctx context.Context, r tool.Reply) []byte {
+	meta := verdictMeta{Verdict: r.Verdict, ID: r.ID}
+	switch r.Kind {
+	case tool.Own:
+		return c.firstReply(ctx, r.Outcome)
+	case tool.Refused:
+		return c.resultReply(textResult(""), r.Line, true, meta)
+	case tool.Replayed, tool.Question:
+	}
+	if !r.DoneAt.IsZero() {
+		meta.DoneAt = r.DoneAt.UTC().Truncate(time.Second)
+	}
+	result, _ := jsontree.Parse(r.Result.Body) // an operator's may be any text
+	if string(r.Result.Meta) == metaRPCError && result.Kind() == jsontree.Object {
+		message := result.Get("message").Text()
+		if r.Kind == tool.Question {
+			return c.resultReply(question(r.Line, textResult(message)), "", true, meta)
+		}
+		failure := mcpwire.Edit(result, func(e *jsontree.Edits) { e.Set(result, "message", mcpwire.Quote(message+"\n"+r.Line)) })
+		return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, c.m.ID.Raw(), failure)
+	}
+	if r.Kind == tool.Replayed {
+		if reply := c.taskReply(result, meta); reply != nil {
+			return reply
+		}
+	}
+	if !isToolResult(result) {
+		result = textResult(string(r.Result.Body))
+	}
+	if r.Kind == tool.Question {
+		return c.resultReply(question(r.Line, result), "", true, meta)
+	}
+	isError := r.Result.Status >= 400
+	if !isError && result.Get("structuredContent").Kind() == jsontree.Missing {
+		result, isError = c.withStructuredContent(ctx, result)
+	}
+	return c.resultReply(result, r.Line, isError, meta)
+}
+
+// withStructuredContent gives a result from a look-up or an operator the structured content that its
+// tool promises, from the JSON in its text. Clients refuse a success without that, so
+// if nothing fits the result must be an error, for the model to see the line at all.
+func (c *toolCall) withStructuredContent(ctx context.Context, result jsontree.Value) (_ jsontree.Value, isError bool) {
+	schema, err := jsontree.Parse([]byte(c.definition(ctx).outputSchema))
+	if err != nil {
+		return result, false // it promises none
+	}
+	text := textOf(result)
+	if l := c.tool.Reconcile; l != nil {
+		text = strings.TrimPrefix(text, l.Tool+lookUpShows)
+	}
+	value, _ := jsontree.Parse([]byte(text))
+	if value.Kind() != jsontree.Object || !tool.Fits(schema, []byte(value.Raw())) {
+		return result, true
+	}
+	amended, _ := jsontree.Parse(mcpwire.Edit(result, func(e *jsontree.Edits) { e.Set(result, "structuredContent", []byte(value.Raw())) }))
+	return amended, false
+}
+
+func hasStructuredContent(body []byte) bool {
+	if !bytes.Contains(body, []byte("structuredContent")) {
+		return false
+	}
+	result, _ := jsontree.ParseInPlace(body)
+	return result.Get("structuredContent").Kind() != jsontree.Missing
+}
+
 // firstReply answers the attempt that went to the server.
-func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
+func (c *toolCall) firstReply(ctx context.Context, out idempotency.Outcome) []byte {
 	refuse := func(why error, detail string) []byte {
-		return c.refusalReply(idempotency.NewError(why, out.ID, detail))
+		return c.render(ctx, c.call.Refusal(idempotency.NewError(why, out.ID, detail)))
 	}
 	result := c.response.Get("result")
 	switch {
@@ -41,8 +108,6 @@ func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
 		return refuse(idempotency.ErrOutcomeUnknown, serversWords(c.response))
 	case errors.Is(c.sendErr, mcpwire.ErrTooLarge):
 		return refuse(idempotency.ErrResponseNotKept, "")
-	case errors.Is(c.sendErr, errNotItsTurn):
-		return refuse(idempotency.ErrRequestCanceled, "")
 	case c.sendErr != nil:
 		return refuse(idempotency.ErrUpstreamUnreachable, "The server could not be reached.")
 	}
@@ -52,48 +117,6 @@ func (c *toolCall) firstReply(out idempotency.Outcome) []byte {
 			setVerdict(e, result, verdictMeta{Verdict: out.Verdict, ID: out.ID})
 		}
 	})
-}
-
-// replayReply gives the first result as it was, and one more line.
-func (c *toolCall) replayReply(ctx context.Context, out idempotency.Outcome) []byte {
-	at := out.DoneAt.UTC().Truncate(time.Second)
-	line := "This call was already made, and ended at " + at.Format(time.RFC3339) + ". It was not repeated: this is the first result."
-	if out.Verdict == idempotency.VerdictReconciled {
-		line = "A check at " + at.Format(time.RFC3339) + " found that this was already done. It was not repeated."
-	}
-	ask := c.mustAsk(ctx, out)
-	if ask {
-		line = "Not run again: this same call was already made, and ended at " + at.Format(time.RFC3339) +
-			". What follows was its result then, and things may have changed since. Carry on if that is enough."
-	}
-	switch {
-	case c.repeats == RepeatsRun:
-		line += " Only if it is meant to happen once more, call again."
-	case c.repeatable():
-		line += fmt.Sprintf(` Only if it is meant to happen once more, call again with the same arguments and "%s": "%s".`, repeatArgument, out.ID)
-	}
-
-	result, err := jsontree.Parse(out.Result.Body)
-	if err == nil && string(out.Result.Meta) == metaRPCError && result.Kind() == jsontree.Object {
-		failure := mcpwire.Edit(result, func(e *jsontree.Edits) {
-			e.Set(result, "message", mcpwire.Quote(result.Get("message").Text()+"\n"+line))
-		})
-		return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, c.m.ID.Raw(), failure)
-	}
-	if reply := c.taskReply(result, verdictMeta{out.Verdict, out.ID, at}); reply != nil {
-		return reply
-	}
-	if !isToolResult(result) {
-		result = textResult(string(out.Result.Body))
-	}
-	if ask {
-		return c.resultReply(question(line, result), "", true, verdictMeta{verdictRepeated, out.ID, at})
-	}
-	// Clients refuse a success without the structured content that the tool promises,
-	// which one from a look-up or an operator may lack. The model must see the line.
-	isError := out.Result.Status >= 400 ||
-		result.Get("structuredContent").Kind() == jsontree.Missing && c.definition(ctx).outputSchema
-	return c.resultReply(result, line, isError, verdictMeta{out.Verdict, out.ID, at})
 }
 
 // question puts line before a result's content. Its structured content is left out,
@@ -114,22 +137,10 @@ func question(line string, result jsontree.Value) jsontree.Value {
 // serversWords returns what the server said of a failure, if anything, to go after our advice.
 func serversWords(response jsontree.Value) string {
 	if words := cmp.Or(response.Get("error").Get("message").Text(), textOf(response.Get("result"))); words != "" {
-		return serverSaid + words
+		return tool.Quoting + words
 	}
 	return ""
 }
-
-// withFailure has the refusal of an unknown outcome quote what the server said to the attempt that failed.
-func (c *toolCall) withFailure(ctx context.Context, e *idempotency.Error) *idempotency.Error {
-	if e.Is(idempotency.ErrOutcomeUnknown) {
-		if info, err := c.g.guard.Lookup(ctx, e.ID); err == nil && info.Failure != nil && len(info.Failure.Body) > 0 {
-			return idempotency.NewError(idempotency.ErrOutcomeUnknown, e.ID, serverSaid+strings.ToValidUTF8(string(info.Failure.Body), ""))
-		}
-	}
-	return e
-}
-
-const serverSaid = "\nThe server said: "
 
 func isToolResult(v jsontree.Value) bool {
 	for _, name := range [...]string{"structuredContent", "resultType", "task", "isError"} {
@@ -138,47 +149,6 @@ func isToolResult(v jsontree.Value) bool {
 		}
 	}
 	return v.Get("content").Kind() == jsontree.Array
-}
-
-func (c *toolCall) refusalReply(e *idempotency.Error) []byte {
-	return c.resultReply(textResult(""), c.advice(e), true, verdictMeta{Verdict: idempotency.Verdict(e.Code), ID: e.ID})
-}
-
-func (c *toolCall) advice(e *idempotency.Error) string {
-	person := "give a person this id: " + e.ID.String() + "."
-	switch {
-	case e.Is(idempotency.ErrInProgress):
-		return "An earlier call with these arguments is still running, or may still take effect. It has not failed. " +
-			fmt.Sprintf("Wait %v, then call again with the same arguments to get its result. Do not change them.", e.RetryAfter.Round(time.Second))
-	case e.Is(idempotency.ErrOutcomeUnknown), e.Is(idempotency.ErrRecordUnreadable):
-		advice := "The outcome of this action is unknown: it may have happened. Do not retry it, and do not reword it. " +
-			"Check whether it happened, or " + person
-		if c.lookedUp && !e.Is(idempotency.ErrRecordUnreadable) {
-			advice = "The outcome of this action is not known yet: it may have happened. Call again with the same arguments: " +
-				"that checks first, and does not do it twice. Do not reword it. If it stays unknown, " + person
-		}
-		if strings.HasPrefix(e.Detail, serverSaid) {
-			advice += e.Detail
-		}
-		return advice
-	case e.Is(idempotency.ErrResponseNotKept):
-		return fmt.Sprintf("This call ran, but its result is larger than %d bytes or cannot be read. Do not repeat it. "+
-			"Check what it did, or %s", c.g.cfg.MaxMessageBytes, person)
-	case e.Is(idempotency.ErrCallerMismatch):
-		return "Not run: the same call was made before with other credentials, and may have taken effect. " +
-			"Do not reword it. Check whether it happened, or " + person
-	case e.Is(idempotency.ErrRequestMismatch) && c.tool.Intent != nil:
-		return "Not run: this same action was asked for before with different arguments, and may have taken effect. " +
-			"Call with the first arguments to see its result. If it must be done differently, " + person
-	case e.Is(idempotency.ErrRequestMismatch):
-		return "Not run: this idempotency key was used before for a different tool or different arguments. " +
-			"A different call needs a key of its own."
-	case e.Is(idempotency.ErrRequestCanceled):
-		return "Not run: the attempt that this call waited for had no effect. Call again with the same arguments."
-	case e.RetryAfter > 0:
-		return "Not run: a service that this call needs is unavailable (" + e.Code + "). Call again later with the same arguments."
-	}
-	return "Not run. " + e.Detail
 }
 
 // resultReply sends a tool result with a line of text added, unless that is empty.

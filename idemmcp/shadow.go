@@ -77,20 +77,20 @@ func (o *shadowReader) note(m *mcpwire.Message, inBatch bool) {
 		return
 	}
 	began := time.Now()
-	c := &toolCall{g: g, who: o.who, m: m, name: name, tool: g.tool(name), args: m.Params.Get("arguments"), listed: &listed, shadowed: true}
+	c := &toolCall{g: g, who: o.who, m: m, name: name, tool: g.tool(name), args: m.Params.Get("arguments"), listed: &listed}
 	call, refusal := c.identify(o.ctx)
 	digests := intent.JSONDigests(c.args)
 	seen := &shadowedCall{ctx: o.ctx, by: o, tool: name, write: idempotency.ShadowedCall{
 		Call: call, KeyFrom: "content", FieldDigests: digests.Fields, Partial: digests.Partial,
 		Began: began, Status: http.StatusBadGateway, Effect: idempotency.EffectUnknown, // until an answer is seen
 	}}
-	seen.write.Call.Reconcile = nil // it would keep the whole message in memory
+	seen.write.Call.Likeness, seen.write.Call.Work = nil, idempotency.Work{} // they would keep the whole message in memory
 	switch {
 	case refusal != nil:
 		seen.write.Refusal = refusal.Code
 	case c.tool.Intent != nil:
 		seen.write.KeyFrom = "intent"
-	case c.explicit:
+	case c.call.HasOwnKey():
 		seen.write.KeyFrom = "caller"
 	}
 	if inBatch {

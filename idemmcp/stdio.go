@@ -269,10 +269,10 @@ func (r *relay) start(m *mcpwire.Message) {
 	}
 
 	who := r.caller()
-	who.answer = r.g.beginAnswer(&who, id)
+	who.answer = r.g.calls.Begin(who.sessionKey(), id, nil)
 	go func() {
 		defer group.Done()
-		defer who.answer.end()
+		defer who.answer.End()
 		defer up.place.leave()
 		defer r.change(func() {
 			cancel()
@@ -283,7 +283,7 @@ func (r *relay) start(m *mcpwire.Message) {
 		switch reply := r.g.handle(ctx, up, who, m); {
 		case ctx.Err() != nil:
 		case reply != nil:
-			who.answer.deliver(ctx, func() bool { return r.reach(reply) })
+			who.answer.Deliver(ctx, func() bool { return r.reach(reply) })
 		case errors.Is(r.pass(ctx, m), errNotSent) && ctx.Err() == nil:
 			r.toClient(mcpwire.ErrorReply(id, mcpwire.CodeInternalError, "The server has ended."))
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
+	"github.com/idempotency/idempotency/internal/tool"
 )
 
 const (
@@ -23,23 +24,29 @@ const (
 
 // A definition is what we need to know of a tool as the server lists it.
 type definition struct {
-	readOnly, outputSchema bool
-	setsState              bool           // by its hints, so a later write can outdate its result
-	ownRepeat              bool           // it has an argument named repeat_of
-	unanswered             bool           // the server could not be asked
-	denied                 bool           // it does not let the caller in
-	unlisted               bool           // its whole list lacks the tool
-	inputSchema            jsontree.Value // only from a list of this call
-	headers                []paramHeader
+	readOnly     bool
+	outputSchema string         // its JSON, if it has one
+	ownRepeat    bool           // it has an argument named repeat_of
+	unanswered   bool           // the server could not be asked
+	denied       bool           // it does not let the caller in
+	unlisted     bool           // its whole list lacks the tool
+	inputSchema  jsontree.Value // only from a list of this call
+	headers      []paramHeader
 }
 
-func define(tool jsontree.Value) definition {
+func outputSchemaOf(entry jsontree.Value) string {
+	if schema := entry.Get("outputSchema"); schema.Kind() == jsontree.Object {
+		return schema.Raw()
+	}
+	return ""
+}
+
+func define(entry jsontree.Value) definition {
 	return definition{
-		headers:      paramHeaders(tool.Get("inputSchema"), nil),
-		readOnly:     isTrue(tool.Get("annotations").Get("readOnlyHint")),
-		setsState:    isTrue(tool.Get("annotations").Get("idempotentHint")) || tool.Get("annotations").Get("openWorldHint").Raw() == "false",
-		outputSchema: tool.Get("outputSchema").Kind() == jsontree.Object,
-		ownRepeat:    tool.Get("inputSchema").Get("properties").Get(repeatArgument).Kind() != jsontree.Missing,
+		headers:      paramHeaders(entry.Get("inputSchema"), nil),
+		readOnly:     isTrue(entry.Get("annotations").Get("readOnlyHint")),
+		outputSchema: outputSchemaOf(entry),
+		ownRepeat:    entry.Get("inputSchema").Get("properties").Get(tool.RepeatArgument).Kind() != jsontree.Missing,
 	}
 }
 
@@ -58,6 +65,9 @@ func (m *toolMemory) note(name string, d definition) {
 	defer m.mu.Unlock()
 	if m.tools == nil || len(m.tools) >= maxRememberedTools {
 		m.tools = map[string]definition{}
+	}
+	if d.outputSchema != "" {
+		d.outputSchema = `{"not":{}}` // it could be large, so nothing fits until the server lists it again
 	}
 	m.tools[strings.Clone(name)] = d
 }
@@ -103,11 +113,11 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 		c.g.checkNames(ctx, c.m, page)
 		var found *definition
 		wellFormed = wellFormed && page.Get("tools").Kind() == jsontree.Array
-		for tool := range page.Get("tools").Items() {
-			wellFormed = wellFormed && tool.Get("inputSchema").Kind() == jsontree.Object
-			d, listed := define(tool), tool.Get("name").Text()
+		for entry := range page.Get("tools").Items() {
+			wellFormed = wellFormed && entry.Get("inputSchema").Kind() == jsontree.Object
+			d, listed := define(entry), entry.Get("name").Text()
 			if c.who.memory.note(listed, d); listed == name {
-				d.inputSchema = tool.Get("inputSchema")
+				d.inputSchema = entry.Get("inputSchema")
 				found = &d
 			}
 		}
@@ -135,7 +145,7 @@ func hasNextPage(m *mcpwire.Message, page jsontree.Value) bool {
 
 // ask makes a request of our own in the caller's name, and returns its result.
 // members are those of its params, each with a comma after it.
-func (c *toolCall) ask(ctx context.Context, method, tool, members string) (jsontree.Value, error) {
+func (c *toolCall) ask(ctx context.Context, method, name, members string) (jsontree.Value, error) {
 	meta := []byte("{}")
 	if v := c.m.Params.Get("_meta"); v.Kind() == jsontree.Object {
 		meta = mcpwire.Edit(v, func(e *jsontree.Edits) {
@@ -143,12 +153,12 @@ func (c *toolCall) ask(ctx context.Context, method, tool, members string) (jsont
 			e.Remove(v.Get(keyMember))
 		})
 	}
-	req := request{id: mcpwire.NewPrivateID(c.m.ID), method: method, tool: tool}
+	req := request{id: mcpwire.NewPrivateID(c.m.ID), method: method, tool: name}
 	req.body = fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"method":"%s","params":{%s"_meta":%s}}`, req.id, method, members, meta)
 	if method == mcpwire.MethodCall && c.who.header.Get("Mcp-Method") != "" {
 		sent, _ := jsontree.Parse(req.body) // it is made of values that were parsed
 		req.params = http.Header{}
-		for _, p := range c.findTool(ctx, tool).headers {
+		for _, p := range c.findTool(ctx, name).headers {
 			p.set(req.params, sent.Get("params").Get("arguments"))
 		}
 	}
@@ -176,16 +186,16 @@ func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *mcpwi
 	}
 	return mcpwire.Edit(response, func(e *jsontree.Edits) {
 		e.Set(response, "id", []byte(m.ID.Raw()))
-		for tool := range response.Get("result").Get("tools").Items() {
-			d, name, schema := define(tool), tool.Get("name").Text(), tool.Get("inputSchema")
+		for entry := range response.Get("result").Get("tools").Items() {
+			d, name, schema := define(entry), entry.Get("name").Text(), entry.Get("inputSchema")
 			who.memory.note(name, d)
 			if !g.guards(name, func() bool { return d.readOnly }) || !g.offersRepeat(g.tool(name)) || d.ownRepeat || g.tool(name).Shadow {
 				continue
 			}
 			if properties := schema.Get("properties"); properties.Kind() == jsontree.Object {
-				e.Set(properties, repeatArgument, []byte(repeatSchema))
+				e.Set(properties, tool.RepeatArgument, []byte(repeatSchema))
 			} else if schema.Kind() == jsontree.Object {
-				e.Set(schema, "properties", []byte(`{"`+repeatArgument+`":`+repeatSchema+`}`))
+				e.Set(schema, "properties", []byte(`{"`+tool.RepeatArgument+`":`+repeatSchema+`}`))
 			}
 		}
 	})

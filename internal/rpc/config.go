@@ -50,6 +50,7 @@ func New(name string, guard *idempotency.Guard, cfg Config) (*Front, error) {
 	f.cfg.MaxResponseBytes = cmp.Or(cfg.MaxResponseBytes, settings.MaxResponseBytes)
 	if in := cfg.Intent; in != nil {
 		f.intent = &intent.Spec{
+			Near: intent.NearnessOf(in.Exact),
 			Name: in.Name, Fields: slices.Clone(in.Fields), Headers: slices.Clone(in.Headers), Ignore: slices.Clone(in.Ignore), Labels: f.cfg.Labels,
 		}
 	}

@@ -230,6 +230,9 @@ func (f *Front) deriveKey(call *idempotency.Call, r *Request, names protocanon.N
 	spec.Fields, spec.Ignore, spec.Labels = names.Paths(typ, spec.Fields), names.Paths(typ, spec.Ignore), names.Paths(typ, spec.Labels)
 	id, err := spec.JSON(params, r.Header)
 	call.Key, call.Params, call.Fields, call.KeyDerived = id.Key, id.Params, maps.Clone(id.Fields), true
+	if like := id.Likeness; like != nil {
+		call.Likeness = &idempotency.Likeness{Group: like.Group, Note: like.Note}
+	}
 	today := slices.Concat(f.intent.Fields, f.intent.Labels)
 	for i, first := range slices.Concat(spec.Fields, spec.Labels) {
 		if text, ok := id.Fields[first]; ok {

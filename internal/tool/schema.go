@@ -27,22 +27,33 @@ var dialects = []string{
 // CheckArguments says why arguments do not fit a tool's input schema. It returns nil
 // if they do, and also if it cannot tell, which leaves them to the server.
 func CheckArguments(schema jsontree.Value, arguments []byte) error {
+	_, misfit := check(schema, arguments)
+	return misfit
+}
+
+// Fits reports whether an object is known to fit a schema.
+func Fits(schema jsontree.Value, object []byte) bool {
+	checked, misfit := check(schema, object)
+	return checked && misfit == nil
+}
+
+func check(schema jsontree.Value, object []byte) (checked bool, misfit error) {
 	if schema.Kind() != jsontree.Object || len(schema.Raw()) > maxSchemaBytes {
-		return nil
+		return false, nil
 	}
 	m := measure{root: schema}
-	if !m.add(schema) || int64(m.bytes)*int64(len(arguments)) > maxCheckCost {
-		return nil
+	if !m.add(schema) || int64(m.bytes)*int64(len(object)) > maxCheckCost {
+		return false, nil
 	}
 	var value map[string]any
 	resolved := compile(schema)
-	if readable := len(arguments) == 0 || json.Unmarshal(arguments, &value) == nil; !readable || resolved == nil {
-		return nil
+	if readable := len(object) == 0 || json.Unmarshal(object, &value) == nil; !readable || resolved == nil {
+		return false, nil
 	}
 	if value == nil {
 		value = map[string]any{}
 	}
-	return resolved.Validate(value)
+	return true, resolved.Validate(value)
 }
 
 // compile returns nil for a schema that cannot be used. With no loader, it fetches nothing.

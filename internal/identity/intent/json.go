@@ -59,7 +59,9 @@ func jsonFinder(doc jsontree.Value) finder {
 // another spelling is a mismatch: neither a second run nor a wrong replay.
 func (d *derivation) addDocument(doc jsontree.Value, ignore []string) {
 	d.input.raw("A")
-	d.input.json(doc, strictly, removals(doc, ignore, anyCase))
+	removed := removals(doc, ignore, anyCase)
+	d.input.json(doc, strictly, removed)
+	d.like.document(doc, removed)
 }
 
 // unreadable is the error for a request in which a handler might find a field

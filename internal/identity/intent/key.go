@@ -16,6 +16,7 @@ type finder func(path string, allowGaps bool) (v value, problem string)
 // A derivation builds one [Identity].
 type derivation struct {
 	input  *input // of the key's hash
+	like   *likening
 	fields map[string]string
 	err    error // the first; reading goes on, for the journal's sake
 }
@@ -23,8 +24,9 @@ type derivation struct {
 // derive reads the labels, the headers and the named fields. If the spec names
 // no fields, the caller adds what stands for all of them.
 func (s Spec) derive(header http.Header, find finder) *derivation {
-	d := &derivation{input: newInput(), fields: labels(s.Labels, find)}
+	d := &derivation{input: newInput(), like: newLikening(s.Near), fields: labels(s.Labels, find)}
 	d.input.text("", s.Name)
+	d.like.field("the action or its path", s.Name)
 	for _, name := range sortedLower(s.Headers) {
 		d.header(name, header.Values(name), LabelsHeader(s.Labels, name))
 	}
@@ -36,6 +38,7 @@ func (s Spec) derive(header http.Header, find finder) *derivation {
 		}
 		d.input.text("F", path)
 		v.canonical(d.input)
+		d.like.field(path, v.text)
 		d.fields[path] = strings.Clone(v.text)
 	}
 	return d
@@ -66,6 +69,7 @@ func (d *derivation) header(lower string, values []string, labelled bool) {
 		text := strings.Trim(values[0], " \t")
 		d.input.text("H", lower)
 		d.input.text("", text)
+		d.like.exactly(lower, text)
 		if labelled {
 			d.fields[name] = text
 		}
@@ -79,5 +83,6 @@ func (d *derivation) identity(params [32]byte) (Identity, error) {
 		return Identity{Fields: d.fields}, d.err
 	}
 	sum := d.input.sum()
-	return Identity{Key: "intent1_" + hex.EncodeToString(sum[:]), Params: params, Fields: d.fields}, nil
+	key := "intent1_" + hex.EncodeToString(sum[:])
+	return Identity{Key: key, Params: params, Fields: d.fields, Likeness: d.like.likeness(key)}, nil
 }

@@ -27,7 +27,7 @@ func (s Spec) Request(r *http.Request, body []byte, maxInflated int64) (Identity
 	}
 	id, err := s.identify(q, body, maxInflated)
 	if err == nil && slices.ContainsFunc(s.Ignore, q.reachesInto) {
-		s.Ignore = slices.DeleteFunc(slices.Clone(s.Ignore), q.reachesInto)
+		s.Ignore, s.Near = slices.DeleteFunc(slices.Clone(s.Ignore), q.reachesInto), Exact
 		if former, err := s.identify(q, body, maxInflated); err == nil {
 			id.Former = &former
 		}
@@ -53,6 +53,7 @@ func (s Spec) identify(q *request, body []byte, maxInflated int64) (Identity, er
 		params, err := q.wholeDigest(body, maxInflated)
 		d.err = cmp.Or(d.err, err)
 		d.addDigest(params)
+		d.like = nil // bytes have no spelling
 		return d.identity(params)
 	}
 	if len(s.Fields) == 0 {
@@ -155,6 +156,7 @@ func (d *derivation) addPathValues(r *http.Request, ignore []string) {
 	for name := range wildcards(r.Pattern) {
 		if !slices.Contains(ignore, name) {
 			d.input.text("P", r.PathValue(name))
+			d.like.field(name, r.PathValue(name))
 		}
 	}
 }
@@ -181,6 +183,14 @@ func (d *derivation) addRequest(q *request, ignore []string) {
 	digest, err := q.content.digest(query.Encode(), ignore, anyCase)
 	d.err = cmp.Or(d.err, err)
 	d.addDigest(digest)
+	if q.content.unread != "" {
+		d.like = nil
+	}
+	d.like.form(q.queryFields, ignore)
+	d.like.form(q.content.form, ignore)
+	if doc := q.content.doc; d.like != nil && doc.Kind() != jsontree.Missing {
+		d.like.document(doc, removals(doc, ignore, anyCase))
+	}
 }
 
 var emptyRequest, _ = fingerprint.Form("", nil, nil)

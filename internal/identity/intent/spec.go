@@ -20,6 +20,7 @@ type Spec struct {
 	Headers []string
 	Ignore  []string
 	Labels  []string
+	Near    Nearness
 }
 
 // An Identity is what a [Spec] makes of a request. With an error only its Fields
@@ -33,6 +34,9 @@ type Identity struct {
 	// Fields has the full text of the named fields, of the labels that are there,
 	// and of the named headers that are also labels.
 	Fields map[string]string
+
+	// Likeness is nil if the spec is Exact.
+	Likeness *Likeness
 
 	// Former is set if releases up to format 2 derived another identity, as they
 	// left out nothing from the JSON in a form's value.

@@ -166,6 +166,7 @@ func (d *decoder) intent(n node) *idempotency.Intent {
 		"fields":  into(&in.Fields, d.texts),
 		"headers": into(&in.Headers, d.texts),
 		"ignore":  into(&in.Ignore, d.texts),
+		"exact":   into(&in.Exact, d.boolean),
 	})
 	d.checkSpec(intent.Spec{Name: in.Name, Fields: in.Fields, Headers: in.Headers, Ignore: in.Ignore}, given)
 	return in

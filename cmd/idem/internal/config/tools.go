@@ -39,6 +39,7 @@ func (d *decoder) tool(name string, n node) (t idemmcp.Tool) {
 			t.ErrorsHaveNoEffect, t.ErrorsAreUnknown = effect == idempotency.EffectNone, effect == idempotency.EffectUnknown
 			t.ErrorsAreDone = effect == idempotency.EffectDone
 		},
+		"repeat_of":         into(&t.RepeatOf, d.boolean),
 		"answers":           into(&t.Answers, d.toolAnswers),
 		"check_arguments":   func(n node) { t.NoArgumentCheck = !d.boolean(n) },
 		"settle":            into(&t.Settle, d.duration),

@@ -1,10 +1,9 @@
-package idemmcp
+package tool
 
 import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/mcpwire"
 )
 
 // This file keeps track of which answers have reached their clients. Whatever is
@@ -29,6 +27,9 @@ const (
 	// maxOvertaking is how far a cancellation can be ahead of its request. An older one
 	// meant another client's.
 	maxOvertaking = 10 * time.Second
+
+	// maxSpread is how far apart calls can arrive that were sent together. No model gives up on a call sooner.
+	maxSpread = time.Second
 )
 
 // A recent is a map that forgets its oldest entries.
@@ -55,24 +56,20 @@ func (r *recent[K, V]) swap(key K, change func(V) V) V {
 
 func (r *recent[K, V]) get(key K) V { return r.swap(key, func(v V) V { return v }) }
 
-// A sessionKey stands for a session or, where there is none, for a caller.
-type sessionKey [sha256.Size]byte
-
-func (who *caller) sessionKey() sessionKey {
-	return sha256.Sum256(fmt.Appendf(nil, "%x %q %q", who.credentials, who.scope, who.session))
-}
+// A Session stands for one conversation with a model or, where there is none, for a caller.
+type Session [sha256.Size]byte
 
 type requestKey struct {
-	session sessionKey
+	session Session
 	id      [sha256.Size]byte
 }
 
-func keyOfRequest(who *caller, id string) requestKey {
-	return requestKey{who.sessionKey(), sha256.Sum256([]byte(id))}
+func keyOfRequest(session Session, id string) requestKey {
+	return requestKey{session, sha256.Sum256([]byte(id))}
 }
 
 type heldKey struct {
-	session sessionKey
+	session Session
 	result  savedResult
 }
 
@@ -88,8 +85,12 @@ type answerMemory struct {
 
 	// For RepeatsAuto: the writes that a session has made, and how many it had made
 	// when it got a result. That is never zero for a result that it has.
-	writes recent[sessionKey, writes]
+	writes recent[Session, writes]
 	held   recent[heldKey, int64]
+
+	// For near repeats: the request that ran under each id, and the calls of which a session has said that another is no repeat.
+	ranFor    recent[idempotency.ID, *Answer]
+	dismissed recent[heldKey, bool]
 }
 
 type writes struct {
@@ -144,68 +145,106 @@ func (hs *answerMemory) drop(ctx context.Context, result savedResult) error {
 }
 
 // noteWrite counts a call that has gone to the server.
-func (hs *answerMemory) noteWrite(who *caller) {
-	hs.writes.swap(who.sessionKey(), func(w writes) writes {
+func (hs *answerMemory) noteWrite(session Session) {
+	hs.writes.swap(session, func(w writes) writes {
 		return writes{w.count + 1, cmp.Or(w.firstMillis, time.Now().UnixMilli())}
 	})
 }
 
+// hasSeen reports whether a result has been sent to this session.
+func (hs *answerMemory) hasSeen(session Session, result savedResult) bool {
+	return hs.held.get(heldKey{session, result}) != 0
+}
+
 // isOutdated reports whether a session has made a write since it got a result,
 // or since an earlier session did.
-func (hs *answerMemory) isOutdated(who *caller, result savedResult) bool {
-	then, now := hs.held.get(heldKey{who.sessionKey(), result}), hs.writes.get(who.sessionKey())
+func (hs *answerMemory) isOutdated(session Session, result savedResult) bool {
+	then, now := hs.held.get(heldKey{session, result}), hs.writes.get(session)
 	return then != 0 && now.count >= then || now.firstMillis > result.savedMillis
 }
 
-// An openAnswer is the answer to one request, which the client may cancel before it
+// An Answer is the answer to one request, which the client may cancel before it
 // is sent, or just after.
-type openAnswer struct {
+type Answer struct {
 	g       *Guard
-	session sessionKey
+	session Session
+	arrived time.Time
+	gone    <-chan struct{}
 
 	cancelled context.Context
 	cancel    context.CancelFunc
 	ended     atomic.Bool
 
-	// Set before deliver, if the answer has a result that a later call could be a repeat of.
+	// Set before Deliver, if the answer has a result that a later call could be a repeat of.
 	result        savedResult
 	notesDelivery bool // other processes must learn that it was sent
 	ran           bool // this request made the result
 
 	mu       sync.Mutex
-	unwanted bool   // a cancellation may have meant it
-	undo     func() // takes back what deliver has noted
+	answered time.Time // when it began to be sent
+	unwanted bool      // a cancellation may have meant it
+	undo     func()    // takes back what Deliver has noted
 }
 
 // requestsWithID are the requests under one id: the last, and those that were open when it
 // came. Without a session, all of a caller's clients count from the same number.
 type requestsWithID struct {
-	all            []*openAnswer
+	all            []*Answer
 	cancelledEarly time.Time // when a cancellation came before any of them
 }
 
-// beginAnswer begins the answer to a request. Over HTTP its cancellation may have overtaken it.
-// The caller must call end.
-func (g *Guard) beginAnswer(who *caller, id string) *openAnswer {
-	key := keyOfRequest(who, id)
-	h := &openAnswer{g: g, session: key.session}
+// Begin begins the answer to a request. Over HTTP its cancellation may have overtaken it.
+// The caller must call End. gone, which may be nil, is closed if the client leaves.
+func (g *Guard) Begin(session Session, id string, gone <-chan struct{}) *Answer {
+	key := keyOfRequest(session, id)
+	h := &Answer{g: g, session: key.session, arrived: time.Now(), gone: gone}
 	h.cancelled, h.cancel = context.WithCancel(context.Background())
 	g.answers.requests.swap(key, func(was requestsWithID) requestsWithID {
 		if time.Since(was.cancelledEarly) < maxOvertaking {
 			h.cancel()
 		}
-		open := slices.DeleteFunc(slices.Clone(was.all), func(h *openAnswer) bool { return h.ended.Load() })
+		open := slices.DeleteFunc(slices.Clone(was.all), func(h *Answer) bool { return h.ended.Load() })
 		return requestsWithID{all: append(open, h)}
 	})
 	return h
 }
 
-func (h *openAnswer) end() { h.ended.Store(true) }
+// End says that the request has been answered, or never will be.
+func (h *Answer) End() { h.ended.Store(true) }
 
-// noteCancellation acts on a client's notice that it does not want an answer. If it
+// Cancel says that the client does not want the answer.
+func (h *Answer) Cancel() { h.cancel() }
+
+// Cancelled returns a context that ends when the client has said so.
+func (h *Answer) Cancelled() context.Context { return h.cancelled }
+
+// cameWith reports whether h was sent together with a later request: at about the same time, and
+// before its own answer, for which its client is still waiting. A model cannot then have meant one as a retry of the other.
+func (h *Answer) cameWith(later *Answer) bool {
+	if h == nil || h.session != later.session || later.arrived.Sub(h.arrived) > maxSpread || h.cancelled.Err() != nil {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.answered.IsZero() {
+		return !h.unwanted && !h.ended.Load() && !isClosed(h.gone)
+	}
+	return !h.unwanted && h.answered.After(later.arrived)
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// NoteCancellation acts on a client's notice that it does not want an answer. If it
 // could mean several requests, none of their answers counts, and none of their tools is stopped.
-func (g *Guard) noteCancellation(who *caller, m *mcpwire.Message) {
-	meant := g.answers.requests.swap(keyOfRequest(who, m.Params.Get("requestId").Raw()), func(n requestsWithID) requestsWithID {
+func (g *Guard) NoteCancellation(session Session, id string) {
+	meant := g.answers.requests.swap(keyOfRequest(session, id), func(n requestsWithID) requestsWithID {
 		if len(n.all) == 0 {
 			n.cancelledEarly = time.Now()
 		}
@@ -225,8 +264,11 @@ func (g *Guard) noteCancellation(who *caller, m *mcpwire.Message) {
 	}
 }
 
-// deliver calls send, which reports whether the answer went out to a client that is still there.
-func (h *openAnswer) deliver(ctx context.Context, send func() bool) {
+// Deliver calls send, which reports whether the answer went out to a client that is still there.
+func (h *Answer) Deliver(ctx context.Context, send func() bool) {
+	h.mu.Lock()
+	h.answered = time.Now()
+	h.mu.Unlock()
 	if h.result == (savedResult{}) {
 		send()
 		return
@@ -278,13 +320,13 @@ func (h *openAnswer) deliver(ctx context.Context, send func() bool) {
 }
 
 // noteDelivery tells the store, and so other processes, whether the result was sent.
-func (h *openAnswer) noteDelivery(ctx context.Context, s *sending) {
+func (h *Answer) noteDelivery(ctx context.Context, s *sending) {
 	if !h.notesDelivery {
 		return
 	}
 	err := h.g.guard.SetDelivered(ctx, h.result.id, h.result.time(), s.sent)
 	if s.unnoted = err != nil; s.unnoted {
-		h.g.cfg.Logger.LogAttrs(ctx, slog.LevelWarn, "idemmcp: the store was not told whether an answer reached its client",
+		h.g.log.LogAttrs(ctx, slog.LevelWarn, "idempotency: the store was not told whether an answer reached its client",
 			slog.String("id", h.result.id.String()), slog.Bool("reached", s.sent), slog.Any("error", err))
 	}
 }

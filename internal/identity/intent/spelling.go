@@ -1,0 +1,142 @@
+package intent
+
+import (
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/idempotency/idempotency/internal/jsontree"
+)
+
+// This file writes values so that the spellings of one give the same bytes. It guesses, and
+// may do so: two requests that it takes for alike cost a question or a refusal, never a replay.
+
+// alikeJSON writes v less what is removed or says nothing, and perhaps less its prose.
+func (in *input) alikeJSON(v jsontree.Value, removed *jsontree.Edits, lessProse bool) {
+	switch v.Kind() {
+	case jsontree.Array:
+		var first jsontree.Value
+		items := 0
+		for item := range v.Items() {
+			if items++; items == 1 {
+				first = item
+				continue
+			}
+			if items == 2 {
+				in.raw("[")
+				in.alikeJSON(first, removed, lessProse)
+			}
+			in.alikeJSON(item, removed, lessProse)
+		}
+		if items == 1 {
+			in.alikeJSON(first, removed, lessProse)
+		} else {
+			in.raw("]")
+		}
+	case jsontree.Object:
+		in.raw("{")
+		v.Sorted(unicode.ToLower, func(name string, member jsontree.Value) {
+			if !removed.Removed(member) && !saysNothing(member, lessProse) {
+				in.text("", strings.ToLower(name))
+				in.alikeJSON(member, removed, lessProse)
+			}
+		})
+		in.raw("}")
+	case jsontree.Number:
+		in.number(v.Raw())
+	case jsontree.String:
+		if text := v.Text(); lessProse && isProse(text) {
+			in.raw("p")
+		} else {
+			in.alikeText(text)
+		}
+	default:
+		in.alikeText(v.Raw())
+	}
+}
+
+// saysNothing reports whether a member counts as absent.
+func saysNothing(v jsontree.Value, lessProse bool) bool {
+	if v.Kind() != jsontree.String {
+		return v.Kind() == jsontree.Null || v.Empty()
+	}
+	text := v.Text()
+	return isBlank(text) || lessProse && isProse(text)
+}
+
+// isProse reports whether text has spaces in it, other than those of a number such as "€ 1 200".
+func isProse(text string) bool {
+	text = strings.TrimSpace(text)
+	if !strings.ContainsFunc(text, unicode.IsSpace) {
+		return false
+	}
+	_, isNumber := asNumber(text)
+	return !isNumber
+}
+
+var zeroSeconds = regexp.MustCompile(`(\d:\d\d):00(?:\.0+)?([^\d.]|$)`)
+
+// maxSpeltBytes bounds the text in which a number or a time is looked for.
+const maxSpeltBytes = 64
+
+func (in *input) alikeText(text string) {
+	if text = strings.TrimSpace(text); len(text) <= maxSpeltBytes {
+		if number, ok := asNumber(text); ok {
+			in.number(number)
+			return
+		}
+		if strings.Contains(text, ":00") {
+			text = zeroSeconds.ReplaceAllString(text, "$1$2")
+		}
+	}
+	in.raw("s")
+	afterSpace := false
+	for _, c := range text {
+		if unicode.IsSpace(c) {
+			afterSpace = true
+			continue
+		}
+		if afterSpace {
+			in.b, afterSpace = append(in.b, ' '), false
+		}
+		if in.b = utf8.AppendRune(in.b, unicode.ToLower(c)); len(in.b) >= inputChunk {
+			in.flush()
+		}
+	}
+	in.raw("\xff") // which no UTF-8 has
+}
+
+var (
+	// Each has a whole part, perhaps in groups, and a fraction. 1,234 is a thousand and 1.234 is not.
+	decimalPoint = regexp.MustCompile(`^(-?(?:\d+|\d{1,3}(?:[,' ]\d{2,3})*[,' ]\d{3}))(?:\.(\d+))?$`)
+	decimalComma = regexp.MustCompile(`^(-?(?:\d+|\d{1,3}(?:[.' ]\d{3})+))(?:,(\d+))?$`)
+	notDigits    = strings.NewReplacer(",", "", ".", "", "'", "", " ", "")
+)
+
+// asNumber returns as JSON a number that may have a currency sign and grouping. One with a
+// zero in front, as a postcode may have, is text.
+func asNumber(text string) (string, bool) {
+	if jsontree.IsNumber(text) {
+		return text, true
+	}
+	if len(text) > maxSpeltBytes || strings.ContainsFunc(text, unicode.IsLetter) {
+		return "", false
+	}
+	text = strings.TrimSpace(strings.Map(func(c rune) rune {
+		switch {
+		case unicode.Is(unicode.Sc, c):
+			return -1
+		case unicode.IsSpace(c):
+			return ' '
+		}
+		return c
+	}, text))
+	for _, form := range [...]*regexp.Regexp{decimalPoint, decimalComma} {
+		if parts := form.FindStringSubmatch(text); parts != nil {
+			number := notDigits.Replace(parts[1]) + "." + parts[2] + "0"
+			return number, jsontree.IsNumber(number)
+		}
+	}
+	return "", false
+}

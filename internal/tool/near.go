@@ -1,0 +1,68 @@
+package tool
+
+import (
+	"context"
+	"time"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/identity/intent"
+)
+
+// A nearRepeat is the earlier call that holds this one back, until the model has said which it means.
+type nearRepeat struct {
+	idempotency.NearCall
+	differing []string
+}
+
+// judge is the call's [idempotency.Likeness.Judge]. We cannot know whether a near repeat is a
+// retry, so the model is asked, about the latest call that this one may be a retry of.
+func (c *Call) judge(ctx context.Context, earlier []idempotency.NearCall) *idempotency.Error {
+	for i, other := range earlier {
+		if other.ID == c.RepeatOf {
+			// The model has answered for this call, and so for those that it was not asked about first.
+			// A later one may be its own first try at this action, and has been judged.
+			for _, answered := range earlier[i:] {
+				c.g.answers.dismissed.swap(c.heldKeyOf(answered), func(bool) bool { return true })
+			}
+			return nil
+		}
+		compared := intent.Compare(c.call.Likeness.Note, other.Note)
+		switch {
+		case compared.SameKey, other.OtherCaller && !compared.Respelt:
+		case other.OtherCaller:
+			return idempotency.NewError(idempotency.ErrCallerMismatch, other.ID, "Another caller has made nearly the same call.")
+		case c.isHeldBy(ctx, other, compared.Respelt):
+			c.near = &nearRepeat{other, compared.Differing}
+			return idempotency.NewError(idempotency.ErrRequestMismatch, other.ID, "The call may be a retry of an earlier one.")
+		}
+	}
+	return nil
+}
+
+func (c *Call) heldKeyOf(other idempotency.NearCall) heldKey {
+	return heldKey{c.Answer.session, resultAt(other.ID, other.Time)}
+}
+
+// isHeldBy reports whether this call may be a retry of another, which is respelt or else differs in prose.
+func (c *Call) isHeldBy(ctx context.Context, other idempotency.NearCall, respelt bool) bool {
+	if c.Intent != nil {
+		return true
+	}
+	memory, result := &c.g.answers, resultAt(other.ID, other.Time)
+	done := other.State == idempotency.StateDone
+	if done && time.Since(other.Time) > c.window() { // only a key among its arguments has kept it so long
+		return false
+	}
+	if done && c.Repeats == Run {
+		if sent, _ := memory.wasSent(ctx, result); sent { // if the store cannot say, it was not
+			return false
+		}
+	}
+	if respelt {
+		return true
+	}
+	succeeded := done && !other.NotKept && other.Response.Status < 400
+	return !(succeeded && memory.hasSeen(c.Answer.session, result)) &&
+		!memory.dismissed.get(c.heldKeyOf(other)) &&
+		!memory.ranFor.get(other.ID).cameWith(c.Answer)
+}
