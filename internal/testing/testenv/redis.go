@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -152,7 +153,7 @@ func (r *Redis) awaitReplica(attach func()) {
 
 // A RedisCluster is a Redis Cluster of three masters.
 type RedisCluster struct {
-	Addrs []string
+	Addrs []string // with no spare capacity, since each client appends to the slice that it is given
 	Nodes []*Redis
 }
 
@@ -170,7 +171,7 @@ func StartRedisCluster(t testing.TB, extraArgs ...string) *RedisCluster {
 		for _, other := range c.Nodes {
 			must(t, client.ClusterMeet(t.Context(), "127.0.0.1", strconv.Itoa(other.port)))
 		}
-		c.Nodes, c.Addrs, clients = append(c.Nodes, node), append(c.Addrs, node.Addr), append(clients, client)
+		c.Nodes, c.Addrs, clients = append(c.Nodes, node), slices.Clip(append(c.Addrs, node.Addr)), append(clients, client)
 	}
 	for _, client := range clients {
 		waitUntil(t, "the cluster has formed", func() bool {
