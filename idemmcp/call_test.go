@@ -51,7 +51,7 @@ func TestEqualCallIsARetryForTenMinutes(t *testing.T) {
 
 func TestReplayKeepsTheResultAsItWasWritten(t *testing.T) {
 	const members = `"structuredContent":{"id":9007199254740993,"x":1.50},"novel":[1]`
-	eachFront(t, idemmcp.Config{}, func(t *testing.T, r *rig) {
+	eachFront(t, idemmcp.Config{Repeats: idemmcp.RepeatsReplay}, func(t *testing.T, r *rig) {
 		r.answer = always(`"result":{"content":[],` + members + `,"_meta":{"own":1}}`)
 		for range 2 {
 			got := r.call("send", toAlice).Get("result")
@@ -87,8 +87,8 @@ func TestIntentWinsOverAnyKey(t *testing.T) {
 		first := r.call("send", `{"to":"alice","order":7,"body":"Hi"}`, `"idempotencyKey":"a"`)
 		time.Sleep(time.Hour)
 		retry := r.call("send", `{"to":"alice","order":7,"body":"Hello","repeat_of":"`+first.id+`"}`, `"idempotencyKey":"b"`)
-		assert.Equal(t, "replayed", retry.verdict)
-		assert.NotContains(t, retry.line(), "repeat_of")
+		assert.Equal(t, []string{"repeated", first.id}, []string{retry.verdict, retry.id})
+		assert.NotContains(t, retry.texts[0], "repeat_of")
 		assert.Equal(t, "request_mismatch", r.call("send", `{"to":"alice","order":7,"cc":"bob"}`).verdict)
 		assert.Contains(t, r.call("send", toAlice).line(), `"order"`)
 		assert.Equal(t, "intent_invalid", r.call("send", `{"to":"bob","to":"alice","order":7}`).verdict)
@@ -149,14 +149,14 @@ func TestWhatAnAnswerMeans(t *testing.T) {
 		"isError":                {last: isError, runs: 1, retry: `"isError":true`},
 		"isError without effect": {tools("send", idemmcp.Tool{ErrorsHaveNoEffect: true}), isError, 2, `"text":"no"}]`},
 		"header mismatch":        {last: failure(-32020, "Header mismatch"), runs: 2, retry: `"Header mismatch"`},
-		"invalid output":         {last: failure(-32602, "Invalid structured content"), runs: 1, retry: "not repeated"},
-		"an invalid result":      {last: failure(-32602, "Invalid tools/call result: no text"), runs: 1, retry: "not repeated"},
-		"an internal error":      {last: failure(-32603, "boom"), runs: 1, retry: `"code":-32603,"message":"boom\nThis call`},
+		"invalid output":         {last: failure(-32602, "Invalid structured content"), runs: 1, retry: "Not run again"},
+		"an invalid result":      {last: failure(-32602, "Invalid tools/call result: no text"), runs: 1, retry: "Not run again"},
+		"an internal error":      {last: failure(-32603, "boom"), runs: 1, retry: `"code":-32603,"message":"boom\nNot run again`},
 		"a gateway's timeout":    {last: failure(-32001, "timed out"), runs: 1, retry: "outcome_unknown"},
 		"no result":              {last: `"result":null`, runs: 1, retry: "outcome_unknown"},
 		"input required":         {last: `"result":{"resultType":"input_required"}`, runs: 2, retry: `"result":{"resultType":"input_required"}`},
 		"too large": {
-			idemmcp.Config{MaxMessageBytes: 2000}, `"result":{"content":[],"x":"` + strings.Repeat("x", 100_000) + `"}`, 1, "larger than 2000 bytes",
+			idemmcp.Config{MaxMessageBytes: 2000}, `"result":{"content":[],"x":"` + strings.Repeat("x", 100_000) + `"}`, 1, "response_not_kept",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

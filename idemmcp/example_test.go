@@ -45,7 +45,7 @@ func exampleAgent(transport mcp.Transport, texts ...string) {
 	}
 }
 
-// Under an intent, a retry is known even though the model has reworded it.
+// Under an intent, a reworded call is the same action. It does not run, and the model is told that its new text was not sent.
 func ExampleGuard_Middleware() {
 	guard, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), idempotency.Config{})
 	if err != nil {
@@ -65,7 +65,7 @@ func ExampleGuard_Middleware() {
 	// Output:
 	// sending: Your order has shipped.
 	// succeeded: true
-	// succeeded: true
+	// succeeded: false
 }
 
 // With no settings, a call with the same arguments as a recent one is a retry.

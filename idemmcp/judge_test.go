@@ -49,7 +49,7 @@ const timedOut = `"result":{"content":[{"type":"text","text":"{\"why\":\"timed o
 func TestErrorUnderAnIntentIsUnknownUnlessVouchedFor(t *testing.T) {
 	for retry, tool := range map[string]idemmcp.Tool{
 		"The server said": {},
-		"not repeated":    {ErrorsAreDone: true},
+		"Not run again":   {ErrorsAreDone: true},
 		"call 2":          {ErrorsAreDone: true, Answers: []idemmcp.Answer{{Where: map[string][]string{"why": {"timed out"}}, Effect: idempotency.EffectNone}}},
 	} {
 		tool.Intent = byRecipient
@@ -81,7 +81,7 @@ func TestEffectsOverrideWhatACodeMeans(t *testing.T) {
 	cfg := tools("send", idemmcp.Tool{Effects: map[int]idempotency.Effect{
 		-32000: idempotency.EffectNone, -32001: idempotency.EffectDone, -32603: idempotency.EffectUnknown,
 	}})
-	for code, retry := range map[int]string{-32000: `"message":"no"}`, -32001: "not repeated", -32603: "outcome_unknown", -32800: "outcome_unknown"} {
+	for code, retry := range map[int]string{-32000: `"message":"no"}`, -32001: "Not run again", -32603: "outcome_unknown", -32800: "outcome_unknown"} {
 		eachFront(t, cfg, func(t *testing.T, r *rig) {
 			r.answer = always(rpcError(code, "no"))
 			r.call("send", toAlice)

@@ -68,13 +68,13 @@ func TestAQuestionHasNoStructuredContentAndCanBeAnswered(t *testing.T) {
 	})
 }
 
-func TestAutoAsksOnlyOfToolsThatSetState(t *testing.T) {
-	for hints, want := range map[string]string{`{}`: "replayed", `{"openWorldHint":true}`: "replayed", `{"openWorldHint":false}`: "repeated"} {
+func TestAutoAsksAfterAnotherWriteWhateverTheHints(t *testing.T) {
+	for _, hints := range []string{`{}`, `{"openWorldHint":true}`, `{"openWorldHint":false}`} {
 		eachFront(t, idemmcp.Config{}, func(t *testing.T, r *rig) {
 			r.tools = `{"name":"send","inputSchema":{},"annotations":` + hints + `}`
 			r.call("send", callA)
 			r.call("send", callB)
-			assert.Equal(t, want, r.call("send", callA).verdict, hints)
+			assert.Equal(t, "repeated", r.call("send", callA).verdict, hints)
 		})
 	}
 }

@@ -139,9 +139,9 @@ func TestGoClientTimesOutCallsAgainAndGetsTheFirstResult(t *testing.T) {
 		// After a reconnect, which restarts a stdio server: a repeat, and its retry.
 		require.NoError(t, s.Close())
 		s = connect(t, m, target, version)
-		for _, verdict := range []string{"ran", "replayed"} {
+		for _, verdict := range []string{"ran", "repeated"} {
 			repeat := callTool(t, s, "send_email", map[string]string{"to": "alice", "repeat_of": retry.id})
-			assert.Equal(t, []string{verdict, `{"number":2}`}, []string{repeat.verdict, repeat.texts[0]})
+			assert.Equal(t, []string{verdict, `{"number":2}`}, []string{repeat.verdict, repeat.texts[len(repeat.texts)-1]})
 		}
 		assert.Equal(t, `{"number":2}`, callTool(t, s, "count", nil).line())
 	})
@@ -150,9 +150,9 @@ func TestGoClientTimesOutCallsAgainAndGetsTheFirstResult(t *testing.T) {
 func TestElicitationAndProgressPassLive(t *testing.T) {
 	eachDoorAndVersion(t, func(t *testing.T, m mailroom, target []string, version string) {
 		s := connect(t, m, target, version)
-		for _, verdict := range []string{"ran", "replayed"} {
+		for _, verdict := range []string{"ran", "repeated"} {
 			got := callTool(t, s, "ask_and_send", map[string]string{"to": "alice", "body": "close the stream"})
-			assert.Equal(t, []string{verdict, `{"number":1}`}, []string{got.verdict, got.texts[0]})
+			assert.Equal(t, []string{verdict, `{"number":1}`}, []string{got.verdict, got.texts[len(got.texts)-1]})
 		}
 		assert.FileExists(t, m.path("release"), "the progress did not arrive")
 	})

@@ -287,7 +287,7 @@ func TestReplayGoesOnlyToACallerWhomTheServerLetsIn(t *testing.T) {
 				}
 			}))
 			call := callMessage(1, "send", toAlice)
-			for _, verdict := range []string{"ran", "replayed"} {
+			for _, verdict := range []string{"ran", "repeated"} {
 				w := post(h, call, "Origin", page)
 				require.Equal(t, verdict, readReply(t, w.Body.String()).verdict)
 				assert.Equal(t, []string{page}, w.Header().Values("Access-Control-Allow-Origin"))
@@ -305,7 +305,7 @@ func TestReplayGoesOnlyToACallerWhomTheServerLetsIn(t *testing.T) {
 
 			down = true
 			refused(503, post(h, call, "Origin", "https://other.example"))
-			assert.Equal(t, "replayed", sendOver(t, h).verdict)
+			assert.Equal(t, "repeated", sendOver(t, h).verdict)
 			assert.Equal(t, 1, s.count())
 		})
 	}

@@ -70,17 +70,16 @@ func TestTheGuideToAnAgentsTools(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.Symlink(self, filepath.Join(r.dir, "mail-server")))
 
-	r.run()
-	assert.Contains(t, r.output("cat idem.yaml"), "send_email")
-	r.write("idem.yaml", r.next("yaml"))
 	var settings struct {
 		MCPServers map[string]struct {
 			Command string
 			Args    []string
 		}
 	}
-	require.NoError(t, json.Unmarshal([]byte(r.next("json")), &settings))
-	require.Equal(t, "idem", settings.MCPServers["mail"].Command)
+	configureHost := func() {
+		require.NoError(t, json.Unmarshal([]byte(r.next("json")), &settings))
+		require.Equal(t, "idem", settings.MCPServers["mail"].Command)
+	}
 	mail := func(order int, body string) string { // each in a new session, as after a restart
 		cmd := exec.Command(testenv.BuildIdem(t), settings.MCPServers["mail"].Args...)
 		cmd.Dir, cmd.Env = r.dir, r.env
@@ -91,11 +90,19 @@ func TestTheGuideToAnAgentsTools(t *testing.T) {
 		text, _ := json.Marshal(result)
 		return string(text)
 	}
+	configureHost()
+	mail(7, "It has shipped.")
+	assert.Contains(t, mail(7, "It is on its way."), `"verdict":"repeated"`)
+
+	r.run()
+	assert.Contains(t, r.output("cat idem.yaml"), "send_email")
+	r.write("idem.yaml", r.next("yaml"))
+	configureHost()
 	mail(881, "It has shipped.")
-	assert.Contains(t, mail(881, "It is on its way."), `"verdict":"replayed"`)
+	assert.Contains(t, mail(881, "It is on its way."), "The new text was not sent")
 	mail(13, "It has shipped.")
 	assert.Contains(t, mail(13, "It is on its way."), `"verdict":"reconciled"`)
-	assert.Equal(t, "a@example.com 881\na@example.com 13\n", r.output("cat outbox"))
+	assert.Equal(t, "a@example.com 7\na@example.com 881\na@example.com 13\n", r.output("cat outbox"))
 	assert.Contains(t, r.run(), "2 attempts")
 
 	r.write("idem.yaml", r.next("yaml"))
