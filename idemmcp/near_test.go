@@ -74,6 +74,19 @@ func TestTheRewordedRetryOfAConfirmedCallIsAskedAboutThatCall(t *testing.T) {
 	})
 }
 
+func TestACallThatIsAskedAboutAnEqualAndANearOneRunsOnceBothAreAnswered(t *testing.T) {
+	eachFront(t, idemmcp.Config{}, func(t *testing.T, r *rig) {
+		equal := r.call("send", `{"to":"a"}`)
+		near := r.call("send", `{"to":"A","repeat_of":"`+equal.id+`"}`)
+		asked := r.call("send", `{"to":"a","repeat_of":"`+equal.id+`"}`)
+		assert.Equal(t, []string{"repeated", near.id}, []string{asked.verdict, asked.id})
+		for _, verdict := range []string{"ran", "replayed"} {
+			assert.Equal(t, verdict, r.call("send", `{"to":"a","repeat_of":"`+near.id+`"}`).verdict)
+		}
+		assert.Equal(t, 3, r.count())
+	})
+}
+
 func TestALaterSessionIsAskedAboutProseThatItHasNotSeen(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		_, g := newGuards(t, idemmcp.Config{})

@@ -91,6 +91,15 @@ type answerMemory struct {
 	// For near repeats: the request that ran under each id, and the calls of which a session has said that another is no repeat.
 	ranFor    recent[idempotency.ID, *Answer]
 	dismissed recent[heldKey, bool]
+
+	// A call may be asked about an equal call and then about a near one, and repeat_of holds one id.
+	// firstAnswers has the answer to the first question, for the call that answers the second.
+	firstAnswers recent[secondQuestion, idempotency.ID]
+}
+
+type secondQuestion struct {
+	session     Session
+	call, about idempotency.ID
 }
 
 type writes struct {

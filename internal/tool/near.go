@@ -1,6 +1,7 @@
 package tool
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -33,10 +34,25 @@ func (c *Call) judge(ctx context.Context, earlier []idempotency.NearCall) *idemp
 			return idempotency.NewError(idempotency.ErrCallerMismatch, other.ID, "Another caller has made nearly the same call.")
 		case c.isHeldBy(ctx, other, compared.Respelt):
 			c.near = &nearRepeat{other, compared.Differing}
+			if first := c.repeatOfEqual(); !first.IsZero() {
+				c.g.answers.firstAnswers.swap(c.questionAbout(other.ID), func(idempotency.ID) idempotency.ID { return first })
+			}
 			return idempotency.NewError(idempotency.ErrRequestMismatch, other.ID, "The call may be a retry of an earlier one.")
 		}
 	}
 	return nil
+}
+
+func (c *Call) questionAbout(near idempotency.ID) secondQuestion {
+	return secondQuestion{c.Answer.session, idempotency.RecordID(c.Scope, c.call.Key), near}
+}
+
+// repeatOfEqual returns the equal call that the model has said this is no retry of, now or just before.
+func (c *Call) repeatOfEqual() idempotency.ID {
+	if c.RepeatOf.IsZero() {
+		return c.RepeatOf
+	}
+	return cmp.Or(c.g.answers.firstAnswers.get(c.questionAbout(c.RepeatOf)), c.RepeatOf)
 }
 
 func (c *Call) heldKeyOf(other idempotency.NearCall) heldKey {

@@ -61,9 +61,8 @@ func (c *Call) pickTurn(ctx context.Context, key string) (int, *idempotency.Erro
 
 	next := func(turn int) int { return (turn + 1) % turns }
 	isDone := func(turn int) bool { return ring[turn].State == idempotency.StateDone }
-	asked := slices.IndexFunc(ring[:], func(info idempotency.RecordInfo) bool {
-		return c.repeatable() && info.ID == c.RepeatOf
-	})
+	named := c.repeatOfEqual()
+	asked := slices.IndexFunc(ring[:], func(info idempotency.RecordInfo) bool { return c.repeatable() && info.ID == named })
 	// A call runs only in the place after the one that it names, or its own retry
 	// would go elsewhere. At any other it can only wait, or be replayed.
 	at := func(turn int) (int, *idempotency.Error) {
