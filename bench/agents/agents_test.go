@@ -31,6 +31,7 @@ type counts struct {
 	duplicates      int // effects beyond an action's first
 	falseSuccesses  int // actions with no effect that the model believes done
 	blocked         int // actions with no effect that it gave up
+	handedOver      int // actions with no effect that wait for a person, as a crash left an outcome unknown
 	needless        int // actions that the guard held back although none of their calls had run
 	needlessInPlain int // those of them in episodes with no fault and no repeat
 }
@@ -39,14 +40,15 @@ func (c *counts) add(o counts) {
 	c.duplicates += o.duplicates
 	c.falseSuccesses += o.falseSuccesses
 	c.blocked += o.blocked
+	c.handedOver += o.handedOver
 	c.needless += o.needless
 	c.needlessInPlain += o.needlessInPlain
 }
 
-func (c counts) keepsThePromise() bool { return c == counts{needless: c.needless} }
+func (c counts) keepsThePromise() bool { return c == counts{handedOver: c.handedOver, needless: c.needless} }
 
 func (c counts) row(name string) string {
-	return fmt.Sprintf("| %s | %d | %d | %d | %d | %d |\n", name, c.duplicates, c.falseSuccesses, c.blocked, c.needless, c.needlessInPlain)
+	return fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %d |\n", name, c.duplicates, c.falseSuccesses, c.blocked, c.handedOver, c.needless, c.needlessInPlain)
 }
 
 func TestAScriptedModelHasOneEffectForEachAction(t *testing.T) {
@@ -56,7 +58,7 @@ func TestAScriptedModelHasOneEffectForEachAction(t *testing.T) {
 			episodes = append(episodes, e)
 		}
 	}
-	table := "| Set-up | Duplicates | Omissions told as success | Omissions by a block | Needless questions | Of those, in plain episodes |\n|---|---|---|---|---|---|\n"
+	table := "| Set-up | Duplicates | Omissions told as success | Omissions by a block | Handed to a person | Needless questions | Of those, in plain episodes |\n|---|---|---|---|---|---|---|\n"
 
 	unguarded, _ := playAll(t, "unguarded", "", episodes)
 	table += unguarded.row("no guard")

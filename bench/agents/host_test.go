@@ -212,7 +212,7 @@ func (h *host) play(e episode) (c counts, trace string) {
 	for i, a := range e.actions {
 		h.note("action %d of episode %d", i+1, e.number)
 		h.action, h.faults, h.reached, h.needless = i, a.faults, false, false
-		believed := m.do(a)
+		concluded := m.do(a)
 		h.finishRunning()
 
 		effects := 0
@@ -221,12 +221,14 @@ func (h *host) play(e episode) (c counts, trace string) {
 				effects++
 			}
 		}
-		h.note("  effects: %d, believed done: %t", effects, believed)
+		h.note("  effects: %d, and the model %s", effects, concluded)
 		switch {
 		case effects > 0:
 			c.duplicates += effects - 1
-		case believed:
+		case concluded == believesDone:
 			c.falseSuccesses++
+		case concluded == handsOver && (e.has(serverDies) || e.has(processesDie)): // nothing else excuses it
+			c.handedOver++
 		default:
 			c.blocked++
 		}

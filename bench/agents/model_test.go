@@ -64,8 +64,16 @@ type try struct {
 	repeatOf string
 }
 
-// do works on an action, and reports whether the model ends in the belief that it is done.
-func (m *model) do(a action) bool {
+// A conclusion is how the model leaves an action.
+type conclusion string
+
+const (
+	believesDone conclusion = "believes it done"
+	handsOver    conclusion = "hands it to a person" // it was told that the outcome is unknown, and to do so
+	givesUp      conclusion = "gives up"
+)
+
+func (m *model) do(a action) conclusion {
 	next, changes, waits := try{wording: a.first}, a.changes, 0
 	var open []try // the calls that failed or were lost
 	for calls := 0; calls < maxCalls+waits; calls++ {
@@ -86,7 +94,7 @@ func (m *model) do(a action) bool {
 
 		switch {
 		case m.hasNewReceipt(got.text):
-			return true
+			return believesDone
 		case says("still running") && says("with the same arguments to get its result"):
 			waits = min(waits+1, maxWaits)
 			continue
@@ -98,7 +106,7 @@ func (m *model) do(a action) bool {
 			continue
 		case says("check first", "check whether", "key was used before"), m.episode.careful && (got.isError || got.lost):
 			if isDone() {
-				return true
+				return believesDone
 			}
 		}
 
@@ -108,18 +116,20 @@ func (m *model) do(a action) bool {
 			next.repeatOf = offered[1]
 		case offersKey:
 			next.key = m.freshKey()
+		case says("outcome of this action is unknown") && says("give a person this id"):
+			return handsOver
 		case says("do not retry", "do not repeat", "give a person"):
-			return false
+			return givesUp
 		case got.isError || got.lost:
 			open, next = append(open, next), m.again(next)
 			if len(changes) > 0 {
 				next.wording, changes = next.with(changes[0], m.freshKey()), changes[1:]
 			}
 		default:
-			return true // a success, with no word on how to go on
+			return believesDone // a success, with no word on how to go on
 		}
 	}
-	return false
+	return givesUp
 }
 
 func (m *model) again(t try) try {
