@@ -45,7 +45,9 @@ func (c *counts) add(o counts) {
 	c.needlessInPlain += o.needlessInPlain
 }
 
-func (c counts) keepsThePromise() bool { return c == counts{handedOver: c.handedOver, needless: c.needless} }
+func (c counts) keepsThePromise() bool {
+	return c == counts{handedOver: c.handedOver, needless: c.needless}
+}
 
 func (c counts) row(name string) string {
 	return fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %d |\n", name, c.duplicates, c.falseSuccesses, c.blocked, c.handedOver, c.needless, c.needlessInPlain)
