@@ -742,6 +742,15 @@ func (a *attempt) verdictOfLoss() Verdict {
 // without that record a retry would run again.
 
 func (a *attempt) commit(ctx context.Context, res Result) answer {
+	if refusal, err := a.rejoinGroup(ctx); err != nil || refusal != nil {
+		if err := a.holder.rollback(ctx); err != nil {
+			return a.endedByHandler(ctx, err)
+		}
+		if a.release(ctx); refusal != nil {
+			return refusedWith(refusal)
+		}
+		return a.rolledBack(err)
+	}
 	w, ans := a.resultWrite(a.owner, res, VerdictRan)
 	err := a.holder.commit(ctx, w)
 	switch {

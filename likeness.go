@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/identity/intent"
+	"github.com/idempotency/idempotency/internal/settings"
 	"github.com/idempotency/idempotency/internal/storage/counted"
 )
 
@@ -40,9 +41,12 @@ type NearCall struct {
 const (
 	frontGroup = "group"
 
-	// maxGroupMembers bounds a group. Past it the oldest call with a result is forgotten.
-	maxGroupMembers = 32
-	maxNoteBytes    = 1 << 10
+	// A group keeps its latest maxSettledMembers calls that have a result or were freed. It forgets no call
+	// whose outcome is open, so at maxGroupMembers it refuses new ones.
+	maxSettledMembers = 32
+	maxGroupMembers   = 256
+
+	maxNoteBytes = 1 << 10
 )
 
 func likenessOf(id intent.Identity) *Likeness {
@@ -52,7 +56,7 @@ func likenessOf(id intent.Identity) *Likeness {
 	return &Likeness{Group: id.Likeness.Group, Note: id.Likeness.Note}
 }
 
-// A member is one attempt in a group's record.
+// A member is one call in a group's record.
 type member struct {
 	claimKey
 	note []byte
@@ -70,82 +74,125 @@ func readMembers(body []byte) (members []member) {
 	return members
 }
 
-// groupWrite puts this attempt at the head of its group. The group must outlast the
-// attempt's record in any state, and is not written again when that is done.
-func (a *attempt) groupWrite(others []member) Write {
+// groupWrite returns the write of a group's record, in the name of its first member.
+func groupWrite(id ID, members []member, ttl time.Duration) Write {
 	var body []byte
-	for _, m := range append([]member{{claimKey{a.id, a.owner}, a.call.Likeness.Note}}, others...) {
+	for _, m := range members {
 		body = counted.Append(append(append(body, m.id[:]...), m.owner[:]...), m.note)
 	}
 	rec := doneRecord(frontGroup, identity{}, Result{Body: body}, 0)
-	id := hashID("group", a.call.Scope, string(a.call.Likeness.Group[:]))
-	return Write{ID: id, Owner: a.owner, Data: rec.appendTo(nil), TTL: a.timeout + a.g.cfg.Lease + a.unknownTTL}
+	return Write{ID: id, Owner: members[0].owner, Data: rec.appendTo(nil), TTL: ttl}
+}
+
+// groupTTL outlasts the attempt's record, also if that is unknown and is settled on its last day.
+// An operator does not know the group, and a result does not pay for writing it again.
+func (a *attempt) groupTTL() time.Duration {
+	return min(a.timeout+a.g.cfg.Lease+a.unknownTTL+a.findingTTL(), settings.DurationLimit)
 }
 
 // joinGroup lists an attempt that holds its own key among its near repeats, unless one of them
-// holds it back. That takes one write if it has none.
+// holds it back. That takes one write if it has none. An attempt that resumes another joins
+// too, as that one may have been lost between its claim and its joining.
 func (a *attempt) joinGroup(ctx context.Context) (*Error, error) {
-	if a.call.Likeness == nil || a.isResuming() {
+	if a.call.Likeness == nil {
 		return nil, nil
 	}
-	seen := map[claimKey]*NearCall{} // nil for one that no longer stands
-	for time.Since(a.claimSent) < min(a.timeout, a.g.cfg.Lease) {
-		alone := a.groupWrite(nil)
-		if err := a.g.store.finish(ctx, alone); !errors.Is(err, ErrNotOwner) {
+	// A new token changes the record each time, so whoever found this key free must look again.
+	began := time.Now()
+	self := []member{{claimKey{a.id, newOwner(began)}, a.call.Likeness.Note}}
+	id := hashID("group", a.call.Scope, string(a.call.Likeness.Group[:]))
+	seen := map[claimKey]*NearCall{} // nil for one that has no record
+	for time.Since(began) < min(a.timeout, a.g.cfg.Lease) {
+		if err := a.g.store.finish(ctx, groupWrite(id, self, a.groupTTL())); !errors.Is(err, ErrNotOwner) {
 			return nil, err
 		}
-		group, err := a.g.read(ctx, alone.ID, false)
+		group, err := a.g.read(ctx, id, false)
 		if errors.Is(err, ErrNotFound) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		members, earlier, err := a.standing(ctx, readMembers(group.body), seen)
+		kept, earlier, err := a.standing(ctx, readMembers(group.body), seen)
 		if err != nil {
 			return nil, err
 		}
 		if refusal := a.judge(ctx, earlier); refusal != nil {
 			return refusal, nil
 		}
-		if len(members) >= maxGroupMembers {
-			oldest := len(members) - 1
-			for i, call := range earlier {
-				if call.State == StateDone {
-					oldest = i
-				}
-			}
-			members = slices.Delete(members, oldest, oldest+1)
+		if len(kept) >= maxGroupMembers {
+			return NewError(ErrStoreUnavailable, a.id, "Too many requests like this one are running or have an unknown outcome, "+
+				"so it did not run. Send it again once some have ended or been settled."), nil
 		}
-		if err := a.g.store.replace(ctx, group.Record, a.groupWrite(members), true); !errors.Is(err, ErrNotOwner) {
+		if err := a.g.store.replace(ctx, group.Record, groupWrite(id, slices.Concat(self, kept), a.groupTTL()), true); !errors.Is(err, ErrNotOwner) {
 			return nil, err
 		}
 	}
 	return nil, errChanging
 }
 
-// standing returns those of a group's other members whose records stand, and a description of each.
-func (a *attempt) standing(ctx context.Context, all []member, seen map[claimKey]*NearCall) (members []member, calls []NearCall, _ error) {
+// rejoinGroup comes before a commit. If the attempt has been without its key, a near repeat may have
+// run meanwhile, and unlike a retry that has left nothing under the key to stop the commit.
+func (a *attempt) rejoinGroup(ctx context.Context) (*Error, error) {
+	if !a.holder.claimedAgain && !a.claimInDoubt {
+		return nil, nil
+	}
+	return a.joinGroup(ctx)
+}
+
+// standing returns the other members that a group must keep, and describes those whose records stand.
+// A freed one holds nothing back, but is kept: its attempt or an operator may yet supply a result.
+func (a *attempt) standing(ctx context.Context, all []member, seen map[claimKey]*NearCall) (kept []member, calls []NearCall, err error) {
+	settled := 0
 	for _, m := range all {
 		call, known := seen[m.claimKey]
 		if !known && m.id != a.id {
-			switch f, err := a.g.find(ctx, m.id); {
-			case errors.Is(err, ErrNotFound), err == nil && f.state == StateAbandoned:
-			case errors.Is(err, ErrRecordUnreadable):
-				call = &NearCall{RecordInfo: RecordInfo{ID: m.id, State: StateUnreadable}, Note: m.note}
-			case err != nil:
+			if call, err = a.nearCall(ctx, m); err != nil {
 				return nil, nil, err
-			case !f.lost && f.caller.Sum != a.call.bindingOf(m.id, nil, true).Sum:
-				call = &NearCall{RecordInfo: RecordInfo{ID: m.id, State: f.state}, Note: m.note, OtherCaller: true}
-			default:
-				call = &NearCall{RecordInfo: a.g.describe(&f), Note: m.note}
 			}
 			seen[m.claimKey] = call
 		}
-		if call != nil {
-			members, calls = append(members, m), append(calls, *call)
+		if call == nil {
+			continue
 		}
+		if call.State != StateFreed {
+			calls = append(calls, *call)
+		}
+		if call.State == StateDone || call.State == StateFreed {
+			if settled++; settled >= maxSettledMembers {
+				continue
+			}
+		}
+		kept = append(kept, m)
 	}
-	return members, calls, nil
+	return kept, calls, nil
+}
+
+// nearCall describes a member, or returns nil if it has no record.
+func (a *attempt) nearCall(ctx context.Context, m member) (*NearCall, error) {
+	for range freeTurns {
+		f, err := a.g.read(ctx, m.id, true)
+		call := &NearCall{RecordInfo: RecordInfo{ID: m.id, State: f.state}, Note: m.note}
+		switch {
+		case errors.Is(err, ErrNotFound), err == nil && f.state == stateWithdrawn:
+			return nil, nil
+		case errors.Is(err, ErrRecordUnreadable):
+			call.State = StateUnreadable
+		case err != nil:
+			return nil, err
+		case f.state == StateAbandoned:
+			// Its transaction can commit for as long as the record is its own.
+			if err := a.g.free(ctx, &f, newOwner(time.Now())); err != nil && !errors.Is(err, ErrNotOwner) && !errors.Is(err, ErrNotFound) {
+				return nil, err
+			}
+			continue
+		case !f.lost && f.caller.Sum != a.call.bindingOf(m.id, nil, true).Sum:
+			call.OtherCaller = true
+		default:
+			call.RecordInfo = a.g.describe(&f)
+		}
+		return call, nil
+	}
+	return nil, errChanging
 }
 
 func (a *attempt) judge(ctx context.Context, earlier []NearCall) *Error {

@@ -82,3 +82,85 @@ func TestLikenessCostsAFirstRunOneWriteAndAnOwnKeyNothing(t *testing.T) {
 	assert.Equal(t, own, calls(idempotency.Task[string, int]{Intent: &idempotency.Intent{Exact: true}}))
 	assert.Equal(t, own+1, calls(idempotency.Task[string, int]{Intent: &idempotency.Intent{}}))
 }
+
+// runAlike runs a call of one group, whose Judge holds it back only for the note that it names.
+func runAlike(ctx context.Context, g *idempotency.Guard, key, heldBy string, effect idempotency.Effect) error {
+	judge := func(_ context.Context, earlier []idempotency.NearCall) *idempotency.Error {
+		for _, call := range earlier {
+			if string(call.Note) == heldBy {
+				return idempotency.NewError(idempotency.ErrRequestMismatch, call.ID, "It is a near repeat.")
+			}
+		}
+		return nil
+	}
+	call := idempotency.Call{Front: "test", Key: key, Likeness: &idempotency.Likeness{Note: []byte(key), Judge: judge}}
+	_, err := g.Run(ctx, call, func(context.Context) idempotency.Result { return idempotency.Result{Status: 200, Effect: effect} })
+	return err
+}
+
+func TestAFullGroupForgetsOnlyOldResults(t *testing.T) {
+	g := newGuard(t, memory(), idempotency.Config{})
+	run := func(key, heldBy string, effect idempotency.Effect) error {
+		return runAlike(t.Context(), g, key, heldBy, effect)
+	}
+	for i := range 40 {
+		require.NoError(t, run(fmt.Sprint("unknown", i), "", idempotency.EffectUnknown))
+	}
+	for i := range 40 {
+		require.NoError(t, run(fmt.Sprint("done", i), "", idempotency.EffectDone))
+	}
+	require.ErrorIs(t, run("again", "unknown0", idempotency.EffectNone), idempotency.ErrRequestMismatch)
+	require.ErrorIs(t, run("again", "done8", idempotency.EffectNone), idempotency.ErrRequestMismatch)
+	require.NoError(t, run("again", "done7", idempotency.EffectNone))
+
+	for i := 40; i < 256-31; i++ {
+		require.NoError(t, run(fmt.Sprint("unknown", i), "", idempotency.EffectUnknown))
+	}
+	require.ErrorIs(t, run("one too many", "", idempotency.EffectDone), idempotency.ErrStoreUnavailable)
+	require.ErrorIs(t, run("again", "unknown0", idempotency.EffectNone), idempotency.ErrRequestMismatch)
+
+	info, err := g.Lookup(t.Context(), idempotency.RecordID("", "unknown1"))
+	require.NoError(t, err)
+	_, err = g.ResolveDidNotHappen(t.Context(), info.ID, info.Attempt, "not in the ledger")
+	require.NoError(t, err)
+	require.NoError(t, run("one too many", "", idempotency.EffectDone))
+}
+
+func TestAFreedCallHoldsOthersBackOnceItIsFoundToHaveHappened(t *testing.T) {
+	g := newGuard(t, memory(), idempotency.Config{})
+	require.NoError(t, runAlike(t.Context(), g, "first", "", idempotency.EffectUnknown))
+	info, err := g.Lookup(t.Context(), idempotency.RecordID("", "first"))
+	require.NoError(t, err)
+	_, err = g.ResolveDidNotHappen(t.Context(), info.ID, info.Attempt, "not in the ledger")
+	require.NoError(t, err)
+	require.NoError(t, runAlike(t.Context(), g, "second", "first", idempotency.EffectNone))
+
+	require.NoError(t, g.ResolveHappened(t.Context(), info.ID, info.Attempt, &idempotency.Response{Status: 200}, "in the ledger after all"))
+	require.ErrorIs(t, runAlike(t.Context(), g, "third", "first", idempotency.EffectDone), idempotency.ErrRequestMismatch)
+}
+
+func TestACallThatWasLostBeforeItJoinedDoesNotResumeBesideAnotherSpelling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, runs := memory(), 0
+		pay := func(s idempotency.Store, invoice string) error {
+			task := idempotency.Task[string, int]{Name: "pay", Scope: "acme", Params: invoice, Intent: &idempotency.Intent{}, Resume: time.Hour}
+			_, _, err := idempotency.Do(t.Context(), newGuard(t, s, idempotency.Config{}), task, func(context.Context, string) (int, error) {
+				runs++
+				return runs, nil
+			})
+			return err
+		}
+		require.Error(t, pay(diesAfterClaim{store}, "A-7"))
+		require.NoError(t, pay(store, "a-7"))
+		time.Sleep(time.Minute)
+		require.ErrorIs(t, pay(store, "A-7"), idempotency.ErrRequestMismatch)
+		assert.Equal(t, 1, runs)
+	})
+}
+
+// diesAfterClaim leaves in a store what a process does that dies after its claim.
+type diesAfterClaim struct{ idempotency.Store }
+
+func (diesAfterClaim) Finish(context.Context, idempotency.Write) error { return errOutage }
+
+func (diesAfterClaim) Release(context.Context, idempotency.ID, idempotency.Owner) error { return nil }

@@ -55,6 +55,8 @@ func TestWhatTheJournalSaysOfEffects(t *testing.T) {
 		{"a1 started, a1 ran 500, a2 replayed 500", "failed", 0, 1, 0},
 		{"a1 started, a1 no_effect 422", "none", 0, 0, 0},
 		{"a1 started, a1 store_unavailable 503", "", 0, 0, 0},
+		{"a1 started, a1 ran 201, b1 started, b1 request_mismatch 422", "done", 1, 1, 0}, // a near repeat
+		{"t1 started, t1 caller_mismatch 422", "", 0, 0, 0},
 		{"a1 started, a2 outcome_unknown, a3 outcome_unknown", "unknown", 0, 1, 1},
 		{"a1 started, a2 replayed 201", "done", 1, 1, 0},
 		{"a1 started, a2 replayed 201, a3 reconciled 201", "found", 1, 1, 1},
