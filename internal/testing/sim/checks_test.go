@@ -36,6 +36,13 @@ const (
 	neverEnds            violation = "an order never ends"
 )
 
+// Of near repeats.
+const (
+	ranBesideRecord violation = "another spelling ran, though the first one's record stands"
+	heldByNothing   violation = "another spelling was refused, though no record stands"
+	groupListed     violation = "a group was listed as work"
+)
+
 // Of a watcher.
 const (
 	noticeLost   violation = "a notice was lost"
@@ -148,6 +155,9 @@ func (w *world) checkEnd() {
 				}
 			}
 		})
+	}
+	if w.respelt {
+		w.checkSpellingsOverTime(inspector)
 	}
 	w.shutDown(inspector)
 }

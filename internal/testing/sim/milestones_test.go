@@ -38,6 +38,11 @@ const (
 	toldOwed             milestone = "a notice: it did not happen"
 	toldUnknown          milestone = "a notice: nothing can tell"
 
+	spellingRefused      milestone = "another spelling was refused"
+	spellingRan          milestone = "another spelling ran after one without effect"
+	spellingHeldLate     milestone = "another spelling was refused after a late settlement"
+	spellingRanAfterward milestone = "another spelling ran once the records had expired"
+
 	markPutBack        milestone = "a mark was put back"
 	restoreFailed      milestone = "a restore failed, and was called again"
 	excusedAsForgotten milestone = "a guard died, and the store lost what only that one knew"
@@ -52,6 +57,7 @@ var milestones = []milestone{
 	refusedWith("commit_unknown"), refusedWith("request_mismatch"), refusedWith("caller_mismatch"), refusedWith("interrupted"),
 	stepReplayed, fellBack, failedBetweenSteps, codeChanged, holderPaused, providerKnewKey, taskReconciled,
 	taskSettled, taskFreed, callSettled, callReopened, windowClosed, toldFound, toldOwed, toldUnknown,
+	spellingRefused, spellingRan, spellingHeldLate, spellingRanAfterward,
 	markPutBack, restoreFailed, excusedAsForgotten, refusedWith("response_not_kept"),
 }
 
@@ -60,6 +66,7 @@ func (w *world) countAnswer(a *actor) {
 	if w.healed {
 		return // the checks' own retries prove nothing about the plans
 	}
+	w.countSpelling(a)
 	if a.answer.nothingRan {
 		w.reached[readAsNotRun]++
 	}

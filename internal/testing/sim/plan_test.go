@@ -40,7 +40,7 @@ type setup struct {
 	guards                                            int
 	faultPercent                                      uint64
 	reconcile, readBeforeWrite, transactional, intent bool
-	watched, lossy                                    bool
+	watched, lossy, respelt                           bool
 }
 
 // A move is what one actor does, and when.
@@ -199,6 +199,7 @@ func newPlan(seed uint64, crowd int) plan {
 	}
 	p.addOrders(crowd)
 	p.addLosses()
+	p.respell()
 	return p
 }
 

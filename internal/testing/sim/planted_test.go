@@ -154,6 +154,31 @@ var plantedFaults = []plantedFault{
 		sound:   "return store.release(ctx, e.ID, e.Owner) // in case its claim has come back",
 		damaged: "return nil",
 	},
+	{
+		name: "a call that has looked at its group does not join it", want: twoEffects,
+		sound:   "slices.Concat(self, kept)",
+		damaged: "slices.Concat([]member{{claimKey: claimKey{owner: self[0].owner}}}, kept)",
+	},
+	{
+		name: "a spelling runs beside a transaction that can still commit", want: twoEffects,
+		sound:   "// Its transaction can commit for as long as the record is its own.",
+		damaged: "return nil, nil",
+	},
+	{
+		name: "a transaction that has been without its key commits unasked", want: twoEffects,
+		sound:   "if !a.holder.claimedAgain && !a.claimInDoubt {",
+		damaged: "if true {",
+	},
+	{
+		name: "a group expires before a result that was found late", want: ranBesideRecord,
+		sound:   "a.unknownTTL+a.findingTTL()",
+		damaged: "a.unknownTTL",
+	},
+	{
+		name: "a freed spelling holds the others back", want: heldByNothing,
+		sound:   "if call.State != StateFreed {",
+		damaged: "if true {",
+	},
 }
 
 func TestPlantedFaultsAreCaught(t *testing.T) {

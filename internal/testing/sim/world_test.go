@@ -185,7 +185,7 @@ func run(t *testing.T, p plan, tracing bool) history {
 
 // cast returns the actor of a move.
 func (w *world) cast(m move) *actor {
-	a := &actor{move: m, key: w.keys[m.Key]}
+	a := &actor{move: m, key: w.keys[plainly(m.Key)]}
 	if m.order != nil {
 		i := slices.IndexFunc(w.orders, func(o *order) bool { return o.orderPlan == m.order })
 		if i < 0 {
