@@ -101,6 +101,7 @@ func (a *attempt) joinGroup(ctx context.Context) (*Error, error) {
 	began := time.Now()
 	self := []member{{claimKey{a.id, newOwner(began)}, a.call.Likeness.Note}}
 	id := hashID("group", a.call.Scope, string(a.call.Likeness.Group[:]))
+	a.g.store.written.noteJoining(a.id, id, a.groupTTL())
 	seen := map[claimKey]*NearCall{} // nil for one that has no record
 	for time.Since(began) < min(a.timeout, a.g.cfg.Lease) {
 		if err := a.g.store.finish(ctx, groupWrite(id, self, a.groupTTL())); !errors.Is(err, ErrNotOwner) {
@@ -203,7 +204,7 @@ func (a *attempt) judge(ctx context.Context, earlier []NearCall) *Error {
 	for _, call := range earlier {
 		const lead = "This action was requested before, and may have taken effect, so this request did not run. "
 		switch c := intent.Compare(like.Note, call.Note); {
-		case c.SameKey: // the call that this one is nested in
+		case c.SameKey, a.id == nestedID(call.ID), call.ID == nestedID(a.id): // the call that this one is nested in
 		case call.OtherCaller:
 			return NewError(ErrCallerMismatch, call.ID, lead+"That request came from another caller.")
 		default:

@@ -54,7 +54,7 @@ const (
 func (g *Guard) watchForLosses(store Store) {
 	g.stopRestoring = func() {}
 	if lossy, ok := store.(LossyStore); ok && lossy.Remember() > 0 {
-		g.store.written = &writeMemory{Memory: recall.New(lossy.Remember())}
+		g.store.written = &writeMemory{Memory: recall.New(lossy.Remember()), joined: recall.New(lossy.Remember())}
 		g.stopRestoring = lossy.OnLoss((&restorer{g: g, limit: lossy.Remember()}).restore)
 	}
 }
@@ -98,7 +98,10 @@ func (r *restorer) restore(ctx context.Context, loss Loss) error {
 	g.store.written.restores.Add(1)
 	journaled := recall.New(r.limit)
 	journalErr := g.recallJournal(ctx, journaled, time.Now().Add(-min(time.Since(r.since), max(g.cfg.UnknownTTL, g.cfg.TTL))))
-	if err := r.current.putBack(ctx, merge(g.store.written.Since(r.since.UnixMilli()), journaled)); err != nil {
+	if err := putBack(ctx, merge(g.store.written.Since(r.since.UnixMilli()), journaled), r.current.putBackOne); err != nil {
+		return err
+	}
+	if err := putBack(ctx, g.store.written.joined.Since(r.since.UnixMilli()), r.current.listAgain); err != nil {
 		return err
 	}
 	if journalErr != nil {

@@ -26,7 +26,7 @@ const (
 )
 
 // putBack sees to it that the store stands for each entry.
-func (r *restoration) putBack(ctx context.Context, entries []recall.Entry) error {
+func putBack(ctx context.Context, entries []recall.Entry, one func(context.Context, recall.Entry) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var next atomic.Int64
@@ -34,9 +34,9 @@ func (r *restoration) putBack(ctx context.Context, entries []recall.Entry) error
 	for range min(restoreWorkers, len(entries)) {
 		wg.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(entries)) && ctx.Err() == nil; i = next.Add(1) - 1 {
-				err := r.putBackOne(ctx, entries[i])
+				err := one(ctx, entries[i])
 				for try := 1; !isFinal(err) && try < markTries; try++ {
-					err = r.putBackOne(ctx, entries[i])
+					err = one(ctx, entries[i])
 				}
 				if !isFinal(err) { // an unreadable record blocks its key as well as a mark would
 					fail(err)

@@ -12,7 +12,8 @@ import (
 // A writeMemory is what a guard remembers of its writes to a [LossyStore]. A nil one remembers nothing.
 type writeMemory struct {
 	*recall.Memory
-	restores atomic.Uint64 // how many have begun
+	joined   *recall.Memory // see noteJoining
+	restores atomic.Uint64  // how many have begun
 }
 
 // restoringKey marks the context of the writes that put marks back. They say nothing new, and are not remembered.

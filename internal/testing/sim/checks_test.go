@@ -72,6 +72,12 @@ func (w *world) checkStart(a *actor, got request) {
 	if a.process.dead() {
 		return // it only unwinds, and has no effect
 	}
+	if w.respelt && a.lossesAtClaim < w.happened {
+		a.key.joinedAcrossLoss = true
+	}
+	if a.key.joinedAcrossLoss {
+		return
+	}
 	if a.sentAfter != nil && !w.forgot(a.sentAfter.process) {
 		w.violate(ranAfterResolved, "%s after %s", a.name, a.sentAfter.name)
 	}

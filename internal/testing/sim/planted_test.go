@@ -175,6 +175,11 @@ var plantedFaults = []plantedFault{
 		damaged: "a.unknownTTL",
 	},
 	{
+		name: "a lost group is put back without its members", want: twoEffects,
+		sound:   "a.g.store.written.noteJoining(a.id, id, a.groupTTL())",
+		damaged: "",
+	},
+	{
 		name: "a freed spelling holds the others back", want: heldByNothing,
 		sound:   "if call.State != StateFreed {",
 		damaged: "if true {",

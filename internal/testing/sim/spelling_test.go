@@ -19,7 +19,7 @@ const day = 24 * time.Hour
 // respell has the callers in half of the plans with an intent spell their invoices in three ways.
 func (p *plan) respell() {
 	r := rand.New(rand.NewPCG(p.seed, 4))
-	if p.respelt = p.intent && !p.lossy && oneIn(r, 2); !p.respelt {
+	if p.respelt = p.intent && oneIn(r, 2); !p.respelt {
 		return
 	}
 	var first *move

@@ -118,7 +118,7 @@ func (s faultyStore) noteTaken(ctx context.Context, w idempotency.Write, by oper
 	if !slices.Contains(a.key.records, w.ID) {
 		a.key.records = append(a.key.records, w.ID)
 	}
-	a.key.taker = a
+	a.key.taker, a.lossesAtClaim = a, s.happened
 	for _, call := range a.key.calls {
 		// The mark is gone, so nothing keeps a delayed write out any more.
 		call.freed, call.worker().freed = false, false
