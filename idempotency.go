@@ -186,6 +186,7 @@ func (g *Guard) Run(ctx context.Context, call Call, fn func(context.Context) Res
 			ans = a.concludePanic(ctx)
 		}
 		a.withdrawUnusedClaim()
+		a.prolongGroup(ctx, ans.Verdict)
 		a.report(ctx, &ans)
 	}()
 	ans = a.decide(ctx, fn)

@@ -84,10 +84,35 @@ func groupWrite(id ID, members []member, ttl time.Duration) Write {
 	return Write{ID: id, Owner: members[0].owner, Data: rec.appendTo(nil), TTL: ttl}
 }
 
-// groupTTL outlasts the attempt's record, also if that is unknown and is settled on its last day.
-// An operator does not know the group, and a result does not pay for writing it again.
-func (a *attempt) groupTTL() time.Duration {
+func (a *attempt) groupID() ID {
+	return hashID("group", a.call.Scope, string(a.call.Likeness.Group[:]))
+}
+
+// longGroupTTL outlasts the attempt's record, also if that is unknown and is settled on its last day.
+func (a *attempt) longGroupTTL() time.Duration {
 	return min(a.timeout+a.g.cfg.Lease+a.unknownTTL+a.findingTTL(), settings.DurationLimit)
+}
+
+// groupTTL is the long one in any store that can outlive this process, as nobody could prolong the group
+// after a crash. The memory store has little room, and keeps it that long only for an open outcome.
+func (a *attempt) groupTTL() time.Duration {
+	if a.g.store.isRemote() {
+		return a.longGroupTTL()
+	}
+	return min(a.timeout+a.settle+a.g.cfg.Lease+a.ttl, a.longGroupTTL())
+}
+
+// prolongGroup follows an attempt that has ended with this verdict.
+func (a *attempt) prolongGroup(ctx context.Context, verdict Verdict) {
+	if a.call.Likeness == nil || a.g.store.isRemote() || verdict != VerdictUnknown && verdict != VerdictInterrupted {
+		return
+	}
+	err := errChanging
+	for errors.Is(err, errChanging) { // each time, another call has made progress
+		err = a.g.amend(ctx, a.groupID(), func(*foundRecord) (Owner, time.Duration, error) {
+			return newOwner(time.Now()), a.longGroupTTL(), nil
+		})
+	}
 }
 
 // joinGroup lists an attempt that holds its own key among its near repeats, unless one of them
@@ -100,7 +125,7 @@ func (a *attempt) joinGroup(ctx context.Context) (*Error, error) {
 	// A new token changes the record each time, so whoever found this key free must look again.
 	began := time.Now()
 	self := []member{{claimKey{a.id, newOwner(began)}, a.call.Likeness.Note}}
-	id := hashID("group", a.call.Scope, string(a.call.Likeness.Group[:]))
+	id := a.groupID()
 	a.g.store.written.noteJoining(a.id, id, a.groupTTL())
 	seen := map[claimKey]*NearCall{} // nil for one that has no record
 	for time.Since(began) < min(a.timeout, a.g.cfg.Lease) {
