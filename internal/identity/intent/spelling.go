@@ -3,6 +3,7 @@ package intent
 import (
 	"regexp"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -86,6 +87,7 @@ func (in *input) alikeText(text string) {
 			in.number(number)
 			return
 		}
+		text = inUTC(text)
 		if strings.Contains(text, ":00") {
 			text = zeroSeconds.ReplaceAllString(text, "$1$2")
 		}
@@ -105,6 +107,18 @@ func (in *input) alikeText(text string) {
 		}
 	}
 	in.raw("\xff") // which no UTF-8 has
+}
+
+// inUTC returns a time that names its zone in one spelling, and other text as it is.
+func inUTC(text string) string {
+	if strings.Contains(text, ":") {
+		for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04Z07:00"} {
+			if instant, err := time.Parse(layout, text); err == nil {
+				return instant.UTC().Format(time.RFC3339Nano)
+			}
+		}
+	}
+	return text
 }
 
 var (
