@@ -23,6 +23,16 @@ func IDFromContext(ctx context.Context) (ID, bool) {
 	return s.id, ok
 }
 
+// AttemptFromContext returns the attempt that the calling handler belongs to, as in [Entry.Attempt], and
+// false outside a guarded call. A reconcile hook gets the attempt that it is asked about.
+func AttemptFromContext(ctx context.Context) (string, bool) {
+	s, ok := subjectOf(ctx)
+	if !ok {
+		return "", false
+	}
+	return s.owner.String(), true
+}
+
 // DownstreamKey returns an idempotency key for a call that the handler makes to
 // another service, and false outside a guarded call. The key is the same in
 // every attempt under one record, and differs by step, so give each of a
@@ -54,6 +64,7 @@ func IsCorrection(ctx context.Context) bool {
 // A subject is the record that work runs under, or that a reconcile hook is asked about.
 type subject struct {
 	id       ID
+	owner    Owner
 	step     *stepRef
 	corrects bool
 }
@@ -61,7 +72,7 @@ type subject struct {
 func subjectOf(ctx context.Context) (subject, bool) {
 	switch v := ctx.Value(subjectKey{}).(type) {
 	case *holder:
-		return subject{id: v.id, step: v.rec.step}, true
+		return subject{id: v.id, owner: v.owner, step: v.rec.step}, true
 	case subject:
 		return v, true
 	}
@@ -108,7 +119,7 @@ func (h *holder) Value(key any) any {
 // forLookUp returns the context of a reconcile hook that is asked about a lost attempt.
 // The hook holds no claim, and cannot declare for work around it.
 func forLookUp(ctx context.Context, lost *foundRecord, corrects bool) context.Context {
-	ctx = context.WithValue(ctx, subjectKey{}, subject{id: lost.ID, step: lost.step, corrects: corrects})
+	ctx = context.WithValue(ctx, subjectKey{}, subject{id: lost.ID, owner: lost.Owner, step: lost.step, corrects: corrects})
 	return context.WithValue(ctx, declareKey{}, false)
 }
 

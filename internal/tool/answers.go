@@ -30,6 +30,9 @@ const (
 
 	// maxSpread is how far apart calls can arrive that were sent together. No model gives up on a call sooner.
 	maxSpread = time.Second
+
+	// maxLocalSpread is that for calls that are timed where they are made.
+	maxLocalSpread = 50 * time.Millisecond
 )
 
 // A recent is a map that forgets its oldest entries.
@@ -178,6 +181,7 @@ type Answer struct {
 	g       *Guard
 	session Session
 	arrived time.Time
+	spread  time.Duration
 	gone    <-chan struct{}
 
 	cancelled context.Context
@@ -206,7 +210,7 @@ type requestsWithID struct {
 // The caller must call End. gone, which may be nil, is closed if the client leaves.
 func (g *Guard) Begin(session Session, id string, gone <-chan struct{}) *Answer {
 	key := keyOfRequest(session, id)
-	h := &Answer{g: g, session: key.session, arrived: time.Now(), gone: gone}
+	h := &Answer{g: g, session: key.session, arrived: time.Now(), spread: maxSpread, gone: gone}
 	h.cancelled, h.cancel = context.WithCancel(context.Background())
 	g.answers.requests.swap(key, func(was requestsWithID) requestsWithID {
 		if time.Since(was.cancelledEarly) < maxOvertaking {
@@ -217,6 +221,9 @@ func (g *Guard) Begin(session Session, id string, gone <-chan struct{}) *Answer 
 	})
 	return h
 }
+
+// MadeAt gives the time at which a client on this machine made the call. It must come before the call runs.
+func (h *Answer) MadeAt(t time.Time) { h.arrived, h.spread = t, maxLocalSpread }
 
 // End says that the request has been answered, or never will be.
 func (h *Answer) End() { h.ended.Store(true) }
@@ -230,7 +237,7 @@ func (h *Answer) Cancelled() context.Context { return h.cancelled }
 // cameWith reports whether h was sent together with a later request: at about the same time, and
 // before its own answer, for which its client is still waiting. A model cannot then have meant one as a retry of the other.
 func (h *Answer) cameWith(later *Answer) bool {
-	if h == nil || h.session != later.session || later.arrived.Sub(h.arrived) > maxSpread || h.cancelled.Err() != nil {
+	if h == nil || h.session != later.session || later.arrived.Sub(h.arrived).Abs() > later.spread || h.cancelled.Err() != nil {
 		return false
 	}
 	h.mu.Lock()

@@ -231,9 +231,7 @@ func (c *Call) Run(ctx context.Context, send func(context.Context) idempotency.R
 			return idempotency.Result{Status: http.StatusServiceUnavailable, Effect: idempotency.EffectNone}
 		}
 		res := send(ctx)
-		if res.Effect != idempotency.EffectNone {
-			c.g.answers.noteWrite(c.Answer.session)
-		}
+		c.noteWrite(res)
 		return c.withWording(res)
 	})
 	refusal, refused := errors.AsType[*idempotency.Error](err)
@@ -251,6 +249,22 @@ func (c *Call) Run(ctx context.Context, send func(context.Context) idempotency.R
 		return c.Refusal(idempotency.NewError(idempotency.ErrRequestCanceled, out.ID, "")), nil
 	}
 	return c.reply(ctx, out), nil
+}
+
+// Conclude is Run for a call that has run under another process, whose end that process did not see.
+func (c *Call) Conclude(ctx context.Context, id idempotency.ID, attempt string, res idempotency.Result) (Reply, error) {
+	out, err := c.g.guard.Conclude(ctx, c.call, id, attempt, c.withWording(res))
+	if err != nil {
+		return Reply{}, err
+	}
+	c.noteWrite(res)
+	return c.reply(ctx, out), nil
+}
+
+func (c *Call) noteWrite(res idempotency.Result) {
+	if res.Effect != idempotency.EffectNone {
+		c.g.answers.noteWrite(c.Answer.session)
+	}
 }
 
 // reply is for a call that ran, or has a saved result.

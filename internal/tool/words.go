@@ -30,6 +30,9 @@ type Reply struct {
 	Kind Kind
 	Line string
 	idempotency.Outcome
+
+	// Refusal is for a program, which reads no line. It is nil if the result is the call's own, or an equal call's.
+	Refusal *idempotency.Error
 }
 
 // Quoting begins the Detail of an unknown outcome that has the tool's own words.
@@ -120,6 +123,7 @@ func (c *Call) askAboutNearRepeat() Reply {
 		r.Line += " If " + condition + ", " + givePerson(other.ID)
 	}
 	r.Line += failureOf(other.RecordInfo)
+	r.Refusal = idempotency.NewError(idempotency.ErrRequestMismatch, other.ID, r.Line)
 	return r
 }
 
@@ -139,7 +143,7 @@ func (c *Call) refusal(e *idempotency.Error, earlier idempotency.RecordInfo) Rep
 	if strings.HasPrefix(e.Detail, Quoting) {
 		line += e.Detail
 	}
-	return Reply{Kind: Refused, Line: line, Outcome: idempotency.Outcome{Verdict: idempotency.Verdict(e.Code), ID: e.ID}}
+	return Reply{Kind: Refused, Line: line, Refusal: e, Outcome: idempotency.Outcome{Verdict: idempotency.Verdict(e.Code), ID: e.ID}}
 }
 
 func (c *Call) advice(e *idempotency.Error, earlier idempotency.RecordInfo) string {

@@ -18,6 +18,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
 	"github.com/idempotency/idempotency/cmd/idem/internal/printable"
+	"github.com/idempotency/idempotency/cmd/idem/internal/serve"
 )
 
 // errFinding ends a command that worked, and has reported something wrong.
@@ -37,7 +38,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
-	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(), toolsCommand(), runCommand(),
+	root.AddCommand(proxyCommand(), checkCommand(), explainCommand(), mcpCommand(), toolsCommand(), runCommand(), serveCommand(),
 		listCommand(), showCommand(), findCommand(), resolveCommand(), statsCommand(), reportCommand(), auditCommand(), consoleCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
@@ -56,7 +57,11 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case errors.Is(err, idempotency.ErrRecordUnreadable):
 		err = fmt.Errorf("%w\nif it is sealed, %s", err, backend.GiveKeys)
 	}
-	for line := range strings.Lines(backend.Scrub(err.Error(), inputs(args))) {
+	message := backend.Scrub(err.Error(), inputs(args))
+	if cmd.Name() == "serve" {
+		serve.SayFailed(stdout, message)
+	}
+	for line := range strings.Lines(message) {
 		line = strings.TrimPrefix(strings.TrimSpace(line), "idempotency: ")
 		if line != "" {
 			fmt.Fprintln(stderr, "idem:", printable.String(line))

@@ -14,6 +14,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
+	"github.com/idempotency/idempotency/cmd/idem/internal/serve"
 )
 
 // A Decision is what an operator has found out about an attempt.
@@ -129,8 +130,8 @@ func (s *Sources) Resolve(ctx context.Context, d Decision) (v Resolution, err er
 		v.Early, err = g.ResolveDidNotHappen(ctx, id, v.Attempt, d.Reason)
 		return v, err
 	}
-	// Do and Step decode the body into a type of their caller's, which only an empty one is sure to fit.
-	if resp.Body == nil && info.Front != "do" && info.Step == 0 && allowsBody(resp.Status) {
+	// A function's result has a type of its caller's, which only an empty body is sure to fit.
+	if resp.Body == nil && info.Front != "do" && info.Front != serve.Front && info.Step == 0 && allowsBody(resp.Status) {
 		resp.Body = fmt.Appendf(nil, `{"outcome":"happened","id":"%s"}`, id)
 	}
 	if len(resp.Body) > 0 && resp.Header["Content-Type"] == nil {
