@@ -87,6 +87,20 @@ func TestACallThatIsAskedAboutAnEqualAndANearOneRunsOnceBothAreAnswered(t *testi
 	})
 }
 
+func TestAFailureHoldsItsRewordingAlsoAfterAnotherActionWasConfirmed(t *testing.T) {
+	for _, titles := range [][3]string{{"Fix the login", "Add dark mode", "Fix login bug"}, {"ログインを修正", "ダークモード", "ログインの修正"}} {
+		eachFront(t, idemmcp.Config{}, func(t *testing.T, r *rig) {
+			r.answer = always(`"result":{"content":[],"isError":true}`)
+			first := r.call("send", `{"title":"`+titles[0]+`"}`)
+			other := r.call("send", `{"title":"`+titles[1]+`","repeat_of":"`+first.id+`"}`)
+			asked := r.call("send", `{"title":"`+titles[2]+`"}`)
+			assert.Equal(t, []string{"repeated", other.id}, []string{asked.verdict, asked.id})
+			assert.Contains(t, asked.texts[0], "an older call (1 in all)")
+			assert.Equal(t, 2, r.count())
+		})
+	}
+}
+
 func TestALaterSessionIsAskedAboutProseThatItHasNotSeen(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		_, g := newGuards(t, idemmcp.Config{})

@@ -91,9 +91,9 @@ type answerMemory struct {
 	writes recent[Session, writes]
 	held   recent[heldKey, int64]
 
-	// For near repeats: the request that ran under each id, and the calls of which a session has said that another is no repeat.
-	ranFor    recent[idempotency.ID, *Answer]
-	dismissed recent[heldKey, bool]
+	// For near repeats: the request that ran under each id, and the results that a session has been shown in a question.
+	ranFor recent[idempotency.ID, *Answer]
+	shown  recent[heldKey, bool]
 
 	// A call may be asked about an equal call and then about a near one, and repeat_of holds one id.
 	// firstAnswers has the answer to the first question, for the call that answers the second.

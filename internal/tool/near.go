@@ -9,21 +9,23 @@ import (
 	"github.com/idempotency/idempotency/internal/identity/intent"
 )
 
-// A nearRepeat is the earlier call that holds this one back, until the model has said which it means.
+// A nearRepeat is the latest call that holds this one back, until the model has said which it means.
 type nearRepeat struct {
 	idempotency.NearCall
 	differing []string
+	older     []idempotency.NearCall // those that would hold it back too
 }
 
-// judge is the call's [idempotency.Likeness.Judge]. We cannot know whether a near repeat is a
-// retry, so the model is asked, about the latest call that this one may be a retry of.
+// judge is the call's [idempotency.Likeness.Judge]. We cannot know whether a near repeat is a retry, so the
+// model is asked. The question tells of every call that this one may be a retry of, and names the latest.
 func (c *Call) judge(ctx context.Context, earlier []idempotency.NearCall) *idempotency.Error {
+	var near *nearRepeat
 	for i, other := range earlier {
-		if other.ID == c.RepeatOf {
-			// The model has answered for this call, and so for those that it was not asked about first.
+		if other.ID == c.RepeatOf && near == nil {
+			// The model has answered for this call and the older ones, and has been shown their results.
 			// A later one may be its own first try at this action, and has been judged.
 			for _, answered := range earlier[i:] {
-				c.g.answers.dismissed.swap(c.heldKeyOf(answered), func(bool) bool { return true })
+				c.g.answers.shown.swap(c.heldKeyOf(answered), func(bool) bool { return true })
 			}
 			return nil
 		}
@@ -32,15 +34,24 @@ func (c *Call) judge(ctx context.Context, earlier []idempotency.NearCall) *idemp
 		case compared.SameKey, other.OtherCaller && !compared.Respelt:
 		case other.OtherCaller:
 			return idempotency.NewError(idempotency.ErrCallerMismatch, other.ID, "Another caller has made nearly the same call.")
-		case c.isHeldBy(ctx, other, compared.Respelt):
-			c.near = &nearRepeat{other, compared.Differing}
-			if first := c.repeatOfEqual(); !first.IsZero() {
-				c.g.answers.firstAnswers.swap(c.questionAbout(other.ID), func(idempotency.ID) idempotency.ID { return first })
-			}
-			return idempotency.NewError(idempotency.ErrRequestMismatch, other.ID, "The call may be a retry of an earlier one.")
+		case !c.isHeldBy(ctx, other, compared.Respelt):
+		case near == nil:
+			near = &nearRepeat{NearCall: other, differing: compared.Differing}
+		default:
+			near.older = append(near.older, other)
 		}
 	}
-	return nil
+	if c.near = near; near == nil {
+		return nil
+	}
+	if first := c.repeatOfEqual(); !first.IsZero() {
+		c.g.answers.firstAnswers.swap(c.questionAbout(near.ID), func(idempotency.ID) idempotency.ID { return first })
+	}
+	return idempotency.NewError(idempotency.ErrRequestMismatch, near.ID, "The call may be a retry of an earlier one.")
+}
+
+func succeeded(call idempotency.NearCall) bool {
+	return call.State == idempotency.StateDone && !call.NotKept && call.Response.Status < 400
 }
 
 func (c *Call) questionAbout(near idempotency.ID) secondQuestion {
@@ -77,8 +88,7 @@ func (c *Call) isHeldBy(ctx context.Context, other idempotency.NearCall, respelt
 	if respelt {
 		return true
 	}
-	succeeded := done && !other.NotKept && other.Response.Status < 400
-	return !(succeeded && memory.hasSeen(c.Answer.session, result)) &&
-		!memory.dismissed.get(c.heldKeyOf(other)) &&
-		!memory.ranFor.get(other.ID).cameWith(c.Answer)
+	// To say that one call is no retry of a failure says nothing of the next call.
+	seen := succeeded(other) && (memory.hasSeen(c.Answer.session, result) || memory.shown.get(c.heldKeyOf(other)))
+	return !seen && !memory.ranFor.get(other.ID).cameWith(c.Answer)
 }

@@ -65,7 +65,7 @@ func (c *Call) replay(out idempotency.Outcome, ask bool) Reply {
 	case out.Verdict == idempotency.VerdictReconciled:
 		r.Line = "A check at " + ended + " found that this was already done. It was not repeated."
 	default:
-		r.Line = "This call was already made, and ended at " + ended + ". It was not repeated: this is the first result."
+		r.Line = "This call was already made, and ended at " + ended + ". It was not repeated: this is the first result, and later calls may have changed things."
 	}
 	switch {
 	case c.repeats == Run:
@@ -110,14 +110,15 @@ func (c *Call) askAboutNearRepeat() Reply {
 	case other.State == idempotency.StateRunning:
 		r.Line += "That call is still running. If this is a retry, call with its arguments to get its result."
 	case other.State == idempotency.StateDone && r.Result.Status < 400:
-		r.Line += "That call succeeded at " + at(other.Time) + ", and its result follows. If this is a retry, the action is done: carry on."
+		r.Line += "That call succeeded at " + at(other.Time) + ", and its result follows. If that was this same action, it is done: carry on. " +
+			"If you did not make that call and its result does not show, check with a tool that reads or ask the user."
 	case c.LookUp != nil && other.State == idempotency.StateUnknown:
 		r.Line += "That call's outcome is not known yet. If this is a retry, call with its arguments: that checks first, and does not do it twice."
 	default:
 		r.Line += "That call failed or was lost, but may have taken effect. " + checkFirst
 		condition = "that shows that it did not, or " + condition
 	}
-	if c.TakesRepeatOf {
+	if r.Line += olderCalls(other.older); c.TakesRepeatOf {
 		r.Line += again(condition, other.ID)
 	} else {
 		r.Line += " If " + condition + ", " + givePerson(other.ID)
@@ -125,6 +126,24 @@ func (c *Call) askAboutNearRepeat() Reply {
 	r.Line += failureOf(other.RecordInfo)
 	r.Refusal = idempotency.NewError(idempotency.ErrRequestMismatch, other.ID, r.Line)
 	return r
+}
+
+const maxOlderCalls = 8
+
+// olderCalls tells of the other calls that the model's answer will count for.
+func olderCalls(calls []idempotency.NearCall) string {
+	if len(calls) == 0 {
+		return ""
+	}
+	var each []string
+	for _, call := range calls[:min(len(calls), maxOlderCalls)] {
+		if succeeded(call) {
+			each = append(each, fmt.Sprintf("one succeeded at %s with %.200q", at(call.Time), call.Response.Body))
+		} else {
+			each = append(each, "one at "+at(call.Time)+" may have taken effect, so check that first")
+		}
+	}
+	return fmt.Sprintf(" It may also be a retry of an older call (%d in all): %s.", len(calls), strings.Join(each, "; "))
 }
 
 func failureOf(info idempotency.RecordInfo) string {

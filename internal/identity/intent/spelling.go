@@ -66,14 +66,20 @@ func saysNothing(v jsontree.Value, lessProse bool) bool {
 	return isBlank(text) || lessProse && isProse(text)
 }
 
-// isProse reports whether text has spaces in it, other than those of a number such as "€ 1 200".
+// unspacedScripts are written without spaces between words.
+var unspacedScripts = []*unicode.RangeTable{unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar}
+
+// isProse reports whether text may have several words, and is no number such as "€ 1 200" and no time.
 func isProse(text string) bool {
 	text = strings.TrimSpace(text)
-	if !strings.ContainsFunc(text, unicode.IsSpace) {
+	if !strings.ContainsFunc(text, func(c rune) bool {
+		return unicode.IsSpace(c) || c > unicode.MaxLatin1 && unicode.In(c, unspacedScripts...)
+	}) {
 		return false
 	}
 	_, isNumber := asNumber(text)
-	return !isNumber
+	_, isTime := asTime(text)
+	return !isNumber && !isTime
 }
 
 var zeroSeconds = regexp.MustCompile(`(\d:\d\d):00(?:\.0+)?([^\d.]|$)`)
@@ -87,7 +93,9 @@ func (in *input) alikeText(text string) {
 			in.number(number)
 			return
 		}
-		text = inUTC(text)
+		if instant, ok := asTime(text); ok {
+			text = instant
+		}
 		if strings.Contains(text, ":00") {
 			text = zeroSeconds.ReplaceAllString(text, "$1$2")
 		}
@@ -109,17 +117,25 @@ func (in *input) alikeText(text string) {
 	in.raw("\xff") // which no UTF-8 has
 }
 
-// inUTC returns a time that names its zone in one spelling, and other text as it is.
-func inUTC(text string) string {
-	if strings.Contains(text, ":") {
-		for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04Z07:00"} {
-			if instant, err := time.Parse(layout, text); err == nil {
-				return instant.UTC().Format(time.RFC3339Nano)
-			}
+// asTime returns a date with a time in one spelling, which is in UTC if it names its zone.
+func asTime(text string) (string, bool) {
+	if len(text) > maxSpeltBytes || !strings.Contains(text, ":") {
+		return "", false
+	}
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	for _, layout := range [...]string{"2006-01-02T15:04:05", "2006-01-02T15:04"} {
+		if instant, err := time.Parse(layout+"Z07:00", text); err == nil {
+			return instant.UTC().Format(time.RFC3339Nano), true
+		}
+		if _, err := time.Parse(layout, text); err == nil {
+			return text, true
 		}
 	}
-	return text
+	return "", false
 }
+
+// currencyCode has only the common ones, since other letters beside a number make an id, as in INV 7.
+var currencyCode = regexp.MustCompile(`(?i)\b(?:USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN)\b`)
 
 var (
 	// Each has a whole part, perhaps in groups, and a fraction. 1,234 is a thousand and 1.234 is not.
@@ -134,7 +150,13 @@ func asNumber(text string) (string, bool) {
 	if jsontree.IsNumber(text) {
 		return text, true
 	}
-	if len(text) > maxSpeltBytes || strings.ContainsFunc(text, unicode.IsLetter) {
+	if len(text) > maxSpeltBytes {
+		return "", false
+	}
+	if strings.ContainsFunc(text, unicode.IsSpace) {
+		text = currencyCode.ReplaceAllString(text, "")
+	}
+	if strings.ContainsFunc(text, unicode.IsLetter) {
 		return "", false
 	}
 	text = strings.TrimSpace(strings.Map(func(c rune) rune {
