@@ -57,7 +57,7 @@ func TestNewProseIsANewActionOnlyAfterASuccessThatWasSeen(t *testing.T) {
 		require.Equal(t, "repeated", asked.verdict)
 		assert.Contains(t, asked.texts[0], "may have taken effect. Check first")
 		assert.Equal(t, "ran", r.call("send", confirmed(mail("It is delayed."), asked)).verdict)
-		assert.Equal(t, "ran", r.call("send", mail("It has arrived.")).verdict, "the question has been answered")
+		assert.Equal(t, "repeated", r.call("send", mail("It is running late.")).verdict, "the failure is still open")
 		assert.Equal(t, "ran", r.call("send", `{"to":"b","body":"It is delayed."}`).verdict)
 	})
 }

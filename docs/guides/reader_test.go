@@ -24,7 +24,7 @@ import (
 // fails if it leaves out a block.
 type reader struct {
 	t      *testing.T
-	blocks [][]string // of fenced, less those in Go
+	blocks [][]string // of fenced, less those in a programming language
 	dir    string
 	env    []string
 	swaps  []string // pairs of an address in the guide and the test's own
@@ -35,7 +35,9 @@ func follow(t *testing.T, page, upstream string) *reader {
 	testenv.Program(t, "curl", "install curl")
 	address := func() string { return fmt.Sprint("127.0.0.1:", testenv.FreePort(t)) }
 	r := &reader{t: t, dir: t.TempDir(), proxy: address()}
-	r.blocks = slices.DeleteFunc(fenced.FindAllStringSubmatch(read(t, page), -1), func(b []string) bool { return b[1] == "go" })
+	r.blocks = slices.DeleteFunc(fenced.FindAllStringSubmatch(read(t, page), -1), func(b []string) bool {
+		return b[1] == "go" || b[1] == "ts" || b[1] == "python"
+	})
 	r.swaps = []string{"127.0.0.1:8080", r.proxy, "127.0.0.1:9090", address(), "http://127.0.0.1:9000", upstream}
 	r.env = []string{
 		"PATH=" + filepath.Dir(testenv.BuildIdem(t)) + ":" + os.Getenv("PATH"),
