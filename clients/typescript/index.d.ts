@@ -78,7 +78,7 @@ export class Idem {
   close(): Promise<void>;
 }
 
-/** Throw it where you know that nothing happened. The next call then runs. */
+/** Throw it where you know that nothing happened. The next call then runs. It does not count for a guarded function further out. */
 export class NotDone extends Error {}
 
 /** The guard's answer when it has no result to give. */

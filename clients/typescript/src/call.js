@@ -10,12 +10,18 @@ const { encodeResult } = require("./json.js");
 /** @typedef {import("./child.js").Message} Message */
 
 /**
- * How a function ended: `result` is the JSON for the child, and `finish` returns or throws to its caller.
- * @typedef {{ result: string, finish: () => unknown }} Ending
+ * How a function or a look-up ended.
+ * @typedef {object} Ending
+ * @property {string} result the JSON for the child
+ * @property {() => unknown} finish returns or throws to the caller
+ * @property {boolean} [interrupted]
  */
 
-/** @type {AsyncLocalStorage<string | undefined>} the source of the running function's downstream keys */
-const keySource = new AsyncLocalStorage();
+/**
+ * Of the function that is running: the source of its downstream keys, and what guarded functions have thrown inside it.
+ * @type {AsyncLocalStorage<{ key: string | undefined, innerErrors: Set<unknown> }>}
+ */
+const current = new AsyncLocalStorage();
 
 const maxRestarts = 3;
 const maxMessageLength = 2000;
@@ -29,6 +35,10 @@ class Call {
   #wake = () => {};
   /** @type {Child | undefined} */
   #child;
+  /** @type {Message | undefined} */
+  #latest;
+  /** @type {Ending | undefined} what the caller gets in place of the child's answer */
+  #ending;
   #running = false;
   #abandoned = false;
 
@@ -48,25 +58,20 @@ class Call {
    * @param {(first: object | undefined) => unknown} lookUp
    */
   async perform(run, lookUp) {
-    /** @type {Ending | undefined} */
-    let ending;
-    let handIn = "";
+    let handIn = ""; // the result, for the next child if this one ends before it has answered
+    let restarts = 0;
     this.#open(handIn);
-    for (let restarts = 0; ; ) {
+    for (;;) {
       const message = await this.#next();
-      if (message.type === "run" && !this.#abandoned) {
-        this.#running = true;
-        ending = await attempt(message, run, isInterrupt);
-        this.#running = false;
-        handIn = `,"record":"${message.record}","attempt":"${message.attempt}","result":${ending.result}`;
-        this.#sendResult(ending);
-      } else if (message.type === "lookup" && !this.#abandoned) {
-        const found = await attempt(message, () => lookUp(message.first), () => false);
-        if (!this.#abandoned) this.#sendResult(found);
-      } else if (message.type === "gone" && message.started && (ending || !this.#abandoned) && restarts++ < maxRestarts) {
+      if (message.type === "run") {
+        if (!this.#abandoned) handIn = await this.#run(message, run);
+      } else if (message.type === "lookup") {
+        // Not awaited, as the child answers without a look-up that takes too long.
+        if (!this.#abandoned) void this.#lookUp(message, () => lookUp(message.first));
+      } else if (message.type === "gone" && message.started && (handIn || !this.#abandoned) && restarts++ < maxRestarts) {
         this.#open(handIn);
-      } else if (message.type !== "run" && message.type !== "lookup") {
-        return ending ? ending.finish() : answerIn(message);
+      } else {
+        return this.#ending ? this.#ending.finish() : answerIn(message);
       }
     }
   }
@@ -82,6 +87,7 @@ class Call {
     const scope = this.scope === undefined ? "" : `,"scope":${JSON.stringify(this.scope)}`;
     /** @param {Message} message */
     const receive = (message) => {
+      this.#latest = message;
       this.#inbox.push(message);
       this.#wake();
     };
@@ -92,6 +98,29 @@ class Call {
     }
     this.#child.call(this.#id, `{"id":${this.#id},"type":"call",${this.members}${scope}${handIn}}`, receive);
     if (this.#abandoned) this.abandon();
+  }
+
+  /**
+   * @param {Message} message
+   * @param {() => unknown} work
+   */
+  async #run(message, work) {
+    this.#running = true;
+    this.#ending = await attempt(message, work);
+    this.#running = false;
+    this.#sendResult(this.#ending);
+    return `,"record":"${message.record}","attempt":"${message.attempt}","result":${this.#ending.result}`;
+  }
+
+  /**
+   * @param {Message} message
+   * @param {() => unknown} work
+   */
+  async #lookUp(message, work) {
+    const found = await attempt(message, work);
+    if (this.#abandoned || this.#latest !== message) return;
+    if (found.interrupted) this.#ending = found;
+    this.#sendResult(found);
   }
 
   /** @param {Ending} ending */
@@ -109,17 +138,20 @@ class Call {
 }
 
 /**
- * @param {Message} message
+ * @param {Message} message a run or a lookup
  * @param {() => unknown} work
- * @param {(error: unknown) => boolean} isControlFlow
  * @returns {Promise<Ending>}
  */
-async function attempt(message, work, isControlFlow) {
+async function attempt(message, work) {
+  const innerErrors = new Set();
   let value;
   try {
-    value = await keySource.run(message.key, async () => lastOf(await work()));
+    value = await current.run({ key: message.key, innerErrors }, async () => lastOf(await work()));
   } catch (error) {
-    return thrown(error instanceof NotDone || isControlFlow(error) ? "not_done" : "failed", error);
+    current.getStore()?.innerErrors.add(error);
+    if (isInterrupt(error)) return { ...thrown(message.type === "run" ? "not_done" : "failed", error), interrupted: true };
+    // An inner function's NotDone says nothing of what this one did before it.
+    return thrown(error instanceof NotDone && !innerErrors.has(error) ? "not_done" : "failed", error);
   }
   try {
     const member = value === undefined ? "" : `,"value":${encodeResult(value)}`;
@@ -140,10 +172,13 @@ async function lastOf(value) {
 
 /**
  * LangGraph's interrupts and MCP's requests for input stop a function in order to call it again.
+ * A ParentCommand travels as an interrupt does, but the function is not called again.
  * @param {unknown} error
  */
 function isInterrupt(error) {
-  return error instanceof Error && (("is_bubble_up" in error && error.is_bubble_up === true) || error.constructor.name === "UrlElicitationRequiredError");
+  if (!(error instanceof Error)) return false;
+  if ("is_bubble_up" in error) return error.is_bubble_up === true && error.name !== "ParentCommand";
+  return error.constructor.name === "UrlElicitationRequiredError";
 }
 
 /**
@@ -168,7 +203,7 @@ function textOf(error) {
 /** @param {Message} message the last of a call whose function did not run */
 function answerIn(message) {
   if (message.type === "gone") {
-    throw new IdemError("guard_unavailable", `The function did not run, as its guard does not: ${message.message}`);
+    throw new IdemError("guard_unavailable", `The function did not run, as its guard is not running: ${message.message}`);
   }
   if (message.type === "error") {
     throw new IdemError(message.code ?? "", message.message ?? "", message.record, message.retry_after);
@@ -176,4 +211,4 @@ function answerIn(message) {
   return message.text ?? message.value;
 }
 
-module.exports = { Call, keySource };
+module.exports = { Call, current };

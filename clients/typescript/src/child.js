@@ -120,11 +120,13 @@ class Child {
   #receive(line) {
     let message;
     try {
-      message = /** @type {Message} */ (decode(line));
+      message = /** @type {Message | null} */ (decode(line));
     } catch {
-      return this.#fail("it is not idem, as it wrote something other than JSON");
+      message = null;
     }
-    if (message.type === "ready" && message.protocol !== protocol) {
+    if (!message?.type) {
+      this.#fail("it is not idem, as it wrote something other than a message");
+    } else if (message.type === "ready" && message.protocol !== protocol) {
       this.#fail(`it speaks protocol ${message.protocol}, and this package speaks ${protocol}`);
     } else if (message.type === "ready") {
       const unsent = this.#unsent ?? [];

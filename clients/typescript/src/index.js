@@ -2,14 +2,14 @@
 // index.d.ts describes what is exported here.
 
 const { createHash } = require("node:crypto");
-const { Call, keySource } = require("./call.js");
+const { Call, current } = require("./call.js");
 const { Child, commandFor } = require("./child.js");
 const { IdemError, NotDone } = require("./errors.js");
-const { encodeArguments } = require("./json.js");
+const { encodeArguments, encodeSettings } = require("./json.js");
 
-/** @typedef {import("../index.d.ts").Action<object, unknown[], unknown>} Action */
-/** @typedef {(args: object, ...context: unknown[]) => unknown} Work */
+/** @typedef {import("../index.d.ts").Idem} Declared */
 
+/** @implements {Declared} */
 class Idem {
   #command;
   /** @type {Child | undefined} */
@@ -20,25 +20,19 @@ class Idem {
     this.#command = commandFor(options);
   }
 
-  /**
-   * @param {Action} action
-   * @param {Work} fn
-   */
+  /** @type {Declared["once"]} */
   once(action, fn) {
     return guard(() => this.#connect(), action, fn, false);
   }
 
-  /**
-   * @param {Action} action
-   * @param {Work} fn
-   */
+  /** @type {Declared["tool"]} */
   tool(action, fn) {
     return guard(() => this.#connect(), action, fn, true);
   }
 
   /** @param {string} step */
   downstreamKey(step) {
-    const source = keySource.getStore();
+    const source = current.getStore()?.key;
     if (!source) throw new Error("downstreamKey works only inside a guarded function or its look-up");
     return createHash("sha256").update(source + step).digest("hex").slice(0, 32);
   }
@@ -54,9 +48,11 @@ class Idem {
 }
 
 /**
+ * @template Args, R
+ * @template {unknown[]} Context
  * @param {() => Child} connect
- * @param {Action} action
- * @param {Work} fn
+ * @param {import("../index.d.ts").Action<Args, Context, R>} action
+ * @param {(args: Args, ...context: Context) => R} fn
  * @param {boolean} tool
  */
 function guard(connect, action, fn, tool) {
@@ -64,32 +60,40 @@ function guard(connect, action, fn, tool) {
     throw new TypeError('give the action and then the function, as in once({ name: "refund" }, refund)');
   }
   const { scope, lookup, repeatOf, ...settings } = action;
-  const described = JSON.stringify({ ...settings, repeat_of: repeatOf, lookup: lookup !== undefined, tool });
+  const described = encodeSettings({ ...settings, repeat_of: repeatOf, lookup: Boolean(lookup), tool });
 
   /**
    * @this {unknown}
-   * @param {object} args
-   * @param {unknown[]} context
+   * @param {Args} args
+   * @param {Context} context
    */
-  async function guarded(args = {}, ...context) {
+  async function guarded(args = /** @type {Args} */ ({}), ...context) {
     const at = Date.now();
-    // What is not in the first argument cannot tell calls apart, so the second call would be swallowed.
-    const outside = typeof scope === "function" ? [] : context.slice(0, Math.max(fn.length - 1, 0));
-    if (!isObject(args) || outside.some((value) => value != null && !isObject(value) && typeof value !== "function")) {
+    if (!isObject(args) || (typeof scope !== "function" && hasData(context, fn))) {
       throw new TypeError(`${action.name} did not run: give it all its arguments in one object, as only that tells its calls apart`);
     }
-    const members = `"function":${described},"args":${encodeArguments(args, action.ignore ?? [])},"at":${at}`;
+    const encode = () => encodeArguments(args, action.ignore ?? []);
+    const encoded = encode();
     const whose = typeof scope === "function" ? await scope(args, ...context) : scope;
+    const members = `"function":${described},"args":${encoded},"at":${at}`;
     const call = new Call(connect, members, "scope" in action ? scopeText(whose) : undefined);
 
-    const own = "repeat_of" in args ? Object.fromEntries(Object.entries(args).filter(([name]) => name !== "repeat_of")) : args;
+    /**
+     * The caller goes on before the function begins. Changed arguments would do one action under another's key.
+     * @param {new (message: string) => Error} Refusal
+     */
+    const ownArguments = (Refusal) => {
+      if (encode() !== encoded) throw new Refusal(`the arguments of ${action.name} changed before it began: give each call its own object`);
+      const { repeat_of, ...others } = args;
+      return /** @type {Args} */ ("repeat_of" in args ? others : args);
+    };
     const signal = signalIn(context);
     signal?.throwIfAborted();
     const answer = call.perform(
-      () => fn.call(this, own, ...context),
-      (first) => lookup?.({ ...own, ...first }, ...context),
+      () => fn.call(this, ownArguments(NotDone), ...context),
+      (first) => lookup?.({ ...ownArguments(TypeError), ...first }, ...context),
     );
-    return signal ? untilAborted(answer, signal, call) : answer;
+    return /** @type {Promise<import("../index.d.ts").Result<R>>} */ (signal ? untilAborted(answer, signal, call) : answer);
   }
   return Object.defineProperties(guarded, { name: { value: fn.name }, length: { value: fn.length } });
 }
@@ -100,6 +104,16 @@ function guard(connect, action, fn, tool) {
  */
 function isObject(value) {
   return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/**
+ * Reports whether there is plain data after the first argument. It could not tell two calls apart, so the second would not run.
+ * @param {unknown[]} context
+ * @param {{ length: number }} fn
+ */
+function hasData(context, fn) {
+  const fromMap = fn.length < 2 && typeof context[0] === "number" && Array.isArray(context[1]); // as in orders.map(refund)
+  return !fromMap && context.some((value) => value != null && !isObject(value) && typeof value !== "function");
 }
 
 /**

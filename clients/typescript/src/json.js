@@ -23,6 +23,14 @@ function encodeArguments(args, ignored) {
   return encode(isPlain(args) ? Object.fromEntries(kept) : args, "args", false, 0);
 }
 
+/**
+ * Returns the JSON of an action's settings. JSON.stringify would make `ttl: Infinity` null, which means the default.
+ * @param {object} settings
+ */
+function encodeSettings(settings) {
+  return encode(settings, "action", false, 0);
+}
+
 /** @param {unknown} value */
 function canEncode(value) {
   try {
@@ -54,6 +62,8 @@ function encode(value, path, isResult, depth) {
   }
   if (typeof value === "number") {
     if (!Number.isFinite(value)) throw refusal(String(value));
+    if (isResult && Object.is(value, -0)) return "-0";
+    // Written as an integer, a large number would come back as a bigint.
     return Math.abs(value) > Number.MAX_SAFE_INTEGER && isResult ? value.toExponential() : String(value);
   }
   if (typeof value === "bigint") {
@@ -97,4 +107,4 @@ function decode(text) {
   );
 }
 
-module.exports = { decode, encodeArguments, encodeResult };
+module.exports = { decode, encodeArguments, encodeResult, encodeSettings };
