@@ -1,4 +1,4 @@
-// Only compiled: a guarded function takes its types from the framework's tool(), and gives its own back.
+// Only compiled: a guarded function keeps its types inside a framework's tool().
 import { tool as langChainTool, type ToolRuntime } from "@langchain/core/tools";
 import { tool as aiTool, type InferToolOutput, type ToolExecutionOptions } from "ai";
 import { Idem } from "idem-once";
@@ -19,17 +19,13 @@ const inAi = aiTool({
 declare const output: InferToolOutput<typeof inAi>;
 typeOf(output).is<{ id: string } | string>();
 
+// LangChain's tool() is overloaded, so TypeScript infers no parameter through a wrapper, and they need their types.
 const refund = idem.tool(
   { name: "refund", scope: (_, runtime) => runtime.configurable?.thread_id },
   async ({ order }: z.infer<typeof schema>, runtime: ToolRuntime) => ({ id: order + runtime.toolCallId }),
 );
 const inLangGraph = langChainTool(refund, { name: "refund", schema });
 typeOf(await inLangGraph.invoke({ order: "1" })).is<{ id: string } | string>();
-
-langChainTool(
-  idem.tool({ name: "refund" }, async ({ order }) => typeOf(order).is<string>()),
-  { name: "refund", schema },
-);
 
 const byNumber = idem.tool({ name: "refund" }, async (args: { order: number }) => args.order);
 // @ts-expect-error the schema's order is a string

@@ -68,7 +68,7 @@ function guard(connect, action, fn, tool) {
    * @param {Context} context
    */
   async function guarded(args = /** @type {Args} */ ({}), ...context) {
-    const at = Date.now();
+    const at = Date.now() + 1; // rounded up, or a prompt retry would seem made before the answer, and so not be one
     if (!isObject(args) || (typeof scope !== "function" && hasData(context, fn))) {
       throw new TypeError(`${action.name} did not run: give it all its arguments in one object, as only that tells its calls apart`);
     }

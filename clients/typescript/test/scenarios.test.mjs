@@ -34,6 +34,17 @@ test("a vendor's timeout leaves the outcome unknown, and a reworded retry does n
   assert.equal(bank.refunds, 1);
 });
 
+test("with no fields, a reworded retry that follows a failure at once does not run", async (t) => {
+  const idem = open(t);
+  for (let i = 0; i < 20; i++) {
+    const bank = new Bank();
+    const refund = idem.tool({ name: "refund" }, () => bank.refund() && Promise.reject(new Error("timed out")));
+    await assert.rejects(refund({ order: bank.order, note: "The parcel arrived broken, so we refund it." }), /timed out/);
+    assert.match(await refund({ order: bank.order, note: "We are refunding this as it was damaged." }), /may be a retry/);
+    assert.equal(bank.refunds, 1);
+  }
+});
+
 test("parallel equal calls have one effect", async (t) => {
   const idem = open(t);
   for (const action of [refundAction, { name: "refund" }]) {
