@@ -3,16 +3,18 @@
 import functools
 import hashlib
 import inspect
+import math
 import os
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Literal, ParamSpec, Protocol, TypedDict, TypeVar, cast, overload
 
-from ._arguments import Arguments, Parameters
-from ._call import Call, key_source
+from ._arguments import Arguments, Parameters, is_method
+from ._call import Call, current_work
 from ._child import Supervisor
 from ._errors import IdemError, NotDone
+from ._json import plain
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,7 +36,7 @@ class Action(TypedDict, total=False):
     ignore: Sequence[str]
     """The arguments that may differ in a retry, such as text that a model wrote."""
     scope: str | Callable[..., object]
-    """Whose call it is. A task's id here makes the same action in a later task a new one."""
+    """Whose call it is. A task's id here makes the same action in a later task a new one. A method needs one."""
     lookup: Callable[..., object]
     """Finds out what became of a call whose outcome is unknown. It returns the result, or raises NotDone."""
     labels: Sequence[str]
@@ -53,7 +55,7 @@ class Action(TypedDict, total=False):
 
 class _ToolDecorator(Protocol):
     @overload
-    def __call__(  # type: ignore[overload-overlap]  # a coroutine is a result too, but this form comes first
+    def __call__(
         self, fn: Callable[_P, Coroutine[object, object, _R]], /
     ) -> Callable[_P, Coroutine[object, object, _R | str]]: ...
     @overload
@@ -90,10 +92,10 @@ class Idem:
     def once(self, fn: Callable[..., object] | None = None, /, **action: "Unpack[Action]") -> object:
         """Guard a function that a program calls. A retry gets the first value, or raises IdemError."""
         decorate = functools.partial(self._guard, action, tool=False)
-        return decorate(fn) if fn else decorate
+        return decorate if fn is None else decorate(fn)
 
     @overload
-    def tool(  # type: ignore[overload-overlap]  # as in _ToolDecorator
+    def tool(
         self, fn: Callable[_P, Coroutine[object, object, _R]], /
     ) -> Callable[_P, Coroutine[object, object, _R | str]]: ...
     @overload
@@ -103,14 +105,14 @@ class Idem:
     def tool(self, fn: Callable[..., object] | None = None, /, **action: "Unpack[Action]") -> object:
         """Guard a function that a model calls. A retry gets a text that says what happened, and what to do."""
         decorate = functools.partial(self._guard, action, tool=True)
-        return decorate(fn) if fn else decorate
+        return decorate if fn is None else decorate(fn)
 
     def downstream_key(self, step: str) -> str:
         """Inside a guarded function or its look-up, return an idempotency key for one of its calls to a vendor."""
-        source = key_source.get(None)
-        if source is None:
+        work = current_work.get(None)
+        if work is None:
             raise RuntimeError("downstream_key works only inside a guarded function or its look-up")
-        return hashlib.sha256((source + step).encode()).hexdigest()[:32]
+        return hashlib.sha256((work.asked["key"] + step).encode()).hexdigest()[:32]
 
     def close(self) -> None:
         """End the child once no call is open. A program need not call this before it exits."""
@@ -134,13 +136,17 @@ class Idem:
             raise TypeError(f"there is no option {', '.join(sorted(unknown))}")
         if inspect.iscoroutinefunction(scope) or (inspect.iscoroutinefunction(lookup) and not is_async):
             raise TypeError("scope must be a plain function, and so must the lookup of a plain function")
-        described = {option: value for option, value in action.items() if option != "scope"}
-        described |= {"name": action.get("name") or self._default_name(fn), "lookup": bool(lookup), "tool": tool}
+        if is_method(fn) and "scope" not in action:
+            raise TypeError("a method needs a scope that names its object, or two would get each other's results")
+        options = {option: value for option, value in action.items() if option != "scope"}
+        options |= {"name": action.get("name") or self._default_name(fn), "lookup": bool(lookup), "tool": tool}
+        described = plain(options, "options", convert=True)
         # Not before the first call, when the names in its annotations are defined.
         parameters = functools.cache(lambda: Parameters(fn))
 
         def prepare(args: Sequence[object], kwargs: dict[str, object]) -> Call:
-            request: dict[str, object] = {"function": described, "at": time.time_ns() // 1_000_000}
+            # Rounded down, a prompt retry would seem to have been made before the answer to the first call.
+            request: dict[str, object] = {"function": described, "at": math.ceil(time.time() * 1000)}
             arguments = Arguments(parameters(), args, kwargs)
             request["args"] = arguments.action(action.get("ignore", ()))
             if "scope" in action:

@@ -1,6 +1,5 @@
 """Which of a function's arguments are the action, and which are a framework's context."""
 
-import enum
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from ._json import plain
 
 REPEAT_OF = "repeat_of"
 
+_RECEIVERS = ("self", "cls")
 _FRAMEWORKS = {"agents", "fastmcp", "langchain", "langchain_core", "langgraph", "mcp", "pydantic_ai"}
 _CONTEXT_CLASSES = {
     "BaseCallbackManager",
@@ -34,7 +34,8 @@ def _is_context_class(kind: type) -> bool:
 
 def _marks_context(annotation: object) -> bool:
     """Look through Annotated, Optional and generics. One field of a graph's state is an argument like any other."""
-    kind = annotation if isinstance(annotation, type) and not typing.get_origin(annotation) else type(annotation)
+    origin = typing.get_origin(annotation) or annotation
+    kind = origin if isinstance(origin, type) else type(origin)
     if _is_context_class(kind) and not isinstance(getattr(annotation, "field", None), str):
         return True
     return any(map(_marks_context, typing.get_args(annotation)))
@@ -47,10 +48,14 @@ def _annotated_as_context(fn: Callable[..., object], signature: inspect.Signatur
         holder = SimpleNamespace(__annotations__={name: parameter.annotation})
         try:
             annotation = typing.get_type_hints(holder, names, include_extras=True)[name]
-        except (NameError, TypeError):
+        except Exception:  # an annotation can be any expression
             continue
         if _marks_context(annotation):
             yield name
+
+
+def is_method(fn: Callable[..., object]) -> bool:
+    return inspect.ismethod(fn) or next(iter(inspect.signature(fn).parameters), None) in _RECEIVERS
 
 
 class Parameters:
@@ -58,7 +63,7 @@ class Parameters:
 
     def __init__(self, fn: Callable[..., object]) -> None:
         self.signature = inspect.signature(fn)
-        self.context = {"self", "cls", *_annotated_as_context(fn, self.signature)}
+        self.context = {*_RECEIVERS, *_annotated_as_context(fn, self.signature)}
 
     def is_context(self, name: str, value: object) -> bool:
         named_so = name == "ctx" and not isinstance(value, str | int | float)
@@ -80,14 +85,14 @@ class Arguments:
         action: dict[str, object] = {}
         for name, value in self._by_name().items():
             declared = self._parameters.signature.parameters.get(name)
-            # None, or a marker for "not given", is the same as no argument in another language.
-            unset = declared and value is declared.default and not isinstance(value, str | int | float | enum.Enum)
-            if unset or self._parameters.is_context(name, value):
+            is_default = declared is not None and value is declared.default
+            # A default of None is the same as no argument in another language.
+            if (is_default and value is None) or self._parameters.is_context(name, value):
                 continue
             try:
                 action[name] = plain(value, name, convert=True)
             except TypeError as error:
-                if name not in ignore:
+                if name not in ignore and not is_default:  # such a default is a marker for "not given"
                     advice = f'If it does not tell calls apart, add ignore=["{name}"]'
                     raise TypeError(f"the function did not run, as its argument {error}. {advice}") from None
         if self._repeat_of is not None:

@@ -6,10 +6,14 @@ import decimal
 import enum
 import math
 import pathlib
+import re
 import uuid
 from collections.abc import Iterable, Mapping
 
 _MAX_DEPTH = 200
+_MAX_PATH_LENGTH = 200
+_MAX_INT = 10**4300  # Python neither writes nor reads a longer one
+_SPLIT_CHARACTER = re.compile("[\\ud800-\\udbff][\\udc00-\\udfff]")  # JSON would join the two surrogates
 _AS_TEXT = (datetime.timedelta, decimal.Decimal, pathlib.PurePath, uuid.UUID)
 
 
@@ -19,22 +23,30 @@ def plain(value: object, path: str, *, convert: bool, depth: int = 0) -> object:
     A result must have those types already, or its replay would be something else. Arguments only
     tell calls apart, so with `convert` a date, a tuple, a dataclass or a pydantic model will do.
     """
-    if depth > _MAX_DEPTH:
-        raise TypeError(f"{path[:200]} is circular or nested too deeply, which JSON cannot keep")
+    path = path[:_MAX_PATH_LENGTH]
     if convert:
         value = _converted(value)
-    if value is None or type(value) in (str, bool, int) or (type(value) is float and math.isfinite(value)):
-        return value
-    if type(value) is list:
+    if flaw := ("circular or nested too deeply" if depth > _MAX_DEPTH else _flaw(value)):
+        raise TypeError(f"{path} is {flaw}, which JSON cannot keep")
+    if isinstance(value, list):
         return [plain(item, f"{path}[{i}]", convert=convert, depth=depth + 1) for i, item in enumerate(value)]
-    if type(value) is dict and all(type(name) is str for name in value):
+    if isinstance(value, dict):
         return {name: plain(item, f"{path}.{name}", convert=convert, depth=depth + 1) for name, item in value.items()}
-    what = f"of type {type(value).__name__}"
-    if type(value) is dict:
-        what = "a dict with a key that is no str"
-    elif type(value) is float:
-        what = repr(value)
-    raise TypeError(f"{path[:200]} is {what}, which JSON cannot keep")
+    return value
+
+
+def _flaw(value: object) -> str | None:
+    if value is not None and type(value) not in (bool, int, float, str, list, dict):
+        return f"of type {type(value).__name__}"
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    if isinstance(value, int) and abs(value) >= _MAX_INT:
+        return "an integer of more than 4300 digits"
+    if isinstance(value, str) and _SPLIT_CHARACTER.search(value):
+        return "a text with a surrogate pair"
+    if isinstance(value, dict) and any(type(name) is not str or _flaw(name) for name in value):
+        return "a dict with a key that is no plain str"
+    return None
 
 
 def _converted(value: object) -> object:
