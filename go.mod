@@ -2,6 +2,8 @@ module github.com/idempotency/idempotency
 
 go 1.26.0
 
+ignore node_modules
+
 require (
 	connectrpc.com/connect v1.19.1
 	github.com/alicebob/miniredis/v2 v2.35.0

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/jsontree"
@@ -99,6 +100,8 @@ func (c *call) identify() (idempotency.Call, *idempotency.Error) {
 	switch {
 	case call.Scope == "":
 		why = idempotency.NewError(idempotency.ErrScopeMissing, idempotency.ID{}, "The scope is empty, so nothing ran.")
+	case strings.ContainsRune(call.Scope, utf8.RuneError): // two broken texts would be one scope
+		why = idempotency.NewError(idempotency.ErrScopeMissing, idempotency.ID{}, "The scope is not valid Unicode, so nothing ran.")
 	case err != nil:
 		why = tool.Unclear(err)
 	}

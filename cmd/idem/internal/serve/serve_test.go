@@ -249,7 +249,9 @@ func TestScopesAreKeptApartAndAnEmptyOneIsRefused(t *testing.T) {
 		for _, scope := range []string{``, `,"scope":"a"`, `,"scope":"b"`} {
 			c.call(refundTool, order, scope).runs(done)
 		}
-		assert.Equal(t, "scope_missing", c.call(refundTool, order, `,"scope":""`).expect("error").Code)
+		for _, scope := range []string{`,"scope":""`, `,"scope":"\udc80"`} {
+			assert.Equal(t, "scope_missing", c.call(refundTool, order, scope).expect("error").Code)
+		}
 	})
 }
 
