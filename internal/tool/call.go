@@ -79,6 +79,10 @@ type Call struct {
 	// HidesLine, if set, reports whether a client may show a saved body without the line that is added to it.
 	HidesLine func(body []byte) bool
 
+	// AlwaysGrouped says that this front has never made a repeat that its group does not list,
+	// as MCP's did in format 2. A first call then costs one read, and not one for each possible repeat.
+	AlwaysGrouped bool
+
 	// Answer is needed only by Run.
 	Answer *Answer
 
@@ -91,6 +95,8 @@ type Call struct {
 	lookedUp       bool // a retry of it would ask the look-up
 	onlyWait       bool // the call is under a key at which it must not run
 	answeredBefore bool // when the call came, the saved result had been sent
+	skipsRing      bool // it counts on its group to show any repeat of it
+	metRepeat      bool // and the group has shown one
 	near           *nearRepeat
 }
 
@@ -197,8 +203,18 @@ func (g *Guard) storedKey(key string) string {
 // Run calls send unless the call, which has been identified, is or may be a repeat. It returns an
 // error only for a malformed call. A front must not put a zero byte in the Meta of send's result.
 func (c *Call) Run(ctx context.Context, send func(context.Context) idempotency.Result) (Reply, error) {
+	c.skipsRing = c.looksFirst(ctx)
+	reply, err := c.run(ctx, send)
+	if c.metRepeat {
+		c.skipsRing, c.metRepeat = false, false
+		return c.run(ctx, send)
+	}
+	return reply, err
+}
+
+func (c *Call) run(ctx context.Context, send func(context.Context) idempotency.Result) (Reply, error) {
 	call, turn := c.call, 0
-	if c.repeatable() || c.repeats.notesDelivery() {
+	if (c.repeatable() || c.repeats.notesDelivery()) && !c.skipsRing {
 		var refusal *idempotency.Error
 		if turn, refusal = c.pickTurn(ctx, call.Key); refusal != nil {
 			call.Key = ""

@@ -31,6 +31,9 @@ func (c *Call) judge(ctx context.Context, earlier []idempotency.NearCall) *idemp
 		}
 		compared := intent.Compare(c.call.Likeness.Note, other.Note)
 		switch {
+		case compared.SameKey && c.skipsRing:
+			c.metRepeat = true
+			return idempotency.NewError(idempotency.ErrInProgress, other.ID, "A deliberate repeat of this call stands.")
 		case compared.SameKey, other.OtherCaller && !compared.Respelt:
 		case other.OtherCaller:
 			return idempotency.NewError(idempotency.ErrCallerMismatch, other.ID, "Another caller has made nearly the same call.")

@@ -45,6 +45,15 @@ func (c *Call) repeatable() bool { return c.Repeatable && c.ownKey == "" }
 
 func (c *Call) asksForRepeat() bool { return !c.RepeatOf.IsZero() && c.repeatable() }
 
+// looksFirst reports whether nothing shows that this call has been made before. Its group then settles that.
+func (c *Call) looksFirst(ctx context.Context) bool {
+	if !c.AlwaysGrouped || !c.repeatable() || c.call.Likeness == nil || !c.RepeatOf.IsZero() {
+		return false
+	}
+	_, err := c.g.guard.Lookup(ctx, idempotency.RecordID(c.Scope, c.call.Key))
+	return errors.Is(err, idempotency.ErrNotFound)
+}
+
 // pickTurn returns the place in the ring where this call belongs.
 func (c *Call) pickTurn(ctx context.Context, key string) (int, *idempotency.Error) {
 	var ring [turns]idempotency.RecordInfo

@@ -61,7 +61,7 @@ func (c *call) decide() message {
 	if err != nil {
 		return badMessage(c.ID, err)
 	}
-	c.tool = tool.Call{Settings: set, Tool: c.Function.Name, Front: Front, Scope: c.scope(), Answer: c.answer}
+	c.tool = tool.Call{Settings: set, Tool: c.Function.Name, Front: Front, Scope: c.scope(), Answer: c.answer, AlwaysGrouped: true}
 	if c.Function.Lookup {
 		c.tool.LookUp = c.lookUp
 	}

@@ -216,6 +216,16 @@ func TestTheNextEqualActionHasAnotherDownstreamKey(t *testing.T) {
 	})
 }
 
+func TestADeliberateRepeatIsFoundAfterTheFirstCallHasExpired(t *testing.T) {
+	inBubble(t, func(t *testing.T, start func() *client) {
+		c := start()
+		first := c.call(mail, `{"to":"a"}`).runs(done)
+		c.call(mail, `{"to":"a","repeat_of":"`+first.Record+`"}`).runs(failed)
+		time.Sleep(time.Hour)
+		assert.Equal(t, "outcome_unknown", c.call(mail, `{"to":"a"}`).expect("error").Code)
+	})
+}
+
 func TestACancelledCallHoldsItsRewordingIfItRan(t *testing.T) {
 	inBubble(t, func(t *testing.T, start func() *client) {
 		c := start()
