@@ -58,7 +58,7 @@ func (c *Console) home(v *visit) error {
 	}
 	v.Title, v.Section = "Decisions", "home"
 	v.offerJSON()
-	return render(v, http.StatusOK, "home", page)
+	return render(v, http.StatusOK, "home", page, "numbers")
 }
 
 func journalIsEmpty(ctx context.Context, src *operator.Sources) bool {

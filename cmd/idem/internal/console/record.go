@@ -18,14 +18,8 @@ type recordPage struct {
 	Steps    paged[operator.Record]
 	StepRuns paged[*history.Run]
 	Timeline paged[history.Attempt]
-	LostStep *operator.Record
 	Standing label
-	Twin     string // the search that shows another key's run with the same fields
-
-	CanSettle, CanFree bool
-	Form               form
-	User               string // from the sign-in proxy
-	ReadOnly           bool
+	Settle   settlement
 }
 
 func (v *visit) recordID() (idempotency.ID, error) {
@@ -53,35 +47,18 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 		return sendJSON(v, story, err)
 	}
 	page := recordPage{
-		Story: story, Standing: stateLabel(story.Record), Form: f, User: v.User, ReadOnly: v.ReadOnly,
+		Story: story, Standing: stateLabel(story.Record), Settle: newSettlement(v, story, status, f),
 		Steps: paginate(v, "steps", story.Steps), StepRuns: paginate(v, "steps", story.TracedSteps), Timeline: paginate(v, "attempts", story.Attempts),
 	}
-	if page.CanSettle, page.CanFree = story.Failed(); story.State == idempotency.StateUnknown || story.State == idempotency.StateInterrupted {
-		page.CanSettle, page.CanFree = true, true
-	}
-	page.CanSettle = page.CanSettle || story.State == idempotency.StateFreed
-	if story.State == idempotency.StateDone && story.Status >= http.StatusBadRequest && !page.CanSettle {
+	if failed, _ := story.Failed(); story.State == idempotency.StateDone && story.Status >= http.StatusBadRequest && !failed {
 		page.Standing = label{"good", "Done", fmt.Sprintf("It was settled as happened. Retries get status %d.", story.Status)}
 	}
 	if story.State == operator.StateAbsent && len(story.Losses) > 0 {
 		page.Standing = label{"doubt", "Absent", "It may have been lost, and not have expired or been freed. A retry would run."}
 	}
-	// What was learned of one attempt says nothing of the next.
-	if f.Attempt != story.Attempt {
-		page.Form = form{By: f.By, Problem: f.Problem}
-	}
-	if status == http.StatusConflict && story.Attempt != "" && (f.Attempt != story.Attempt || story.State == idempotency.StateDone && !page.CanSettle) {
-		page.Form.Problem = "This request changed nothing: since your page was shown, the record was settled or tried again. Read it anew."
-	}
-	if page.CanSettle && story.Counts != nil {
-		if page.Twin, err = findTwin(v.Context(), v.src, story); err != nil {
+	if page.Settle.CanSettle && story.Counts != nil {
+		if page.Settle.Twin, err = findTwin(v.Context(), v.src, story); err != nil {
 			return err
-		}
-	}
-	for i, step := range story.Steps {
-		if step.State == idempotency.StateUnknown && story.State != idempotency.StateDone {
-			page.LostStep = &story.Steps[i]
-			break
 		}
 	}
 	if story.Loss != nil {
@@ -94,7 +71,7 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 	}
 	v.Title = "Record " + id.String()
 	v.offerJSON()
-	return render(v, status, "record", page)
+	return render(v, status, "record", page, "settle")
 }
 
 // findTwin returns a link to the record's fields if its caller has run them under another key

@@ -36,8 +36,13 @@ type frame struct {
 }
 
 // render parses its page each time, so that no other command of idem pays for that at its start.
-func render[T any](v *visit, status int, name string, content T) error {
-	t, err := template.New("frame.html").Funcs(words).ParseFS(pageFiles, "pages/frame.html", "pages/"+name+".html")
+// The parts are the other files whose templates the page uses.
+func render[T any](v *visit, status int, name string, content T, parts ...string) error {
+	files := []string{"pages/frame.html", "pages/" + name + ".html"}
+	for _, part := range parts {
+		files = append(files, "pages/"+part+".html")
+	}
+	t, err := template.New("frame.html").Funcs(words).ParseFS(pageFiles, files...)
 	if err != nil {
 		return err
 	}
