@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Literal, ParamSpec, Protocol, TypedDict, TypeVar, cast, overload
 
-from ._arguments import Arguments, Parameters, is_method
+from ._arguments import REPEAT_OF, Arguments, Parameters, check_helper, is_method
 from ._call import Call, current_work
 from ._child import Supervisor
 from ._errors import IdemError, NotDone
@@ -138,6 +138,12 @@ class Idem:
             raise TypeError("scope must be a plain function, and so must the lookup of a plain function")
         if is_method(fn) and "scope" not in action:
             raise TypeError("a method needs a scope that names its object, or two would get each other's results")
+        fields, ignore = action.get("fields", ()), action.get("ignore", ())
+        if isinstance(fields, str) or isinstance(ignore, str):
+            raise TypeError('fields and ignore must be lists, as in fields=["order"]')
+        for option, helper in (("scope", scope), ("lookup", lookup)):
+            if callable(helper):
+                check_helper(fn, option, helper)
         options = {option: value for option, value in action.items() if option != "scope"}
         options |= {"name": action.get("name") or self._default_name(fn), "lookup": bool(lookup), "tool": tool}
         described = plain(options, "options", convert=True)
@@ -148,7 +154,10 @@ class Idem:
             # Rounded down, a prompt retry would seem to have been made before the answer to the first call.
             request: dict[str, object] = {"function": described, "at": math.ceil(time.time() * 1000)}
             arguments = Arguments(parameters(), args, kwargs)
-            request["args"] = arguments.action(action.get("ignore", ()))
+            request["args"] = given = arguments.action(ignore)
+            if lookup:
+                named = {path.partition(".")[0] for path in fields}
+                arguments.check_look_up(lookup, named or given.keys() - {*ignore, REPEAT_OF})
             if "scope" in action:
                 request["scope"] = _scope_text(arguments.call_helper(scope) if callable(scope) else scope)
             look_up = functools.partial(arguments.call_helper, cast("Callable[..., object]", lookup))

@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 
 from ._json import plain
@@ -70,6 +70,23 @@ class Parameters:
         return name in self.context or named_so or _is_context_class(type(value))
 
 
+def _names(fn: Callable[..., object]) -> list[str] | None:
+    """Return the parameters of a function, or None if it takes any."""
+    parameters = inspect.signature(fn).parameters.values()
+    return (
+        None if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters) else [p.name for p in parameters]
+    )
+
+
+def check_helper(fn: Callable[..., object], option: str, helper: Callable[..., object]) -> None:
+    """Refuse a scope or a look-up that would be given one argument under another's name."""
+    names, wanted = _names(fn), _names(helper)
+    if names is None or wanted is None or set(wanted) <= set(names):
+        return
+    if any(name in names and names.index(name) != i for i, name in enumerate(wanted)):
+        raise TypeError(f"{option} takes {wanted}: name its parameters as the function does, {names}")
+
+
 class Arguments:
     """The arguments of one call, by name, however they were given."""
 
@@ -98,6 +115,13 @@ class Arguments:
         if self._repeat_of is not None:
             action[REPEAT_OF] = str(self._repeat_of)
         return action
+
+    def check_look_up(self, lookup: Callable[..., object], telling: Iterable[str]) -> None:
+        """Refuse a look-up that leaves out an argument that tells actions apart: it could find another one."""
+        wanted = _names(lookup)
+        # One that takes none can go by the downstream key.
+        if wanted and set(wanted) <= self._by_name().keys() and (missing := set(telling) - set(wanted)):
+            raise TypeError(f"the function did not run, as its lookup must also search by {sorted(missing)}")
 
     def call(self, fn: Callable[..., object]) -> object:
         return fn(*self._bound.args, **self._bound.kwargs)

@@ -188,6 +188,7 @@ func (c *call) lookUp(ctx context.Context) (idempotency.Result, error) {
 	case r = <-c.ask(ctx, message{Type: "lookup", First: first}):
 	case <-ctx.Done():
 	}
+	value, _ := jsontree.ParseInPlace(r.Value)
 	switch res := r.forGuard(); {
 	case ctx.Err() != nil: // so the client has not said it, if r is not_done
 		return idempotency.Result{}, ctx.Err()
@@ -197,21 +198,29 @@ func (c *call) lookUp(ctx context.Context) (idempotency.Result, error) {
 		return idempotency.Result{}, fmt.Errorf("the look-up failed: %.1000s", r.Message)
 	case res.NotKept:
 		return idempotency.Result{}, fmt.Errorf("the look-up's result cannot be kept. %.1000s", r.Message)
-	case isEmpty(r.Value):
+	case isEmpty(value):
 		return idempotency.Result{}, errors.New("the look-up returned an empty value, which could mean either: return the result, or throw NotDone")
 	default:
 		return res, nil
 	}
 }
 
-// isEmpty reports whether a value is what a search gives when it finds nothing.
-func isEmpty(value json.RawMessage) bool {
-	v, _ := jsontree.ParseInPlace(value)
+// isEmpty reports whether a value may be what a search gives when it finds nothing: it has only
+// nulls, zeros and the like, or is a page with no data.
+func isEmpty(v jsontree.Value) bool {
 	switch v.Raw() {
 	case "", "null", "false", "0", `""`:
 		return true
 	}
-	return (v.Kind() == jsontree.Array || v.Kind() == jsontree.Object) && v.Empty()
+	if data := v.Get("data"); data.Kind() == jsontree.Array && data.Empty() {
+		return true
+	}
+	for _, member := range v.Members() {
+		if !isEmpty(member) {
+			return false
+		}
+	}
+	return v.Kind() == jsontree.Object || v.Kind() == jsontree.Array && v.Empty()
 }
 
 // differences returns the members in which the object first is not as now, with null for one that it lacks.

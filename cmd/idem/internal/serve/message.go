@@ -182,5 +182,9 @@ func badMessage(id int64, why error) message {
 }
 
 func refusal(id int64, e *idempotency.Error) message {
-	return message{ID: id, Type: "error", Record: e.ID, Code: e.Code, Message: e.Detail, RetryAfter: e.RetryAfter.Seconds()}
+	m := message{ID: id, Type: "error", Record: e.ID, Code: e.Code, Message: e.Detail, RetryAfter: e.RetryAfter.Seconds()}
+	if e.Err != nil { // the client is the program itself, which may know the cause
+		m.Message += " Cause: " + e.Err.Error()
+	}
+	return m
 }

@@ -188,6 +188,7 @@ func TestALookUpIsAskedAboutTheLostAttemptAndMustBeClear(t *testing.T) {
 		for result, code := range map[string]string{
 			notDone: "in_progress", failed: "outcome_unknown", `{"outcome":"done"}`: "outcome_unknown",
 			`{"outcome":"done","value":null}`: "outcome_unknown", `{"outcome":"done","value":[ ]}`: "outcome_unknown",
+			`{"outcome":"done","value":{"found":false,"id":null}}`: "outcome_unknown", `{"outcome":"done","value":{"object":"list","data":[]}}`: "outcome_unknown",
 		} {
 			ask := c.call(lookedUp, reworded).expect("lookup")
 			assert.Equal(t, []string{run.Key, `{"note":"a b"}`}, []string{ask.Key, string(ask.First)})
