@@ -832,7 +832,7 @@ func (a *attempt) release(ctx context.Context) bool {
 	return a.g.write(ctx, w) == nil
 }
 
-// free frees the key of an unknown outcome or a saved failure, as an operator has seen it.
+// free frees the key of an unknown outcome or a saved result, as an operator has seen it.
 // It leaves a mark in the operator's name, and does not delete: a delayed copy of one of the
 // attempt's writes would bring a deleted record back, and "it happened" can replace a mark.
 func (g *Guard) free(ctx context.Context, seen *foundRecord, operator Owner) error {
@@ -846,7 +846,8 @@ func (g *Guard) free(ctx context.Context, seen *foundRecord, operator Owner) err
 			// A result has no horizon, and in the older formats no TTL.
 			ttl: cmp.Or(f.ttl, max(g.cfg.TTL, g.cfg.UnknownTTL)), horizon: cmp.Or(f.horizon, g.cfg.Settle),
 		}
-		if f.Done || f.has(flagGaveUp) {
+		// A final result may be a look-up's or an operator's, with the attempt's own still to come.
+		if f.isOwnFailure() || f.has(flagGaveUp) {
 			mark.flags |= flagGaveUp
 		}
 		f.record = mark

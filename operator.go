@@ -63,6 +63,10 @@ type RecordInfo struct {
 	Response *Response
 	NotKept  bool
 
+	// Resolved says that an operator supplied the result. Final says that it is such a
+	// one or a success, which no resolution changes without [WithOverrule].
+	Resolved, Final bool
+
 	// StepOf is the record of the call that this is a [Step] of, and Step its place
 	// there, from 1. A step's Operation is its name, also once it is done.
 	StepOf ID
@@ -163,7 +167,7 @@ func (g *Guard) describe(f *foundRecord) RecordInfo {
 	}
 	if f.state == StateDone {
 		info.Response, info.NotKept = f.response(), f.has(flagNotKept)
-		if f.failed() && !f.has(flagResolved) {
+		if info.Resolved, info.Final = f.has(flagResolved), f.isFinalResult(); !info.Final {
 			// The record no longer says when its attempt began, or what its Timeout was.
 			info.SettlesIn = max(g.cfg.Timeout+g.cfg.Settle-time.Since(f.time), 0)
 		}
@@ -189,30 +193,40 @@ func WithOperator(ctx context.Context, name string) context.Context {
 type operatorKey struct{}
 
 // ResolveHappened settles an unknown outcome or a saved failure as having happened,
-// with no moment at which the key is free. It also takes back [Guard.ResolveDidNotHappen],
-// until a retry has taken the key. Retries then get resp, which is final whatever its status.
-// For a record made by [Do], resp.Body is the JSON of the value to return. Only the
-// middleware replays headers.
+// with no moment at which the key is free. Retries then get resp, which is final whatever
+// its status: see [WithOverrule]. For a record made by [Do] or [Step], resp.Body is the JSON
+// of the value to return. Only the middleware replays headers.
+//
+// It also takes back [Guard.ResolveDidNotHappen], until a retry has taken the key. After
+// that it can only tell the journal, and returns [ErrResolvedLate].
 //
 // The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
 // that has passed to another is left alone. The reason, which is required, is in
 // the journal before anything changes, with the name from [WithOperator].
 func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp *Response, reason string) error {
+	err := g.saveHappened(ctx, id, attempt, resp, reason)
+	if errors.Is(err, ErrNotResolvable) || errors.Is(err, ErrNotFound) {
+		return g.takeBack(ctx, id, attempt, resp, reason, err)
+	}
+	return err
+}
+
+func (g *Guard) saveHappened(ctx context.Context, id ID, attempt string, resp *Response, reason string) error {
 	r, err := g.openResolution(ctx, id, attempt, reason)
 	if err != nil {
 		return err
 	}
 	res, err := resp.result(r.front)
-	switch {
-	case err != nil:
+	if err = cmp.Or(err, r.checkOverrule(ctx)); err != nil {
 		return err
-	case r.state == StateDone && (!r.failed() || r.has(flagResolved)):
-		return fmt.Errorf("%w: it has a result already, with status %d", ErrNotResolvable, r.status)
 	}
 	// A result of an older format does not say how long it lasts. The store sees to it
 	// that its replacement lasts no less.
 	done := doneRecord(r.front, r.identity, res, cmp.Or(r.ttl, g.cfg.TTL))
 	done.flags, done.window, done.step = done.flags|flagResolved, r.window, r.step
+	if r.isFinalResult() {
+		return r.apply(ctx, VerdictResolvedHappened, res.Status, func() error { return g.overrule(ctx, &r.foundRecord, done) })
+	}
 	w := Write{ID: id, Owner: r.attempt(), Data: done.appendTo(nil), TTL: done.ttl}
 	save := g.apply
 	if r.state == StateFreed {
@@ -225,8 +239,9 @@ func (g *Guard) ResolveHappened(ctx context.Context, id ID, attempt string, resp
 
 // ResolveDidNotHappen frees the key of an unknown outcome, or of a saved failure
 // (status 400 and up, or a failed RPC) that no operator supplied, so that the next retry runs.
+// Any other result needs [WithOverrule].
 //
-// A resumable call keeps its key and its steps, and gets a new window. The saved failure of
+// A resumable call keeps its key and its steps, and gets a new window. The saved result of
 // a step, or of a call that had steps or was resumed, cannot be freed.
 //
 // If the attempt began less than Timeout plus Settle ago it may still take
@@ -244,14 +259,11 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 	}
 	free, early := func() error { return g.free(ctx, &r.foundRecord, r.operator) }, g.describe(&r.foundRecord).SettlesIn
 	if r.state == StateDone {
-		if !r.failed() {
-			return 0, fmt.Errorf("%w: it succeeded, with status %d", ErrNotResolvable, r.status)
-		}
-		if r.has(flagResolved) {
-			return 0, fmt.Errorf("%w: an operator has settled it as having happened, with status %d", ErrNotResolvable, r.status)
-		}
 		if r.window != nil || r.step != nil {
 			return 0, fmt.Errorf("%w: it is a step, or has steps or earlier attempts behind it, so a new run could repeat their effects", ErrNotResolvable)
+		}
+		if err := r.checkOverrule(ctx); err != nil {
+			return 0, err
 		}
 	} else if r.window != nil && r.step == nil {
 		w := r.window.reopened(r.Age, max(r.horizon-r.window.timeout, g.cfg.Settle))
@@ -263,7 +275,11 @@ func (g *Guard) ResolveDidNotHappen(ctx context.Context, id ID, attempt, reason 
 		}
 		free = func() error { return g.reopen(ctx, &r.foundRecord, w, r.operator) }
 	}
-	if err := r.apply(ctx, VerdictResolvedDidNotHappen, 0, free); err != nil {
+	overruled := 0 // tells a reader of the journal that this outweighs the run's own verdict
+	if r.isFinalResult() {
+		overruled = r.status
+	}
+	if err := r.apply(ctx, VerdictResolvedDidNotHappen, overruled, free); err != nil {
 		return 0, err
 	}
 	if early > 0 {

@@ -115,10 +115,10 @@ func TestEvidenceOfOneAttemptCannotSettleALaterOne(t *testing.T) {
 				_, err = f.gb.ResolveDidNotHappen(t.Context(), payID, first, "the same statement")
 				require.ErrorIs(t, err, idempotency.ErrNotResolvable)
 				assert.ErrorContains(t, err, second)
-				assert.ErrorIs(t, f.gb.ResolveHappened(t.Context(), payID, first, &idempotency.Response{}, "why"), idempotency.ErrNotResolvable)
 				_, err = f.gb.ResolveDidNotHappen(t.Context(), payID, "", "why")
 				assert.ErrorContains(t, err, "needs the attempt")
 				assert.Len(t, journal.all(), entries)
+				assert.ErrorIs(t, f.gb.ResolveHappened(t.Context(), payID, first, &idempotency.Response{}, "why"), idempotency.ErrNotResolvable)
 
 				serve(f.a, pay())
 				assert.Equal(t, 2, f.backend.count())

@@ -10,6 +10,9 @@ import (
 	"github.com/idempotency/idempotency/internal/httpio/recorder"
 )
 
+// frontFunction is that of "idem serve", whose results are JSON values, as are those of [Do].
+const frontFunction = "function"
+
 // A Response is a whole result, as a reconcile hook or an operator sees it.
 type Response struct {
 	Status          int         // zero means 200
@@ -30,8 +33,9 @@ func (r *Response) result(front string) (Result, error) {
 	if res.Status < 200 || res.Status > 999 {
 		return Result{}, fmt.Errorf("idempotency: the response has status %d: want 200 to 999", r.Status)
 	}
-	if (front == frontDo || front == frontStep) && !res.failed() && len(res.Body) > 0 && !json.Valid(res.Body) {
-		return Result{}, errors.New("idempotency: this record was made by Do or Step, so the response's body must be JSON")
+	isValue := front == frontDo || front == frontStep || front == frontFunction
+	if isValue && !res.failed() && len(res.Body) > 0 && !json.Valid(res.Body) {
+		return Result{}, errors.New("idempotency: this record is a function's or a step's, so the response's body must be JSON")
 	}
 	if front == frontHTTP {
 		meta, kept := recorder.EncodeMeta(r.Header, r.Trailer)
