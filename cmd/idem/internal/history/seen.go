@@ -15,12 +15,12 @@ const recentAttempts = 50_000
 // It remembers every run, but only recent replays and refusals, of which there may
 // be any number. A copy of an older one changes a count, and no run.
 type seen struct {
-	lasting           map[attemptKey]uint64 // the hash of the last verdict
+	lasting           map[attemptKey]uint32 // the hash of the last verdict
 	replays, refusals window
 }
 
 // An attemptKey is long enough that no two attempts share one.
-type attemptKey [2]uint64
+type attemptKey [3]uint32
 
 var seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 
@@ -30,8 +30,9 @@ func (s *seen) isNew(e *idempotency.Entry) bool {
 		return true
 	}
 	id := maphash.Bytes(seeds[0], e.ID[:])
-	key := attemptKey{maphash.String(seeds[0], e.Attempt) ^ id, maphash.String(seeds[1], e.Attempt)}
-	verdict := maphash.String(seeds[0], string(e.Verdict))
+	both := maphash.String(seeds[0], e.Attempt) ^ id
+	key := attemptKey{uint32(both), uint32(both >> 32), uint32(maphash.String(seeds[1], e.Attempt))}
+	verdict := uint32(maphash.String(seeds[0], string(e.Verdict)))
 	last, known := s.lasting[key]
 	switch kind := kindOf(e.Verdict); {
 	case known && last == verdict:
@@ -44,7 +45,7 @@ func (s *seen) isNew(e *idempotency.Entry) bool {
 		return s.refusals.add(key)
 	}
 	if s.lasting == nil {
-		s.lasting = map[attemptKey]uint64{}
+		s.lasting = map[attemptKey]uint32{}
 	}
 	s.lasting[key] = verdict
 	return true

@@ -90,9 +90,14 @@ func visitAttempts(ctx context.Context, j idempotency.Journal, p Period, lookup 
 	}
 	f := openAttempts{}
 	l := NewLedger(func(e idempotency.Entry) (string, bool) { return "", p.Has(arrival(e)) })
+	forgetAt := 2 * recentRuns
 	for e, err := range j.Search(ctx, idempotency.Query{Since: p.Since}) {
 		if err != nil {
 			return nil, err
+		}
+		if len(l.runs) >= forgetAt {
+			l.forgetKnownRuns()
+			forgetAt = 2 * len(l.runs)
 		}
 		if isNew, err := l.take(e); err != nil {
 			return nil, err
