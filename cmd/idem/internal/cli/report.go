@@ -1,10 +1,10 @@
 package cli
 
 import (
+	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,13 +20,7 @@ func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report",
 		Short: "Count the duplicates that shadow mode saw, and suggest a config",
-		Long: `Say what a guard would have done with the writes that --shadow let pass, for each route and tool.
-
-  REPEATS      have the key and parameters of an earlier write, or no key and equal a recent one
-  AFTER LOST   are those repeats that followed a lost answer
-  CHANGED      are retries that only look new, because some fields or the key changed
-  KEY REUSED   have the key of an earlier write, and other parameters
-  REFUSED      would have been turned away for another reason`,
+		Long:  "Say what a guard would have done with the writes that --shadow let pass, for each route and tool.\n\n" + strings.Join(reportLegend(), "\n"),
 		Example: `  idem report --since 7d
   idem report --suggest > idem.yaml`,
 		Args: cobra.NoArgs,
@@ -72,11 +66,15 @@ func printShadowReport(p *page, r report.Report) error {
 	}
 	p.linef("%s, %s to %s", counted(r.Total.Writes, "write"), timeText(r.First), timeText(r.Last))
 	p.linef("")
-	p.row("ROUTE OR TOOL", "WRITES", "REPEATS", "AFTER LOST", "CHANGED", "KEY REUSED", "REFUSED")
+	head := []string{"ROUTE OR TOOL"}
+	for _, column := range report.Columns {
+		head = append(head, strings.ToUpper(column.Name))
+	}
+	p.row(head...)
 	row := func(name string, c report.Counts) {
 		cells := []string{name}
-		for _, n := range []int{c.Writes, c.Repeats, c.RepeatsAfterLost, c.ChangedRetries, c.KeysReused, c.Refused} {
-			cells = append(cells, strconv.Itoa(n))
+		for _, cell := range c.Cells() {
+			cells = append(cells, strconv.Itoa(cell.N))
 		}
 		p.row(cells...)
 	}
@@ -87,20 +85,26 @@ func printShadowReport(p *page, r report.Report) error {
 		row("total", r.Total)
 	}
 	for _, op := range r.Operations {
-		if op.RepeatsWithoutKey+op.ChangedRetries+op.Refused == 0 {
-			continue
-		}
-		p.linef("")
-		p.linef("%s", op.Name)
-		if op.RepeatsWithoutKey > 0 {
-			p.linef("  %s had no key, which a guard stops only under an intent", counted(op.RepeatsWithoutKey, "repeat"))
-		}
-		for _, change := range op.Changes {
-			p.linef("  %s", change)
-		}
-		for _, code := range slices.Sorted(maps.Keys(op.Refusals)) {
-			p.linef("  %s would have got %s", counted(op.Refusals[code], "request"), code)
+		for i, note := range op.Notes() {
+			if i == 0 {
+				p.linef("")
+				p.linef("%s", op.Name)
+			}
+			p.linef("  %s", note)
 		}
 	}
+	p.linef("")
+	for _, line := range reportLegend() {
+		p.linef("%s", line)
+	}
+	p.linef("")
+	p.linef("For a config, add --suggest.")
 	return p.close()
+}
+
+func reportLegend() (lines []string) {
+	for _, column := range report.Columns {
+		lines = append(lines, fmt.Sprintf("%-12s%s", strings.ToUpper(column.Name), column.Meaning))
+	}
+	return lines
 }

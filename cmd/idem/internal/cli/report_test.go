@@ -32,6 +32,7 @@ func TestReportReadsAPeriodAndSaysHowToStart(t *testing.T) {
 	require.NoError(t, journal.Close())
 
 	assert.Contains(t, report(0), "1 request would have got key_invalid")
+	assert.Regexp(t, `NEW KEY +KEY REUSED(?s:.*)\nNEW KEY +Equal a write`, report(0))
 	for _, form := range []string{"--since=3h", "--json", "--suggest"} {
 		out := report(0, form)
 		assert.Contains(t, out, `[2J\u202e`)

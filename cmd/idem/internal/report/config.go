@@ -26,6 +26,7 @@ func (r Report) Config() string {
 	fmt.Fprintf(&file, `# Suggested from %s, %s to %s.
 # Read it before you use it: a write that differs from a recent one only in ignored
 # fields does not run. If you have a config, copy the rules into it.
+# Labels make writes searchable. Their values reach the journal and notices in the clear.
 `, counted(r.Total.Writes, "write", "writes"), r.First.Format(time.RFC3339), r.Last.Format(time.RFC3339))
 	if caveat := r.Caveat(); caveat != "" {
 		file.WriteString("# Note that " + caveat + ".\n")
@@ -41,7 +42,7 @@ func (r Report) Config() string {
 			break
 		}
 		blocks[op.Kind] = append(blocks[op.Kind], block)
-		inForce[op.Kind] = inForce[op.Kind] || op.Rule.Advice == UseIntent || op.Rule.Advice == Ask
+		inForce[op.Kind] = inForce[op.Kind] || op.Rule.inForce()
 	}
 	for _, section := range []struct {
 		kind  Kind
@@ -71,39 +72,68 @@ func (op Operation) block() string {
 	for _, sentence := range op.Rule.Evidence {
 		comment(sentence)
 	}
+	if len(op.Rule.LabelsToJudge) > 0 {
+		comment("To search by one of these, add it to `labels`, but only if it is no secret: " + yamlList(op.Rule.LabelsToJudge))
+	}
 	for _, line := range op.settings() {
-		if op.Rule.Advice == Undecided {
-			comment(line[len("  "):])
-		} else {
-			text.WriteString(line + "\n")
-		}
+		text.WriteString(line + "\n")
 	}
 	return text.String()
 }
 
-// settings returns the lines of an operation's rule. YAML reads valid UTF-8 that Go has quoted as Go does.
+// inForce reports whether the config has more than comments for the rule.
+func (r Rule) inForce() bool { return r.Advice == UseIntent || r.Advice == Ask || len(r.Labels) > 0 }
+
+// settings returns the lines of an operation's rule, with what is undecided in comments.
 func (op Operation) settings() []string {
-	name := strconv.QuoteToASCII(op.Name)
-	switch op.Rule.Advice {
+	r, name := op.Rule, strconv.QuoteToASCII(op.Name)
+	lines := []string{"  - match: " + name}
+	if op.Kind == Tool {
+		lines = []string{"  " + name + ":"}
+	}
+	if len(r.Labels) > 0 {
+		lines = append(lines, "    labels: "+yamlList(r.Labels))
+	}
+	inForce := len(lines)
+	switch r.Advice {
 	case Leave:
-		return nil
 	case Ask:
-		return []string{"  " + name + ": {repeats: ask}"}
+		lines = append(lines, "    repeats: ask")
 	case UseIntent, Undecided:
+		lines = append(lines, op.intentSettings()...)
+	}
+	switch {
+	case !r.inForce() && r.Advice == Leave:
+		return nil
+	case !r.inForce():
+		inForce = 0
+	case r.Advice != Undecided:
+		return lines
+	}
+	for i, line := range lines[inForce:] {
+		lines[inForce+i] = "  # " + line[len("  "):]
+	}
+	return lines
+}
+
+func (op Operation) intentSettings() (lines []string) {
+	if op.Kind == Route {
+		// Every request has a Host, and unlike `single` that scope gives no caller another's response.
+		lines = append(lines, "    scope: {header: Host} # other credentials get no replay; name your tenant's header if you have one")
 	}
 	// With no `fields`, all that is not ignored makes the key, so a field that was never seen tells writes apart too.
 	intent := "{}"
 	if len(op.Rule.Ignore) > 0 {
-		var names []string
-		for _, field := range op.Rule.Ignore {
-			names = append(names, strconv.QuoteToASCII(field))
-		}
-		intent = "{ignore: [" + strings.Join(names, ", ") + "]}"
+		intent = "{ignore: " + yamlList(op.Rule.Ignore) + "}"
 	}
-	rule := []string{"    intent: " + intent, fmt.Sprintf("    ttl: %.0fm # after that, the same write runs again", soon.Minutes())}
-	if op.Kind == Tool {
-		return append([]string{"  " + name + ":"}, rule...)
+	return append(lines, "    intent: "+intent, fmt.Sprintf("    ttl: %.0fm # after that, the same write runs again", soon.Minutes()))
+}
+
+// yamlList quotes names. YAML reads valid UTF-8 that Go has quoted as Go does.
+func yamlList(names []string) string {
+	var items []string
+	for _, name := range names {
+		items = append(items, strconv.QuoteToASCII(name))
 	}
-	// Every request has a Host, and unlike `single` that scope gives no caller another's response.
-	return append([]string{"  - match: " + name, "    scope: {header: Host} # other credentials get no replay; name your tenant's header if you have one"}, rule...)
+	return "[" + strings.Join(items, ", ") + "]"
 }

@@ -25,6 +25,7 @@ const (
 // A group is a route or a tool. Those of paths that no pattern names form a tree,
 // with a level for each segment.
 type group struct {
+	id     groupID
 	kind   Kind
 	name   string
 	writes []*write
@@ -38,6 +39,9 @@ type group struct {
 	pattern []string // of a route: its method, then its segments in lower case or anyID
 }
 
+// A groupID is a place in groups.all.
+type groupID uint16
+
 type groupName struct {
 	kind Kind
 	name string
@@ -47,12 +51,16 @@ type groups struct {
 	named map[groupName]*group
 	root  group
 	other group
-	count int
+	all   []*group // first the other
 }
 
 func newGroups() *groups {
-	return &groups{named: map[groupName]*group{}, other: group{kind: Route, name: otherName}}
+	gs := &groups{named: map[groupName]*group{}, other: group{kind: Route, name: otherName}}
+	gs.add(&gs.other)
+	return gs
 }
+
+func (gs *groups) add(g *group) { g.id, gs.all = groupID(len(gs.all)), append(gs.all, g) }
 
 // of returns an entry's group, and a hash of its endpoint that all spellings of a path share.
 func (gs *groups) of(e idempotency.Entry) (*group, uint64) {
@@ -84,12 +92,12 @@ func (gs *groups) of(e idempotency.Entry) (*group, uint64) {
 func (gs *groups) byName(kind Kind, name string) *group {
 	g := gs.named[groupName{kind, name}]
 	if g == nil {
-		if gs.count >= maxGroups {
+		if len(gs.all) > maxGroups {
 			return &gs.other
 		}
 		g = &group{kind: kind, name: strings.Clone(name)}
 		gs.named[groupName{kind, g.name}] = g
-		gs.count++
+		gs.add(g)
 	}
 	return g
 }
@@ -109,11 +117,11 @@ func (gs *groups) child(g *group, segment string) *group {
 	if c := g.children[key]; c != nil {
 		return c
 	}
-	if g == &gs.other || gs.count >= maxGroups {
+	if g == &gs.other || len(gs.all) > maxGroups {
 		return &gs.other
 	}
 	c := &group{kind: Route, segment: strings.Clone(segment), parent: g}
-	gs.count++
+	gs.add(c)
 	g.adopt(strings.Clone(key), c)
 	if n := len(g.children); g != &gs.root && (n >= manyWords || n >= manyMembers && strings.HasSuffix(g.segment, "s")) {
 		g.mergeChildren()
@@ -160,7 +168,7 @@ func (g *group) final() *group {
 // sorted hands each write to its group, and returns the groups that have any, the busiest first.
 func (gs *groups) sorted(writes []*write) (all []*group) {
 	for _, w := range writes {
-		g := w.group.final()
+		g := gs.all[w.group].final()
 		if g.writes = append(g.writes, w); len(g.writes) == 1 {
 			all = append(all, g)
 		}

@@ -9,7 +9,7 @@ import (
 const shareAKey = "give every instance the same sealing key (see docs/shadow.md)"
 
 func countHashKeys(writes []*write) int {
-	keys := map[uint64]bool{}
+	keys := map[uint32]bool{}
 	for _, w := range writes {
 		keys[w.hashKey] = true
 	}

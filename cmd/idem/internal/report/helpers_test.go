@@ -113,7 +113,9 @@ func (t *tape) read(tb testing.TB) (report.Report, *config.Config) {
 func ignored(c *config.Config) map[string][]string {
 	all := map[string][]string{}
 	for _, r := range c.Routes {
-		all[r.Match] = r.Intent.Ignore
+		if r.Intent != nil {
+			all[r.Match] = r.Intent.Ignore
+		}
 	}
 	for name, t := range maps.All(c.MCP.Tools) {
 		if t.Intent != nil {

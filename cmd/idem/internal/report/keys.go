@@ -12,28 +12,26 @@ var callerMismatch = unique.Make("caller_mismatch")
 // followKeys marks each write that would have met the record of an earlier one.
 // It takes all operations together, since they share their keys.
 func followKeys(writes []*write) {
-	type record struct{ first, last *write }
-	records := map[uint64]record{}
-	for _, w := range writes {
-		if w.id == 0 || w.refusal != noRefusal {
-			continue
-		}
-		r, held := records[w.id]
-		// Hashes of two keys differ for equal requests, so there the id alone decides.
-		sameHashes := held && r.first.hashKey == w.hashKey
-		switch {
-		case !held || w.since(r.first) > lifetime(r.first):
-			if !w.has(noEffect) {
-				records[w.id] = record{w, w}
+	for same := range alike(writes, func(w *write) uint64 { return w.id }) {
+		var first, last *write // of the record, if there is one
+		for _, w := range same {
+			// Hashes of two keys differ for equal requests, so there the id alone decides.
+			sameHashes := first != nil && first.hashKey == w.hashKey
+			switch {
+			case w.refusal != noRefusal:
+			case first == nil || w.since(first) > lifetime(first):
+				if !w.has(noEffect) {
+					first, last = w, w
+				}
+			case sameHashes && w.caller != first.caller:
+				w.refusal = callerMismatch
+			case sameHashes && w.fingerprint != first.fingerprint:
+				w.traits |= reusesKey
+			default:
+				w.traits |= repeatsKey
+				w.set(afterLost, last.has(lost))
+				last = w
 			}
-		case sameHashes && w.caller != r.first.caller:
-			w.refusal = callerMismatch
-		case sameHashes && w.fingerprint != r.first.fingerprint:
-			w.traits |= reusesKey
-		default:
-			w.traits |= repeatsKey
-			w.set(afterLost, r.last.has(lost))
-			records[w.id] = record{r.first, w}
 		}
 	}
 }

@@ -88,7 +88,7 @@ func TestNoDistinctWriteIsLostUnderTheSuggestion(t *testing.T) {
 			}
 		}
 		r, c := j.read(t)
-		if len(c.Routes) == 0 {
+		if len(ignored(c)) == 0 {
 			continue
 		}
 		route := c.Routes[0]

@@ -29,6 +29,7 @@ type Report struct {
 
 	Total      Counts      `json:"total"`
 	Operations []Operation `json:"operations"` // the busiest first
+	Columns    []Column    `json:"columns"`    // what the counts mean
 }
 
 // Counts are numbers of writes.
@@ -50,6 +51,10 @@ type Counts struct {
 	// ChangedRetries followed a lost answer, and differ from that write only in their
 	// key, or in fields that change mostly then.
 	ChangedRetries int `json:"changed_retries"`
+
+	// EqualUnderNewKey equal an earlier write, came with a key of their own, and are no changed
+	// retries. Only their caller knows whether they were meant.
+	EqualUnderNewKey int `json:"equal_under_new_key"`
 }
 
 func (c *Counts) add(o Counts) {
@@ -60,6 +65,7 @@ func (c *Counts) add(o Counts) {
 	c.KeysReused += o.KeysReused
 	c.Refused += o.Refused
 	c.ChangedRetries += o.ChangedRetries
+	c.EqualUnderNewKey += o.EqualUnderNewKey
 }
 
 // A Kind says what an operation is.
@@ -101,7 +107,7 @@ func (c Change) String() string {
 // Build reads the entries that match q, and passes over those that shadow mode did not write.
 func Build(ctx context.Context, j idempotency.Journal, q idempotency.Query) (Report, error) {
 	t := newTraffic()
-	r := Report{Operations: []Operation{}}
+	r := Report{Operations: []Operation{}, Columns: Columns}
 	for e, err := range j.Search(ctx, q) {
 		if err != nil {
 			return Report{}, err
@@ -129,7 +135,9 @@ func Build(ctx context.Context, j idempotency.Journal, q idempotency.Query) (Rep
 		}
 		f := study(g.writes, &t.names)
 		op := summarize(g, f)
-		op.Rule = advise(g, f, groups, r.Truncated)
+		c := takeCensus(g.writes)
+		op.Rule = advise(g, f, c, groups, r.Truncated)
+		op.Rule.addLabels(g, c, groups, &t.names)
 		r.Total.add(op.Counts)
 		r.Operations = append(r.Operations, op)
 	}
@@ -153,7 +161,7 @@ func summarize(g *group, f findings) Operation {
 			op.Repeats++
 		}
 	}
-	op.RepeatsWithoutKey = f.likely.keyless
+	op.RepeatsWithoutKey, op.EqualUnderNewKey = f.likely.keyless, f.likely.underNewKey
 	op.Repeats += f.likely.keyless
 	op.RepeatsAfterLost += f.likely.keylessAfterLost
 	for changed, n := range f.likely.changes {

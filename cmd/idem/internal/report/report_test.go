@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,7 +35,7 @@ func TestKeysAreFollowedAsAGuardWould(t *testing.T) {
 	r, c := j.read(t)
 	assert.Equal(t, report.Counts{Writes: 10, Repeats: 2, RepeatsAfterLost: 1, KeysReused: 2, Refused: 2}, r.Total)
 	assert.Equal(t, map[string]int{"caller_mismatch": 1, "key_invalid": 1}, r.Operations[0].Refusals)
-	assert.Empty(t, c.Routes)
+	assert.Empty(t, ignored(c))
 }
 
 func TestChangedRetriesAreNamedAndIgnored(t *testing.T) {
@@ -54,7 +55,39 @@ func TestARetryUnderANewKey(t *testing.T) {
 	j.agent(pay, nil, func(e *idempotency.Entry) { key(e.Attempt)(e) })
 	r, c := j.read(t)
 	assert.Equal(t, "[8 retries differed only in the key]", fmt.Sprint(r.Operations[0].Changes))
-	assert.Len(t, c.Routes, 1)
+	assert.Len(t, ignored(c), 1)
+}
+
+func TestEqualWritesUnderNewKeysAreCounted(t *testing.T) {
+	var j tape
+	a, b := fields{"bill": "a"}, fields{"bill": "b"}
+	j.write(pay, a, key("1"))
+	j.write(pay, a, key("2")) // counted
+	j.write(pay, a, key("2")) // a repeat
+	j.write(pay, a, key("3"), caller("other"))
+	j.now += 5 * time.Hour
+	j.write(pay, a, key("4")) // counted
+	j.now += 25 * time.Hour
+	j.write(pay, a, key("5"))
+	j.write(pay, b, key("6"), status(422)) // it had no effect
+	j.write(pay, b, key("7"), lost)
+	j.write(pay, b, key("8")) // a changed retry
+	r, c := j.read(t)
+	assert.Equal(t, report.Counts{Writes: 9, Repeats: 1, ChangedRetries: 1, EqualUnderNewKey: 2}, r.Total)
+	assert.Contains(t, r.Operations[0].Notes(), "2 writes equalled an earlier one under a new key, which a guard stops only under an intent")
+	assert.Empty(t, ignored(c), "they may have been meant")
+	assert.Contains(t, r.Config(), "#   intent: {}")
+	assert.NotContains(t, r.Config(), "send a key")
+}
+
+func TestEachColumnNamesItsMemberInJSON(t *testing.T) {
+	counts := report.Counts{Writes: 1, Repeats: 2, RepeatsAfterLost: 3, KeysReused: 4, Refused: 5, ChangedRetries: 6, EqualUnderNewKey: 7}
+	text, err := json.Marshal(counts)
+	require.NoError(t, err)
+	require.Len(t, counts.Cells(), len(report.Columns))
+	for _, cell := range counts.Cells() {
+		assert.Contains(t, string(text), fmt.Sprintf("%q:%d", cell.Member, cell.N))
+	}
 }
 
 func TestKeysThatWorkAreNoEvidenceForAnIntent(t *testing.T) {
@@ -70,7 +103,7 @@ func TestKeysThatWorkAreNoEvidenceForAnIntent(t *testing.T) {
 		more(&j)
 		r, c := j.read(t)
 		assert.Equal(t, 8, r.Total.RepeatsAfterLost, name)
-		assert.Empty(t, c.Routes, name)
+		assert.Empty(t, ignored(c), name)
 	}
 }
 
@@ -112,7 +145,7 @@ func TestOnePieceOfCounterEvidenceStopsARule(t *testing.T) {
 			j.agent(pay, reworded)
 			tt.more(&j)
 			r, c := j.read(t)
-			assert.Empty(t, c.Routes)
+			assert.Empty(t, ignored(c))
 			assert.Contains(t, r.Config(), tt.says)
 			assert.GreaterOrEqual(t, r.Total.ChangedRetries, 8, "the retries are still counted")
 		})
@@ -175,7 +208,7 @@ func TestANewWriteAfterALostAnswerIsNoRetry(t *testing.T) {
 		}
 		r, c := j.read(t)
 		assert.Equal(t, report.Counts{Writes: 100}, r.Total)
-		assert.Empty(t, c.Routes)
+		assert.Empty(t, ignored(c))
 	})
 	t.Run("in an outage", func(t *testing.T) {
 		var j tape
@@ -193,7 +226,7 @@ func TestANewWriteAfterALostAnswerIsNoRetry(t *testing.T) {
 			var j tape
 			j.agent(pay, []string{name})
 			_, c := j.read(t)
-			assert.Empty(t, c.Routes, name)
+			assert.Empty(t, ignored(c), name)
 		}
 		for _, name := range []string{"customer_note", "order.sentAt", "email.subject", "request_id"} {
 			var j tape
@@ -217,9 +250,9 @@ func TestThinEvidenceLeavesARuleCommentedOut(t *testing.T) {
 	j.write(pay, fields{"bill": "1"}, lost)
 	j.write(pay, fields{"bill": "1"})
 	r, c := j.read(t)
-	assert.Empty(t, c.Routes)
+	assert.Empty(t, ignored(c))
 	assert.Contains(t, r.Config(), "the evidence is thin")
-	assert.Contains(t, r.Config(), `  # - match: "POST /payments"`)
+	assert.Contains(t, r.Config(), "\n  #   intent: {}\n")
 }
 
 func TestAToolThatIsRepeatedOnPurposeAsks(t *testing.T) {
@@ -307,7 +340,7 @@ func TestAReportThatCannotHoldEveryWriteSuggestsNothing(t *testing.T) {
 	j.entries = append(j.entries, slices.Repeat(j.entries[len(j.entries)-1:], 250_000)...)
 	r, c := j.read(t)
 	assert.True(t, r.Truncated)
-	assert.Empty(t, c.Routes)
+	assert.Empty(t, ignored(c))
 }
 
 func TestAPathThatCarriesReadsTooGetsNoActiveRule(t *testing.T) {

@@ -15,7 +15,7 @@ type Advice string
 
 // The kinds of advice.
 const (
-	Leave     Advice = "leave"     // it needs no new setting
+	Leave     Advice = "leave"     // it needs no new setting but labels
 	UseIntent Advice = "intent"    // the whole request, less Rule.Ignore, is the intent
 	Ask       Advice = "ask"       // a tool's caller is asked about a repeat
 	Undecided Advice = "undecided" // such an intent may be right, but a person must say so
@@ -26,6 +26,10 @@ type Rule struct {
 	Advice   Advice   `json:"advice"`
 	Ignore   []string `json:"ignore"`
 	Evidence []string `json:"evidence"` // whole sentences
+
+	// Labels are in force whatever the advice. LabelsToJudge are left in a comment, as one may be a secret.
+	Labels        []string `json:"labels"`
+	LabelsToJudge []string `json:"labels_to_judge"`
 }
 
 // A census counts the writes of an operation that bear on its rule.
@@ -38,9 +42,8 @@ type census struct {
 }
 
 func takeCensus(writes []*write) (c census) {
-	firstOfKey := map[uint64]*write{}
 	for _, w := range writes {
-		switch first := firstOfKey[w.id]; {
+		switch {
 		case w.has(intentKey) || w.refusal.Value() == "intent_invalid":
 			c.underIntent++
 		case w.id == 0:
@@ -49,10 +52,6 @@ func takeCensus(writes []*write) (c census) {
 			if w.has(repeatsKey) && !w.has(afterLost) {
 				c.askable++
 			}
-		case !w.has(repeatsKey):
-			firstOfKey[w.id] = w
-		case first != nil && w.since(first) > soon:
-			c.lateByKey++
 		}
 		if w.fingerprint == 0 {
 			c.unread++
@@ -61,6 +60,18 @@ func takeCensus(writes []*write) (c census) {
 		c.manyScopes = c.manyScopes || w.scope != writes[0].scope
 		c.manyHashKeys = c.manyHashKeys || w.hashKey != writes[0].hashKey
 		c.manyCallers = c.manyCallers || w.caller != writes[0].caller
+	}
+	for same := range alike(writes, func(w *write) uint64 { return w.id }) {
+		var first *write
+		for _, w := range same {
+			switch {
+			case w.traits&(intentKey|contentKey) != 0:
+			case !w.has(repeatsKey):
+				first = w
+			case first != nil && w.since(first) > soon:
+				c.lateByKey++
+			}
+		}
 	}
 	return c
 }
@@ -73,8 +84,8 @@ func (r *Rule) say(when bool, format string, args ...any) bool {
 }
 
 // advise suggests an intent only if none of the writes that were seen would be lost under it.
-func advise(g *group, f findings, all []*group, truncated bool) Rule {
-	t, c := &f.firm, takeCensus(g.writes)
+func advise(g *group, f findings, c census, all []*group, truncated bool) Rule {
+	t := &f.firm
 	r := Rule{Advice: Leave, Ignore: []string{}, Evidence: []string{}}
 	writes := func(n int) string { return counted(n, "write", "writes") }
 	for _, name := range slices.Sorted(maps.Keys(f.doubts)) {
@@ -91,12 +102,13 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 			r.Advice = Leave
 		}
 		return r
-	case r.say(c.keyless == 0 && len(t.changes) == 0, "A guard knows its unchanged repeats with no rule."):
+	case r.say(c.keyless == 0 && len(t.changes) == 0 && t.underNewKey == 0, "A guard knows its unchanged repeats with no rule."):
 		return r
 	}
 
 	r.Advice, r.Ignore = UseIntent, t.named(^fieldSet(0))
 	r.say(t.recovered > 0 && t.equalTwins == 0, "Retries followed the lost answer of %s. Within an hour, no other writes of one caller agree in all that stays in the key.", writes(t.recovered))
+	r.say(t.underNewKey > 0, "%s equalled an earlier one under a new key. Unless that was meant, have callers keep one key for one action, or use an intent.", writes(t.underNewKey))
 	r.say(t.recurring > 0, "%s equalled one of over an hour before. The short ttl lets those run.", writes(t.recurring))
 	failure, freeing, lookUps := "a 5xx", "`effect` in docs/config.md", "`reconcile` in docs/config.md"
 	if g.kind == Tool {
@@ -105,13 +117,18 @@ func advise(g *group, f findings, all []*group, truncated bool) Rule {
 	r.say(t.afterFailure > 0, "%s came soon after %s, which under an intent leaves the outcome unknown. See %s.", writes(t.afterFailure), failure, freeing)
 	r.say(t.afterUnknown > 0, "%s followed an unknown outcome, which blocks retries until a look-up or an operator settles it. See %s.", writes(t.afterUnknown), lookUps)
 
+	remedy := ""
+	if c.keyless > 0 {
+		remedy = " Have callers send a key."
+	}
 	hold := func(when bool, format string, args ...any) {
 		if r.say(when, "Left out: "+format, args...) {
 			r.Advice = Undecided
 		}
 	}
-	hold(t.recovered < f.needed, "the evidence is thin, as only this rule would have stopped the retries of %s, and %d are needed.", writes(t.recovered), f.needed)
-	hold(t.equalTwins > 0, "%s equalled a recent one without being its retry, and would be swallowed if meant. Have callers send a key.", writes(t.equalTwins))
+	hold(t.recovered == 0, "no answered retry was seen that only this rule would have stopped.")
+	hold(0 < t.recovered && t.recovered < f.needed, "the evidence is thin, as only this rule would have stopped the retries of %s, and %d are needed.", writes(t.recovered), f.needed)
+	hold(t.equalTwins > 0, "%s equalled a recent one without being its retry, and would be swallowed if meant.%s", writes(t.equalTwins), remedy)
 	hold(t.rescues > 0, "%s got through after %s, but would be held up by that failure and not run. Say which failures have no effect.", writes(t.rescues), failure)
 	sign := signOfReads(g, t.names)
 	hold(sign != "", "%s suggests that this path carries reads too, which the rule would replay. Name its writes with `only`.", quoted(sign))

@@ -92,25 +92,28 @@ func candidates(writes []*write, names *names) (sets [][]nameID) {
 	}
 	var (
 		found   = map[uint64]*candidate{}
-		last    = make([]*write, 1<<min(bits.Len(uint(len(writes)))+6, maxIndexBits)) // a collision only costs a comparison
+		last    = make([]uint32, 1<<min(bits.Len(uint(len(writes)))+6, maxIndexBits)) // places in writes, from 1; a collision only costs a comparison
 		earlier []*write
 		changed []nameID
 	)
-	meet := func(w *write, value uint64) {
+	meet := func(i int, value uint64) {
+		w := writes[i]
 		slot := &last[join(join(w.place, w.caller), value)%uint64(len(last))]
-		if e := *slot; e != nil && e != w && e.place == w.place && e.caller == w.caller && w.since(e) <= soon && !slices.Contains(earlier, e) {
-			earlier = append(earlier, e)
+		if *slot != 0 {
+			if e := writes[*slot-1]; e != w && e.place == w.place && e.caller == w.caller && w.since(e) <= soon && !slices.Contains(earlier, e) {
+				earlier = append(earlier, e)
+			}
 		}
-		*slot = w
+		*slot = uint32(i + 1)
 	}
-	for _, w := range writes {
+	for i, w := range writes {
 		if !w.comparable() || w.has(partial) {
 			continue
 		}
 		earlier = earlier[:0]
-		meet(w, 0)
+		meet(i, 0)
 		for _, f := range w.fields {
-			meet(w, f.value())
+			meet(i, f.value())
 		}
 		for _, e := range earlier {
 			if changed = differing(changed[:0], e, w); len(changed) == 0 || len(changed) > maxIgnored {

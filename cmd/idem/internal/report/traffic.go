@@ -26,18 +26,19 @@ const (
 	cutOperationBytes = 250
 )
 
-// A write is an entry, reduced to numbers.
+// A write is an entry, reduced to numbers. A report's memory is mostly these, so each byte counts.
 type write struct {
+	fields  []field // in order
+	refusal unique.Handle[string]
+
 	start, end int64 // in microseconds
 
-	attempt, id, fingerprint uint64
-	scope, caller, hashKey   uint64
-	place                    uint64 // the scope, the path with its ids, and the hash key: writes compare only within one
+	id, fingerprint, caller uint64
+	place                   uint64 // the scope, the path with its ids, and the hash key: writes compare only within one
 
-	fields  []field // in order
-	group   *group
-	refusal unique.Handle[string]
-	traits  trait
+	attempt, scope, hashKey uint32 // these are only ever compared in pairs, so half a hash will do
+	group                   groupID
+	traits                  trait
 }
 
 var noRefusal = unique.Make("")
@@ -53,6 +54,7 @@ const (
 	partial                      // its fields do not cover it
 	intentKey
 	contentKey
+	searchable // its entry has labels, or an intent's fields
 
 	// These come from followKeys.
 	repeatsKey
@@ -121,6 +123,23 @@ type traffic struct {
 	fields int
 	names  names
 	groups *groups
+
+	// Writes and fields are cut from blocks. One by one, they would lie scattered among the decoder's garbage.
+	spareWrites []write
+	spareFields []field
+}
+
+const blockLength = 1024
+
+// cut returns n items from the end of a block, and starts another block if it must.
+func cut[T any](spare *[]T, n int) []T {
+	if len(*spare) < n {
+		*spare = make([]T, blockLength)
+	}
+	rest := len(*spare) - n
+	items := (*spare)[rest:len(*spare):len(*spare)]
+	*spare = (*spare)[:rest]
+	return items
 }
 
 func newTraffic() *traffic {
@@ -131,16 +150,18 @@ func (t *traffic) full() bool { return len(t.writes) >= maxWrites || t.fields >=
 
 func (t *traffic) add(e idempotency.Entry) {
 	s := e.Shadow
-	w := &write{
+	w := &cut(&t.spareWrites, 1)[0]
+	*w = write{
 		start: e.Time.Add(-e.Duration).UnixMicro(), end: e.Time.UnixMicro(),
-		attempt: hash(e.Attempt), fingerprint: hash(s.Fingerprint), scope: hash(e.Scope), caller: hash(s.Caller), hashKey: hash(s.HashKey),
-		refusal: unique.Make(s.Refusal), fields: make([]field, 0, min(len(s.Fields), maxFieldsOfWrite)),
+		fingerprint: hash(s.Fingerprint), caller: hash(s.Caller),
+		attempt: halfHash(e.Attempt), scope: halfHash(e.Scope), hashKey: halfHash(s.HashKey),
+		refusal: unique.Make(s.Refusal), fields: cut(&t.spareFields, min(len(s.Fields), maxFieldsOfWrite))[:0],
 	}
 	if !e.ID.IsZero() {
 		w.id = hash(string(e.ID[:]))
 	}
-	w.group, w.place = t.groups.of(e)
-	w.place = join(join(w.place, w.scope), w.hashKey)
+	g, endpoint := t.groups.of(e)
+	w.group, w.place = g.id, join(join(endpoint, hash(e.Scope)), hash(s.HashKey))
 
 	w.set(lost, !s.Delivered || s.Effect == "unknown")
 	w.set(unknown, s.Delivered && s.Effect == "unknown") // a guard would have outwaited a caller who left
@@ -150,6 +171,7 @@ func (t *traffic) add(e idempotency.Entry) {
 	w.set(partial, s.Partial || s.Fingerprint == "" || len(s.Fields) > maxFieldsOfWrite || len(e.Operation) >= cutOperationBytes)
 	w.set(intentKey, s.KeyFrom == "intent")
 	w.set(contentKey, s.KeyFrom == "content")
+	w.set(searchable, len(e.Fields) > 0)
 
 	for name, value := range s.Fields {
 		id, ok := t.names.id(name)
@@ -163,12 +185,14 @@ func (t *traffic) add(e idempotency.Entry) {
 	t.writes, t.fields = append(t.writes, w), t.fields+len(w.fields)
 }
 
-// inOrder returns the writes by when they began. A journal may hold an entry twice.
+// inOrder hands over the writes, by when they began. A journal may hold an entry twice.
 func (t *traffic) inOrder() []*write {
 	slices.SortFunc(t.writes, func(a, b *write) int {
 		return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.attempt, b.attempt))
 	})
-	return slices.CompactFunc(t.writes, func(a, b *write) bool { return a.attempt == b.attempt && a.start == b.start })
+	writes := t.writes
+	t.writes = nil // so that the list can go once the groups have theirs
+	return slices.CompactFunc(writes, func(a, b *write) bool { return a.attempt == b.attempt && a.start == b.start })
 }
 
 // hash is FNV-1a, so that one journal always gives one report. It is zero for no text.
@@ -181,6 +205,11 @@ func hash(s string) uint64 {
 		h = (h ^ uint64(s[i])) * 1099511628211
 	}
 	return h
+}
+
+func halfHash(s string) uint32 {
+	h := hash(s)
+	return uint32(h ^ h>>32)
 }
 
 // join makes one well-spread hash of two numbers, in their order.

@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"slices"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/settings"
 )
 
 const (
@@ -44,32 +46,36 @@ type trial struct {
 	afterFailure, rescues     int // came soon after a 5xx, which speaks for neither; and did not fail too
 	afterUnknown              int // retries that a guard would have blocked
 	keyless, keylessAfterLost int // equal a recent write, and have no key
+	underNewKey               int // equal an earlier write that had another key or none, and are no retries
 }
 
-// try takes one pass over the writes, and compares each with at most one other.
+// try compares each write with at most one other.
 func try(writes []*write, ignored []nameID, names *names) trial {
+	t := trial{ignored: ignored, names: names, changes: map[fieldSet]int{}}
+	for same := range alike(writes, func(w *write) uint64 {
+		if !w.comparable() {
+			return 0
+		}
+		return join(w.without(ignored), w.caller)
+	}) {
+		t.follow(same)
+	}
+	return t
+}
+
+// follow takes writes that agree in all but the ignored fields.
+func (t *trial) follow(writes []*write) {
 	type chain struct {
 		first, last *write
 		changed     fieldSet
 		needsRule   bool
 	}
-	t := trial{ignored: ignored, names: names, changes: map[fieldSet]int{}}
-	chains := make(map[uint64]chain, len(writes))
-	var scratch []nameID
-	for _, w := range writes {
-		if !w.comparable() {
-			continue
-		}
-		key := join(w.without(ignored), w.caller)
-		c, met := chains[key]
-		if !met {
-			chains[key] = chain{first: w, last: w}
-			continue
-		}
+	c, scratch := chain{first: writes[0], last: writes[0]}, make([]nameID, 0, maxIgnored)
+	for _, w := range writes[1:] {
 		var changed fieldSet
 		scratch = differing(scratch[:0], c.last, w)
 		for _, name := range scratch {
-			if i := slices.Index(ignored, name); i >= 0 {
+			if i := slices.Index(t.ignored, name); i >= 0 {
 				changed |= 1 << i
 			}
 		}
@@ -79,9 +85,13 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 		if keyless && counts {
 			t.keyless++
 		}
+		isRetry := isSoon && c.last.has(lost) && (equal || changed != 0)
+		if equal && counts && !isRetry && w.hasNewKey() && w.id != c.last.id && w.since(c.last) <= settings.TTL {
+			t.underNewKey++
+		}
 		next := chain{first: w, last: w}
 		switch {
-		case isSoon && c.last.has(lost) && (equal || changed != 0):
+		case isRetry:
 			next.first, next.changed = c.first, c.changed|changed
 			next.needsRule = c.needsRule || !w.has(repeatsKey)
 			t.retries++
@@ -115,9 +125,8 @@ func try(writes []*write, ignored []nameID, names *names) trial {
 				t.twinsSoon++
 			}
 		}
-		chains[key] = next
+		c = next
 	}
-	return t
 }
 
 func tally(counts *[maxIgnored]int, set fieldSet) {
@@ -141,6 +150,11 @@ func (t *trial) named(set fieldSet) []string {
 // comparable reports whether w was read, and would hold its key under an intent.
 func (w *write) comparable() bool { return w.fingerprint != 0 && !w.has(turnedDown) }
 
+// hasNewKey reports whether w's caller sent a key, under which a guard would have run it.
+func (w *write) hasNewKey() bool {
+	return w.id != 0 && w.traits&(intentKey|contentKey|repeatsKey|reusesKey) == 0
+}
+
 // without returns a hash of all of w but the ignored fields and its caller.
 func (w *write) without(ignored []nameID) uint64 {
 	if w.has(partial) {
@@ -157,16 +171,17 @@ func (w *write) without(ignored []nameID) uint64 {
 
 // sharedByCallers counts the writes that an intent would take for another caller's.
 func sharedByCallers(writes []*write, ignored []nameID) (n int) {
-	last := map[uint64]*write{}
-	for _, w := range writes {
+	for same := range alike(writes, func(w *write) uint64 {
 		if !w.comparable() {
-			continue
+			return 0
 		}
-		key := w.without(ignored)
-		if before := last[key]; before != nil && before.caller != w.caller && w.since(before) <= muchLater {
-			n++
+		return w.without(ignored)
+	}) {
+		for i, w := range same[1:] {
+			if before := same[i]; before.caller != w.caller && w.since(before) <= muchLater {
+				n++
+			}
 		}
-		last[key] = w
 	}
 	return n
 }
