@@ -75,17 +75,19 @@ func BenchmarkMillion(b *testing.B) {
 			began := time.Now()
 			require.Contains(b, get("/"), "1,000 writes need a decision")
 			firstHome := time.Since(began)
-			for strings.Contains(get("/"), "being counted") {
+			home := get("/")
+			for ; strings.Contains(home, "being counted"); home = get("/") {
 				time.Sleep(200 * time.Millisecond)
 			}
+			require.Contains(b, home, "501,000")
 			chart := time.Since(began)
 			for _, page := range []struct{ name, path, want string }{
-				{"home", "/", "501,000"},
 				{"find", "/find?q=invoice=A-400000", "1 attempt, 1 effect"},
 				{"find-5000", "/find?q=supplier=S-7&attempts=100", "2,476–2,500 of 5,000"},
 				{"bare-value", "/search?q=A-400000", "/find?q=invoice"},
 				{"record", "/records/" + idempotency.RecordID("", "lost7").String(), "Settle it"},
 				{"expired-record", "/records/" + idempotency.RecordID("", "400000").String(), "1 attempt, 1 effect"},
+				{"home", "/", "1,000 writes need a decision"}, // last, as it sets the chart counting again
 			} {
 				b.Run(page.name, func(b *testing.B) {
 					for b.Loop() {

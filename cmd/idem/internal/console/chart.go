@@ -2,6 +2,8 @@ package console
 
 import (
 	"context"
+	"html/template"
+	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
@@ -11,7 +13,7 @@ import (
 const (
 	chartDays = 14
 
-	// These are in the units of the viewBox in home.html.
+	// These are in the units of the viewBox in numbers.html.
 	barPitch, barHeight, leastBar = 20, 64, 3
 )
 
@@ -66,8 +68,25 @@ func plot(name, tone string, days []history.Day, value func(history.Day) int) se
 	return s
 }
 
-// stats is the chart's JSON: that of "idem stats", since the chart's first day.
+// stats is the chart by itself. While it is being counted, the home page shows it in a frame that
+// refreshes itself, since to reload the whole page would take a half-typed search away.
+// Its JSON is that of "idem stats", since the chart's first day.
 func (c *Console) stats(v *visit) error {
-	stats, err := v.src.Stats(v.Context(), history.Period{Since: chartStart()})
-	return sendJSON(v, stats, err)
+	if v.wantsJSON() {
+		stats, err := readAlone(v.Context(), v.src, func(ctx context.Context, src *operator.Sources) (operator.Stats, error) {
+			return src.Stats(ctx, history.Period{Since: chartStart()})
+		})
+		return sendJSON(v, stats, err)
+	}
+	v.w.Header().Set("Content-Security-Policy", strings.Replace(contentPolicy, "frame-ancestors 'none'", "frame-ancestors 'self'", 1))
+	counted := c.activity.get(c, countActivity)
+	if counted.err != nil {
+		return counted.err
+	}
+	t, err := template.New("numbers.html").Funcs(words).ParseFS(pageFiles, "pages/numbers.html")
+	if err != nil {
+		return err
+	}
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	return t.ExecuteTemplate(v.w, "chart alone", counted)
 }

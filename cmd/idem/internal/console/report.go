@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -31,6 +32,8 @@ type reportPage struct {
 	Periods    []period
 	Since      string
 	Operations paged[report.Operation]
+	Columns    []report.Column
+	Download   string // the address of the config
 }
 
 func (c *Console) report(v *visit) error {
@@ -40,15 +43,30 @@ func (c *Console) report(v *visit) error {
 		return badRequest("The report cannot cover since=%.64q: want 7d, 1d or nothing.", since)
 	}
 	if v.wantsJSON() {
-		r, err := periods[i].read(v.Context(), v.src)
+		r, err := readAlone(v.Context(), v.src, periods[i].read)
 		return sendJSON(v, r, err)
+	}
+	if v.URL.Query().Has("suggest") {
+		return sendConfig(v, periods[i])
 	}
 	v.Title, v.Section = "Shadow report", "report"
 	r := c.reports[since].get(c, periods[i].read)
 	if r.err != nil {
 		return r.err
 	}
-	v.Refresh = r.At.IsZero()
+	v.Refresh = r.Counting
 	v.offerJSON()
-	return render(v, http.StatusOK, "report", reportPage{r, periods, since, paginate(v, "page", r.Value.Operations)})
+	return render(v, http.StatusOK, "report", reportPage{r, periods, since, paginate(v, "page", r.Value.Operations), report.Columns, v.linkWith("suggest", "1")})
+}
+
+// sendConfig sends what --suggest prints, as a file to save.
+func sendConfig(v *visit, p period) error {
+	r, err := readAlone(v.Context(), v.src, p.read)
+	if err != nil {
+		return err
+	}
+	v.w.Header().Set("Content-Type", "application/yaml")
+	v.w.Header().Set("Content-Disposition", `attachment; filename="idem.yaml"`)
+	_, _ = io.WriteString(v.w, r.Config()) // the reader has gone
+	return nil
 }
