@@ -66,10 +66,11 @@ func TestTheWatcherTellsOfAResultBeforeItSavesIt(t *testing.T) {
 			key, _ := idempotency.DownstreamKey(ctx, "pay")
 			assert.Equal(t, downstream, key)
 			assert.Equal(t, []bool{true, false}, []bool{u.InScope("acme"), u.InScope("")})
+			assert.Equal(t, idempotency.Work{Scope: "acme", Key: "k"}, u.Work)
 			return &idempotency.Response{Status: 201, Body: []byte(u.Fields["invoice"])}, nil
 		}})
 		in.shut.Store(true)
-		time.Sleep(10 * time.Minute)
+		time.Sleep(time.Minute + time.Second)
 		assert.Len(t, listed(t, w.office, idempotency.StateUnknown), 1)
 
 		in.shut.Store(false)
@@ -185,8 +186,10 @@ func TestUnreadableRecordsAreToldOfAndCounted(t *testing.T) {
 		seen := new(gauges)
 		w.office = newGuard(t, w.store, idempotency.Config{Observer: seen})
 		in := w.watch(nil)
-		time.Sleep(time.Hour + time.Second)
-		assert.Equal(t, "unreadable:unknown", in.String())
+		time.Sleep(time.Minute)
+		later := w.watch(nil)
+		time.Sleep(59*time.Minute + time.Second)
+		assert.Equal(t, "unreadable:unknown", in.String()+later.String())
 		assert.Equal(t, []int64{1, int64(time.Hour)}, []int64{seen.count.Load(), seen.oldest.Load()})
 		time.Sleep(2 * time.Hour)
 		assert.Zero(t, seen.count.Load())
@@ -197,6 +200,7 @@ func TestWatchRefusesAMistake(t *testing.T) {
 	hook := func(context.Context, idempotency.Unsettled) (*idempotency.Response, error) { return nil, errOutage }
 	for want, cfg := range map[string]idempotency.WatchConfig{
 		"Every": {Every: -1}, "nil function": {Reconcile: lookUps{"pay": nil}}, "bad wildcard": {Reconcile: lookUps{"POST /{": hook}},
+		"needs Notify": {NotifyBurst: func(context.Context, []idempotency.Unsettled) error { return nil }},
 	} {
 		assert.ErrorContains(t, newGuard(t, memory(), idempotency.Config{}).Watch(t.Context(), cfg), want)
 	}

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,7 @@ routes:
 
 type chatNotice struct {
 	Text, Finding string
+	Count         int
 	Record        struct{ Fields map[string]string }
 }
 
@@ -102,6 +104,26 @@ func TestAKilledProxyFindsThePaymentWithNoRetryAndPostsANotice(t *testing.T) {
 	assert.Equal(t, 1, b.count("A-7"))
 	assert.Equal(t, 1, strings.Count(idem.Log(), "a record is unsettled"))
 	assert.NotContains(t, idem.Log(), "hunter2")
+}
+
+func TestAFleetPostsOneMessageForABurst(t *testing.T) {
+	t.Parallel()
+	const config = "scope: single"
+	b, dir := newBank(t), t.TempDir()
+	idem := startWatching(t, dir, config, b.URL, "", "--watch", "0")
+	for i := range 20 {
+		require.Equal(t, "500 outcome_unknown", payKeyed(idem, "A-"+strconv.Itoa(i), "drop"))
+	}
+	chat, next := newChat(t)
+	for range 3 {
+		startWatching(t, dir, config, b.URL, chat)
+	}
+	assert.Equal(t, 20, next().Count)
+
+	require.Equal(t, "500 outcome_unknown", payKeyed(idem, "B-1", "drop"))
+	n := next()
+	assert.Zero(t, n.Count)
+	assert.Contains(t, n.Text, "B-1")
 }
 
 func TestABackgroundLookUpIsOnlyForItsOwnWholeRecords(t *testing.T) {

@@ -131,8 +131,8 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "a failed notice counts as told", want: noticeLost,
-		sound:   "will be tried again\", u, err)\n\t\t\treturn",
-		damaged: "will be tried again\", u, err)",
+		sound:   "will be tried again\", &message[0], err)\n\t\treturn err",
+		damaged: "will be tried again\", &message[0], err)",
 	},
 	{
 		name: "a watcher does not wait for an attempt to settle", want: falseFinding,

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -141,8 +140,7 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	if server.Err != nil {
 		return server.Err
 	}
-	watch, err := f.watch.config()
-	if err != nil {
+	if err := f.watch.check(); err != nil {
 		return err
 	}
 	if err := f.useStateDir(cmd); err != nil {
@@ -170,9 +168,7 @@ func (f *mcpFlags) serveStdio(cmd *cobra.Command, tools idemmcp.Config, args []s
 	}
 	tools.Logger.LogAttrs(cmd.Context(), slog.LevelInfo, doing,
 		slog.String("name", tools.Name), slog.String("store", b.StoreName), slog.String("journal", b.JournalName), slog.String("sealing", b.Sealing()))
-	stopWatching := f.startWatching(cmd.Context(), func(ctx context.Context) {
-		f.watch.inTurn(ctx, b.Store, func(ctx context.Context) { watchAndLog(ctx, guard, watch, tools.Logger) })
-	})
+	stopWatching := f.startWatching(cmd, b, guard, nil)
 	host := struct {
 		io.Reader
 		io.Writer

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -36,8 +35,7 @@ Its store is "mcp" by default: a SQLite file in the user's state directory.`,
 }
 
 func (f *serveFlags) run(cmd *cobra.Command) (err error) {
-	watch, err := f.watch.config()
-	if err != nil {
+	if err := f.watch.check(); err != nil {
 		return err
 	}
 	if err := f.useStateDir(cmd); err != nil {
@@ -51,9 +49,7 @@ func (f *serveFlags) run(cmd *cobra.Command) (err error) {
 	defer surviveBrokenPipes()()
 
 	log := newLogger(cmd)
-	stopWatching := f.watch.start(cmd.Context(), func(ctx context.Context) {
-		f.watch.inTurn(ctx, b.Store, func(ctx context.Context) { watchAndLog(ctx, guard, watch, log) })
-	})
+	stopWatching := f.watch.start(cmd, b, guard, nil)
 	err = serve.Serve(cmd.Context(), guard, f.name, log, cmd.InOrStdin(), cmd.OutOrStdout())
 	stopWatching()
 

@@ -56,11 +56,11 @@ func (f *serverFlags) register(cmd *cobra.Command, defaultListen string) {
 }
 
 // startWatching starts no watcher under --shadow, which leaves the store alone.
-func (f *serverFlags) startWatching(ctx context.Context, watch func(context.Context)) (stop func()) {
+func (f *serverFlags) startWatching(cmd *cobra.Command, b *backend.Backend, guard *idempotency.Guard, lookUps proxy.LookUps) (stop func()) {
 	if f.shadow {
 		return func() {}
 	}
-	return f.watch.start(ctx, watch)
+	return f.watch.start(cmd, b, guard, lookUps)
 }
 
 // announceShadow warns of what is not guarded: everything, or these routes or tools.
@@ -99,8 +99,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	if f.grace < 0 {
 		return fmt.Errorf("--grace is %v: want zero or more", f.grace)
 	}
-	watch, err := f.watch.config()
-	if err != nil {
+	if err := f.watch.check(); err != nil {
 		return err
 	}
 	// Listening comes first, so that a port in use leaves no new database behind.
@@ -138,8 +137,9 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 
 	ctx, log := cmd.Context(), newLogger(cmd)
+	var lookUps proxy.LookUps
 	if svc.lookUps != nil && !f.shadow {
-		watch.Reconcile = svc.lookUps()
+		lookUps = svc.lookUps()
 	}
 	defer surviveBrokenPipes()()
 	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -163,7 +163,7 @@ func (f *serverFlags) serve(cmd *cobra.Command, svc service) (err error) {
 	}
 	about = append(append(about, svc.about...), slog.String("store", b.StoreName), slog.String("journal", b.JournalName), slog.String("sealing", b.Sealing()))
 	log.LogAttrs(ctx, slog.LevelInfo, "listening", about...)
-	stopWatching := f.startWatching(ctx, func(ctx context.Context) { watchAndLog(ctx, guard, watch, log) })
+	stopWatching := f.startWatching(cmd, b, guard, lookUps)
 
 	select {
 	case <-ctx.Done():
