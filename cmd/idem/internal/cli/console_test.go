@@ -233,9 +233,11 @@ func TestTheFormSettlesOnlyTheAttemptThatWasShown(t *testing.T) {
 	assert.NotContains(t, d.text("show", id), "resolved")
 
 	assert.Contains(t, pageText(v.settle(200, id, decision(first, "did-not-happen"))), "The next retry runs. The attempt may still land")
-	assert.Contains(t, v.settle(409, id, decision(first, "did-not-happen")), "someone has freed it")
+	another := decision(first, "did-not-happen")
+	another.Set("by", "lee")
+	assert.Contains(t, v.settle(409, id, another), "someone has freed it")
 	d.pay("k", "A-1", 0)
-	again := v.settle(409, id, decision(first, "happened"))
+	again := v.settle(409, id, another)
 	assert.Contains(t, again, "the bank says so")
 	assert.NotContains(t, again, " checked")
 
@@ -304,7 +306,7 @@ func TestTheConsoleAnswersOnlyItsOwnUsersHostAndSite(t *testing.T) {
 	stranger := v.with("Authorization")
 	for _, path := range []string{"/", "/?json", "/stats", "/report", "/search?q=k", "/find?q=invoice=A-1", "/records/" + deskID("k"), "/?token=", "/?token=wrong"} {
 		_, body := stranger.send(401, path, nil)
-		assert.NotContains(t, body, "A-1")
+		assert.NotContains(t, body, "/pay")
 	}
 	stranger.settle(401, deskID("k"), form)
 	v.with("Authorization", "Bearer "+d.console().token).send(401, "/", nil)

@@ -2,7 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,11 +17,14 @@ import (
 func listCommand() *cobra.Command {
 	var flags reportFlags
 	var states []string
-	var exitCode bool
+	var operation string
+	var period periodFlags
+	var exitCode, ids bool
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the records that are not done, or saved failures",
 		Long: `List the records that are not done, oldest first, with their fields from the journal.
+A call with steps has one row, which names the step that it waits for.
 --state failed lists the saved failures, which retries get until they expire or are resolved.
 To see others that are done, use "idem find" or "idem show".
 
@@ -26,18 +32,29 @@ With --exit-code the status is 1 if a record needs someone: it is unknown or unr
 interrupted and no retry has come for it. With --state too, any record that is listed counts.`,
 		Example: `  idem list --state unknown
   idem list --state failed
+  idem list --operation 'POST /payments' --since 2h --ids
   idem list --exit-code
   idem list --store redis://127.0.0.1:6379 --journal file:journal.jsonl --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			filter := operator.Filter{Operation: operation, States: operator.ViewAll(states, func(s string) idempotency.State { return idempotency.State(s) })}
+			var err error
+			if filter.Period, err = period.parse(); err != nil {
+				return err
+			}
+			if ids && flags.json {
+				return errors.New("give either --ids or --json")
+			}
 			src := flags.sources(cmd)
 			defer src.Close()
-			list, err := src.List(cmd.Context(), operator.ViewAll(states, func(s string) idempotency.State { return idempotency.State(s) })...)
+			list, err := src.List(cmd.Context(), filter)
 			switch {
 			case err != nil:
 				return err
 			case flags.json:
 				err = printJSON(cmd, list)
+			case ids:
+				err = printTargets(newPage(cmd), list.Records)
 			default:
 				err = printRecords(newPage(cmd), list.Records)
 			}
@@ -49,8 +66,18 @@ interrupted and no retry has come for it. With --state too, any record that is l
 	}
 	flags.register(cmd)
 	cmd.Flags().StringSliceVar(&states, "state", nil, "only those in this `STATE`: unknown, interrupted, running, abandoned, unreadable or failed")
+	cmd.Flags().StringVar(&operation, "operation", "", "only those of this `OPERATION`; a * at its end stands for any text")
+	period.register(cmd, "only those")
+	cmd.Flags().BoolVar(&ids, "ids", false, `print only what needs a decision, as lines of ID:ATTEMPT for "idem resolve -"`)
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with status 1 if a record needs someone, or is in a --state")
 	return cmd
+}
+
+func printTargets(p *page, records []operator.Record) error {
+	for _, r := range operator.Targets(records) {
+		p.linef("%s", r.Target())
+	}
+	return p.close()
 }
 
 // briefLength has room for a UUID.
@@ -63,12 +90,31 @@ func brief(text string) string {
 	return cmp.Or(text, "-")
 }
 
+func waitText(r operator.Record) string {
+	switch r.WaitsFor {
+	case operator.WaitsForStep:
+		return fmt.Sprintf("a decision on step %d, %s (%s)", r.LostStep.Step, r.LostStep.Operation, r.LostStep.ID)
+	case operator.WaitsForAttempt:
+		return "its end"
+	default:
+		return "a " + string(r.WaitsFor)
+	}
+}
+
+// fieldsText has the record's fields, and then a tool's arguments.
+func fieldsText(r operator.Record) string {
+	if i := slices.IndexFunc(r.Identity(), func(d operator.Detail) bool { return d.Name == "Arguments" }); i >= 0 {
+		return strings.TrimSpace(operator.FieldsText(r.Fields) + " " + r.Identity()[i].Text)
+	}
+	return operator.FieldsText(r.Fields)
+}
+
 func printRecords(p *page, records []operator.Record) error {
 	if len(records) == 0 {
 		p.linef("No records.")
 		return p.close()
 	}
-	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "KEY", "API", "OPERATION", "FIELDS")
+	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "WAITS FOR", "KEY", "SCOPE", "API", "OPERATION", "FIELDS")
 	for _, r := range records {
 		lands := "-"
 		if r.SettlesIn > 0 {
@@ -83,8 +129,8 @@ func printRecords(p *page, records []operator.Record) error {
 		case r.Mark:
 			state += " (record lost)"
 		}
-		p.row(r.ID.String(), state, timeText(r.Time), lands, brief(r.Work.Key), brief(r.Work.API),
-			operationText(cmp.Or(r.Operation, "-"), r.Step, r.StepOf), operator.FieldsText(r.Fields))
+		p.row(r.ID.String(), state, timeText(r.Time), lands, waitText(r), brief(r.Work.Key), brief(r.Work.Scope), brief(r.Work.API),
+			operationText(cmp.Or(r.Operation, "-"), r.Step, r.StepOf), fieldsText(r))
 	}
 	if slices.ContainsFunc(records, func(r operator.Record) bool { return r.Loss != nil }) {
 		p.linef("")

@@ -31,12 +31,11 @@ func TestAnOldResolutionCannotSettleALaterAttempt(t *testing.T) {
 	assert.Contains(t, d.text(append(resolve, "--did-not-happen")...), "Attempt "+first+" of ")
 
 	d.pay("k", "A-7", 0)
-	for _, verdict := range []string{"--did-not-happen", "--happened"} {
-		_, stderr := d.idem(2, append(resolve, verdict)...)
-		assert.Contains(t, stderr, "it is now that of attempt "+d.attempt("k"))
-	}
-	assert.Contains(t, d.pay("k", "A-7", 201).Body.String(), "outcome_unknown")
+	_, stderr := d.idem(2, append(resolve, "--did-not-happen")...)
+	assert.Contains(t, stderr, "it is now that of attempt "+d.attempt("k"))
 	assert.Contains(t, d.text("stats"), "; 1 resolution\n")
+	d.idem(1, append(resolve, "--happened")...)
+	assert.Contains(t, d.pay("k", "A-7", 201).Body.String(), "outcome_unknown")
 }
 
 func TestARunThatALookUpFoundAbsentDoesNotCount(t *testing.T) {

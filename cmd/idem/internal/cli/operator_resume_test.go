@@ -98,7 +98,7 @@ func TestAnOperatorSettlesALostStep(t *testing.T) {
 			require.NoError(t, err)
 			step, named := steps[1].ID.String(), "charge (step 2 of "+checkoutID.String()+")"
 			listed, _ := d.idem(1, "list", "--exit-code")
-			assert.Contains(t, listed, named)
+			assert.Contains(t, listed, "step 2, charge ("+step)
 			assert.Contains(t, d.text("show", step), named)
 			assert.Contains(t, d.text("show", checkoutID.String()), "idem resolve "+step)
 			assert.Contains(t, d.text("stats"), "1 unknown outcome in 1 write: 1000.000 per thousand, 1 unresolved")

@@ -27,7 +27,7 @@ var headerFlag = regexp.MustCompile("^([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\\x00-\\x
 type resolveFlags struct {
 	reportFlags
 	happened, didNotHappen bool
-	acknowledge            bool
+	acknowledge, overrule  bool
 	attempt, reason, by    string
 	body, bodyFile         string
 	status                 int
@@ -36,9 +36,8 @@ type resolveFlags struct {
 
 func resolveCommand() *cobra.Command {
 	var f resolveFlags
-	var id idempotency.ID
 	cmd := &cobra.Command{
-		Use:   "resolve ID --happened|--did-not-happen|--acknowledge --reason TEXT",
+		Use:   "resolve ID… --happened|--did-not-happen|--acknowledge --reason TEXT",
 		Short: "Settle an unknown outcome or a saved failure",
 		Long: `Settle an unknown outcome or a saved failure, after you have checked the target's own record.
 Check it only once "idem show" no longer says that the attempt may still have its effect.
@@ -50,51 +49,35 @@ Check it only once "idem show" no longer says that the attempt may still have it
 --did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.
 A resumable call keeps its key and its steps instead, and the next retry goes on with it.
 
+--overrule confirms a change to a result that is final, which is a success or an operator's answer.
+With --happened it replaces that, as when a 202 has got its final answer or a body was mistyped.
+With --did-not-happen it frees the key, as when a 200 was really a refusal; that needs --attempt.
+
 --acknowledge takes the record that tells of a store's loss off the list. It frees no key, and
 "idem find" goes on saying that it cannot tell for that period.
 
 If a step was lost, settle that step by its own id, and not its call: "idem show" lists them.
 
 A key keeps its id when it runs again. Give --attempt, from "idem show", so that what you
-learned of one attempt cannot settle a later one.`,
+learned of one attempt cannot settle a later one. If an attempt was settled as not having
+happened and a retry has since taken the key, --happened can only tell the journal, and exits with 1.
+
+Several records can get one decision. Give each as ID or ID:ATTEMPT, or give - to read them from
+standard input, as "idem list --ids" prints them. One that is refused does not stop the others.`,
 		Example: `  idem resolve 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d --happened --reason 'payment 881 at the bank' \
     --status 201 --body '{"payment":881}'
-  idem resolve 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d --did-not-happen --reason 'not on the statement'`,
-		Args: oneID(&id),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			v, err := f.resolve(cmd, id)
-			if errors.Is(err, idempotency.ErrNotFound) {
-				return fmt.Errorf("there is no record %s: it has expired, was freed, or is in another store", id)
-			} else if err != nil {
+  idem resolve 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d --did-not-happen --reason 'not on the statement'
+  idem list --operation 'POST /payments' --since 2h --ids > lost.txt
+  idem resolve - --did-not-happen --reason 'the bank was down' < lost.txt`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			d, err := f.decision(cmd, args)
+			if err != nil {
 				return err
 			}
-			if v.Early > 0 {
-				state := "the key is free"
-				if v.Next != history.NextRuns {
-					state = "it is settled"
-				}
-				warnf(cmd, "%s, but the attempt may still take effect for %s; a retry before then could repeat it", state, printable.Wait(v.Early))
+			if isMany(args) {
+				return f.resolveMany(cmd, d, args)
 			}
-			if f.Journal == "off" {
-				warnf(cmd, "the journal is off, so the reason is not kept")
-			}
-			if f.json {
-				return printJSON(cmd, v)
-			}
-			p := newPage(cmd)
-			if v.Loss != nil {
-				p.linef("The loss of records written %s is acknowledged, and has left the list. Answers about that period keep their caveat.", v.Loss)
-				return p.close()
-			}
-			as := "not having happened"
-			if f.happened {
-				as = "happened"
-			}
-			if v.Step > 0 {
-				p.linef("This is %s.", operationText(v.Operation, v.Step, v.StepOf))
-			}
-			p.linef("Attempt %s of %s is settled as %s. %s", v.Attempt, id, as, nextText(v))
-			return p.close()
+			return f.resolveOne(cmd, d, args[0])
 		},
 	}
 	f.register(cmd)
@@ -103,6 +86,7 @@ learned of one attempt cannot settle a later one.`,
 	flags.BoolVar(&f.happened, "happened", false, "the attempt had its effect")
 	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the attempt had no effect")
 	flags.BoolVar(&f.acknowledge, "acknowledge", false, "take the record of a store's loss off the list")
+	flags.BoolVar(&f.overrule, "overrule", false, "change a saved success or an operator's answer")
 	flags.StringVar(&f.attempt, "attempt", "", "refuse unless the record is still that of this `ATTEMPT`")
 	flags.StringVar(&f.reason, "reason", "", "how you know, for the journal (required)")
 	flags.StringVar(&f.by, "by", "", "the `NAME` of who decided, for the journal (default: the system's user)")
@@ -111,6 +95,84 @@ learned of one attempt cannot settle a later one.`,
 	flags.StringVar(&f.bodyFile, "body-file", "", "read the response's body from this `FILE`, or - for standard input")
 	flags.StringArrayVar(&f.headers, "header", nil, "a header of the response, as `'Name: value'` (repeatable)")
 	return cmd
+}
+
+func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg string) error {
+	target, err := operator.ParseTarget(arg)
+	if err != nil {
+		return err
+	}
+	if target.Attempt != "" && f.attempt != "" {
+		return errors.New("give the attempt either after the id or as --attempt")
+	}
+	d.ID, d.Attempt = target.ID, cmp.Or(target.Attempt, f.attempt)
+	if d.Overrule && !d.Happened && d.Attempt == "" {
+		// Else the same command, run again, would free the success of the retry that it let through.
+		return errors.New(`to free a final result, give its --attempt too, from "idem show"`)
+	}
+	v, err := f.sources(cmd).Resolve(cmd.Context(), d)
+	switch {
+	case errors.Is(err, idempotency.ErrNotFound):
+		return fmt.Errorf("there is no record %s: it has expired, was freed, or is in another store", d.ID)
+	case errors.Is(err, idempotency.ErrResultFinal):
+		return fmt.Errorf("%w; if you are sure that it is wrong, add --overrule --attempt %s", err, v.Attempt)
+	case err != nil:
+		return err
+	}
+	if v.Early > 0 {
+		state := "the key is free"
+		if v.Next != history.NextRuns {
+			state = "it is settled"
+		}
+		warnf(cmd, "%s, but the attempt may still take effect for %s; a retry before then could repeat it", state, printable.Wait(v.Early))
+	}
+	if v.Answer.Warning != "" && !v.Late() {
+		warnf(cmd, "%s; to correct it, run this again with --overrule", v.Answer.Warning)
+	}
+	if v.EarlierFreed != "" {
+		warnf(cmd, "an earlier attempt was settled as not happened; if the effect may be that one's, say so too, with --attempt %s", v.EarlierFreed)
+	}
+	f.warnOfNoJournal(cmd)
+	if f.json {
+		err = printJSON(cmd, v)
+	} else {
+		err = printResolution(newPage(cmd), v)
+	}
+	if err == nil && v.Late() {
+		return errFinding
+	}
+	return err
+}
+
+func (f *resolveFlags) warnOfNoJournal(cmd *cobra.Command) {
+	if f.Journal == "off" {
+		warnf(cmd, "the journal is off, so the reason is not kept")
+	}
+}
+
+func printResolution(p *page, v operator.Resolution) error {
+	if v.Loss != nil {
+		p.linef("The loss of records written %s is acknowledged, and has left the list. Answers about that period keep their caveat.", v.Loss)
+		return p.close()
+	}
+	if v.Step > 0 {
+		p.linef("This is %s.", operationText(v.Operation, v.Step, v.StepOf))
+	}
+	p.linef("%s", resolutionText(v))
+	if v.Answered() {
+		p.linef("The answer: %s", v.Answer.BodyText())
+	}
+	return p.close()
+}
+
+func resolutionText(v operator.Resolution) string {
+	as := "settled as happened"
+	if v.Late() {
+		as = "noted as happened"
+	} else if v.Verdict == idempotency.VerdictResolvedDidNotHappen {
+		as = "settled as not having happened"
+	}
+	return fmt.Sprintf("Attempt %s of %s is %s. %s", v.Attempt, v.ID, as, nextText(v))
 }
 
 func nextText(v operator.Resolution) string {
@@ -124,9 +186,15 @@ func nextText(v operator.Resolution) string {
 	}
 }
 
-func (f *resolveFlags) check(cmd *cobra.Command) error {
+func (f *resolveFlags) check(cmd *cobra.Command, args []string) error {
 	given := cmd.Flags().Changed
 	switch {
+	case len(args) == 0:
+		return errors.New("give a record's id; see idem resolve --help")
+	case isMany(args) && (f.acknowledge || f.overrule || given("attempt")):
+		return errors.New("--acknowledge, --overrule and --attempt go with one id; give several attempts as ID:ATTEMPT")
+	case isMany(args) && (given("body") || given("body-file") || given("header")):
+		return errors.New("--body, --body-file and --header go with one id, since no caller may get another's response")
 	case f.acknowledge && (f.happened || f.didNotHappen):
 		return errors.New("--acknowledge goes with neither --happened nor --did-not-happen")
 	case !f.acknowledge && f.happened == f.didNotHappen:
@@ -147,18 +215,19 @@ func (f *resolveFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-func (f *resolveFlags) resolve(cmd *cobra.Command, id idempotency.ID) (v operator.Resolution, err error) {
-	if err := f.check(cmd); err != nil {
-		return v, err
+// decision names no record yet.
+func (f *resolveFlags) decision(cmd *cobra.Command, args []string) (d operator.Decision, err error) {
+	if err := f.check(cmd, args); err != nil {
+		return d, err
 	}
 	resp, err := f.response(cmd)
 	if err != nil {
-		return v, err
+		return d, err
 	}
-	return f.sources(cmd).Resolve(cmd.Context(), operator.Decision{
-		ID: id, Attempt: f.attempt, Happened: f.happened, Acknowledge: f.acknowledge,
+	return operator.Decision{
+		Happened: f.happened, Acknowledge: f.acknowledge, Overrule: f.overrule,
 		Reason: f.reason, By: cmp.Or(strings.TrimSpace(f.by), systemUser()), Response: *resp,
-	})
+	}, nil
 }
 
 // systemUser falls back on the user's number, since a container's user often has no name.

@@ -25,7 +25,7 @@ func TestAnUnfinishedRecordShowsItsWorkAndItsFailure(t *testing.T) {
 
 	id := idempotency.RecordID("acme", key).String()
 	assert.Regexp(t, `Scope +acme\nKey +`+key+`\nAPI +bank\nFailure +status 502 down[^\x1b\n]*State done`, d.text("show", id))
-	assert.Regexp(t, ` k{39}… +bank `, d.text("list"))
+	assert.Regexp(t, ` k{39}… +acme +bank `, d.text("list"))
 	for _, args := range [][]string{{"show", id, "--json"}, {"list", "--json"}} {
 		assert.Regexp(t, `(?s)"work":.*"api": ?"bank".*"failure":.*"status": ?502`, d.text(args...))
 	}

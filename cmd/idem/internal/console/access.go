@@ -8,12 +8,13 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 )
 
 // No page has a script, and so none may run.
-const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
 // ownSite refuses requests for another Host, and those that another site makes.
 // A link from elsewhere may still be followed, as a sign-in proxy and a chat both need.
@@ -109,7 +110,21 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request) {
 		Name: cookieName(r), Value: digested, Path: "/", HttpOnly: true, SameSite: http.SameSiteLaxMode,
 		Secure: r.Header.Get("X-Forwarded-Proto") == "https",
 	})
-	http.Redirect(w, r, "/", http.StatusSeeOther)
+	http.Redirect(w, r, wantedPage(r), http.StatusSeeOther)
+}
+
+// wantedPage is the address that someone asked for before they had signed in. It is always one of this console's.
+func wantedPage(r *http.Request) string {
+	wanted := r.URL
+	if r.URL.Path == "/sign-in" {
+		var err error
+		if wanted, err = url.Parse(r.PostFormValue("next")); err != nil || wanted.Path == "/sign-in" {
+			return "/"
+		}
+	}
+	query := wanted.Query()
+	query.Del("token")
+	return (&url.URL{Path: path.Join("/", wanted.Path), RawQuery: query.Encode()}).String()
 }
 
 func (c *Console) askForToken(w http.ResponseWriter, r *http.Request, problem string) {
@@ -120,7 +135,7 @@ func (c *Console) askForToken(w http.ResponseWriter, r *http.Request, problem st
 		return
 	}
 	v.Title = "Sign in"
-	if err := render(v, http.StatusUnauthorized, "sign-in", problem); err != nil {
+	if err := render(v, http.StatusUnauthorized, "sign-in", struct{ Problem, Next string }{problem, wantedPage(r)}); err != nil {
 		c.fail(v, err)
 	}
 }

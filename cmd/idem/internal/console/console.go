@@ -47,6 +47,7 @@ type Console struct {
 	activity   scan[activity]
 	reports    map[string]*scan[report.Report] // by period
 	described  descriptions
+	sent       sentForms
 }
 
 // New returns a console, which must be closed. It fails if neither the store nor the journal opens.
@@ -77,6 +78,9 @@ func New(ctx context.Context, cfg Config) (*Console, error) {
 	private.Handle("GET /find", c.page(c.find))
 	private.Handle("GET /records/{id}", c.page(c.record))
 	private.Handle("POST /records/{id}", c.page(c.settle))
+	private.Handle("GET /failures", c.page(c.failures))
+	private.Handle("GET /settle", c.page(c.offerBatch))
+	private.Handle("POST /settle", c.page(c.settleBatch))
 	private.Handle("GET /report", c.page(c.report))
 	private.Handle("/", c.page(func(*visit) error { return refusal{http.StatusNotFound, "There is no such page."} }))
 
@@ -98,8 +102,9 @@ func (c *Console) Close() {
 // command does, so that no page rests on a connection or a file that has since been replaced.
 type visit struct {
 	*http.Request
-	w   http.ResponseWriter
-	src *operator.Sources
+	w      http.ResponseWriter
+	src    *operator.Sources
+	digest string // of its form, once that is needed
 	frame
 }
 

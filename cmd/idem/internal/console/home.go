@@ -3,7 +3,6 @@ package console
 import (
 	"context"
 	"net/http"
-	"slices"
 	"sync"
 
 	"github.com/idempotency/idempotency"
@@ -14,6 +13,8 @@ import (
 type homePage struct {
 	Losses     []operator.Record
 	Decisions  paged[operator.Record]
+	Retries    paged[operator.Record] // interrupted calls that need no decision
+	Filter     filterForm
 	Others     int  // records that are not done, and need nobody
 	Listed     bool // the store answered
 	Unreadable int  // of the decisions
@@ -23,42 +24,79 @@ type homePage struct {
 
 func (c *Console) home(v *visit) error {
 	ctx := v.Context()
-	if v.wantsJSON() {
-		list, err := v.src.List(ctx)
+	filter, shown, err := readFilter(v)
+	switch {
+	case err != nil:
+		return err
+	case v.wantsJSON():
+		list, err := v.src.List(ctx, filter)
 		return sendJSON(v, list, err)
+	case shown.State != "":
+		return c.failures(v)
 	}
-	records, err := v.src.Records(ctx)
+	records, err := v.src.Records(ctx, filter)
 	if err != nil {
 		v.src.Warn(err.Error())
 	}
-	page := homePage{Listed: err == nil}
+	page := homePage{Listed: err == nil, Filter: shown}
+	var decisions, retries []operator.Record
 	for _, r := range records {
-		if r.Loss != nil && len(page.Losses) < pageSize {
+		switch {
+		case r.Loss != nil:
 			page.Losses = append(page.Losses, r)
+		case r.ToSettle() != nil:
+			decisions = append(decisions, r)
+		case r.State == idempotency.StateInterrupted:
+			retries = append(retries, r)
+		default:
+			page.Others++
 		}
-	}
-	records = slices.DeleteFunc(records, func(r operator.Record) bool { return r.Loss != nil })
-	page.Others = len(records)
-	records = slices.DeleteFunc(records, func(r operator.Record) bool { return !r.NeedsSomeone() })
-	page.Decisions, page.Others = paginate(v, "page", records), page.Others-len(records)
-	for _, r := range records {
 		if r.State == idempotency.StateUnreadable {
 			page.Unreadable++
 		}
 	}
+	page.Losses = page.Losses[:min(len(page.Losses), pageSize)]
+	page.Decisions, page.Retries = paginate(v, "page", decisions), paginate(v, "retries", retries)
 	c.described.fill(ctx, v.src, page.Decisions.Items)
+	c.described.fill(ctx, v.src, page.Retries.Items)
 
 	if v.src.HasJournal() {
 		if activity := c.activity.get(c, countActivity); activity.err != nil {
 			v.src.Warn("there is no chart: " + activity.err.Error())
 		} else {
 			page.Activity = &activity
-			page.Empty = page.Listed && len(records)+page.Others+len(page.Losses) == 0 && journalIsEmpty(ctx, v.src)
+			page.Empty = page.Listed && !shown.Narrows() && len(records) == 0 && journalIsEmpty(ctx, v.src)
 		}
 	}
 	v.Title, v.Section = "Decisions", "home"
 	v.offerJSON()
-	return render(v, http.StatusOK, "home", page, "numbers")
+	return render(v, http.StatusOK, "home", page, "numbers", "list")
+}
+
+type failuresPage struct {
+	Records paged[operator.Record]
+	Filter  filterForm
+}
+
+func (c *Console) failures(v *visit) error {
+	filter, shown, err := readFilter(v)
+	if err != nil {
+		return err
+	}
+	filter.States, shown.State = []idempotency.State{operator.StateFailed}, string(operator.StateFailed)
+	if v.wantsJSON() {
+		list, err := v.src.List(v.Context(), filter)
+		return sendJSON(v, list, err)
+	}
+	records, err := v.src.Records(v.Context(), filter)
+	if err != nil {
+		return err
+	}
+	page := failuresPage{paginate(v, "page", records), shown}
+	c.described.fill(v.Context(), v.src, page.Records.Items)
+	v.Title, v.Section = "Saved failures", "failures"
+	v.offerJSON()
+	return render(v, http.StatusOK, "failures", page, "list")
 }
 
 func journalIsEmpty(ctx context.Context, src *operator.Sources) bool {

@@ -117,13 +117,13 @@ func TestASearchThatFindsSeparateWritesSaysHowTheyDiffer(t *testing.T) {
 func TestAStaleFormLendsNoEvidenceToTheNextAttempt(t *testing.T) {
 	o := openOffice(t)
 	o.pay("acme", "/pay", "k", "A-8", lost)
-	stale := o.form("happened")
-	stale["reason"], stale["body"] = []string{"old evidence"}, []string{"old receipt"}
+	stale := o.form("did-not-happen")
+	stale.Set("reason", "old evidence")
 	assert.Contains(t, o.open(200, record, o.form("did-not-happen")), "have the caller send it again after that time")
 	o.pay("acme", "/pay", "k", "A-8", lost)
 	page := o.open(409, record, stale)
 	assert.Contains(t, page, "This request changed nothing")
-	assert.NotRegexp(t, "old evidence|old receipt| checked", page)
+	assert.NotRegexp(t, "old evidence| checked", page)
 
 	form := o.form("happened")
 	form.Set("status", "two")
@@ -137,6 +137,7 @@ func TestASettledRecordSaysThatItRestsOnAPerson(t *testing.T) {
 	form := o.form("happened")
 	form.Set("status", "500")
 	assert.NotContains(t, o.open(200, record, form), "send it again")
+	form.Set("reason", "another statement")
 	assert.Contains(t, o.open(409, record, form), "This request changed nothing")
 	assert.Contains(t, o.open(200, record, nil), "It was settled as happened. Retries get status 500.")
 	for _, path := range []string{record, "/find?q=invoice=A-8"} {

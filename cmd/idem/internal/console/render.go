@@ -15,6 +15,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
+	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
 	"github.com/idempotency/idempotency/cmd/idem/internal/printable"
 )
 
@@ -82,6 +83,9 @@ func sendJSON[T any](v *visit, answer T, err error) error {
 func statusOf(err error) int {
 	if r, ok := errors.AsType[refusal](err); ok {
 		return r.status
+	}
+	if errors.Is(err, operator.ErrInvalid) {
+		return http.StatusBadRequest
 	}
 	if errors.Is(err, idempotency.ErrNotResolvable) || errors.Is(err, idempotency.ErrNotFound) {
 		return http.StatusConflict

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
@@ -15,17 +16,51 @@ import (
 
 // A form is what was typed to settle a record, with why that was refused.
 type form struct {
-	Attempt, Outcome, Reason, By, Status, Body string
-	Problem                                    string
+	Attempt, Saved, Front             string // of the record, as it was shown
+	Outcome, Reason, By, Status, Body string
+	Overrule, AsText, Preview         bool
+	Problem                           string
 }
 
-func (f form) decision(id idempotency.ID) (operator.Decision, error) {
-	d := operator.Decision{ID: id, Attempt: f.Attempt, Happened: f.Outcome == "happened", Reason: f.Reason, By: f.By}
-	d.Acknowledge = f.Outcome == "acknowledge"
-	status, err := strconv.Atoi(cmp.Or(f.Status, "200"))
+func (c *Console) readForm(v *visit) (form, error) {
+	if c.cfg.ReadOnly {
+		return form{}, refusal{http.StatusForbidden, "This console is read-only, so nothing was changed."}
+	}
+	if err := v.ParseForm(); err != nil {
+		return form{}, badRequest("Nothing was changed, as the form is damaged or larger than 1 MiB: %v", err)
+	}
+	field := func(name string) string { return strings.TrimSpace(v.PostForm.Get(name)) }
+	return form{
+		Attempt: field("attempt"), Saved: field("saved"), Front: field("front"), Outcome: field("outcome"), Reason: field("reason"),
+		By: cmp.Or(v.User, field("by")), Status: field("status"), Body: v.PostForm.Get("body"),
+		Overrule: field("overrule") != "", AsText: field("as_text") != "", Preview: field("preview") != "",
+	}, nil
+}
+
+func (f form) response() (resp idempotency.Response, err error) {
+	if resp.Status, err = strconv.Atoi(cmp.Or(f.Status, "200")); err != nil || resp.Status < 200 || resp.Status > 599 {
+		return resp, badRequest("The status must be a number from 200 to 599.")
+	}
+	if f.Body != "" {
+		resp.Body = []byte(strings.ReplaceAll(f.Body, "\r\n", "\n")) // as it was typed, before the browser sent it
+	}
+	return resp, nil
+}
+
+// answer returns what retries would get, or nil if that would be refused.
+func (f form) answer(r operator.Record) *operator.Answer {
+	if resp, err := f.response(); err == nil {
+		if a, err := r.Answer(resp); err == nil {
+			return &a
+		}
+	}
+	return nil
+}
+
+// decision names no record yet.
+func (f form) decision() (d operator.Decision, err error) {
+	d = operator.Decision{Happened: f.Outcome == "happened", Acknowledge: f.Outcome == "acknowledge", Reason: f.Reason, By: f.By}
 	switch {
-	case f.Attempt == "":
-		return d, badRequest("The form does not name the attempt that was shown. Look at the record again.")
 	case !d.Happened && !d.Acknowledge && f.Outcome != "did-not-happen":
 		return d, badRequest("Say whether it happened.")
 	case f.Reason == "":
@@ -34,63 +69,129 @@ func (f form) decision(id idempotency.ID) (operator.Decision, error) {
 		return d, badRequest("Give your name, for the journal.")
 	case !d.Happened && f.Status+f.Body != "":
 		return d, badRequest("A status and a body go only with “It happened”.")
-	case err != nil || status < 200 || status > 599:
-		return d, badRequest("The status must be a number from 200 to 599.")
 	}
-	d.Response = idempotency.Response{Status: status, Header: http.Header{}}
-	if f.Body != "" {
-		d.Response.Body = []byte(strings.ReplaceAll(f.Body, "\r\n", "\n")) // as it was typed, before the browser sent it
+	d.Response, err = f.response()
+	return d, err
+}
+
+// checkAnswer refuses an answer that cannot be saved, or that may be a slip.
+func (f form) checkAnswer(id idempotency.ID) error {
+	resp, err := f.response()
+	if err != nil {
+		return err
 	}
-	return d, nil
+	a, err := operator.Record{ID: id, Front: f.Front}.Answer(resp)
+	if err == nil && a.Warning != "" && !f.AsText && !f.Preview {
+		return badRequest("Nothing was changed, as the body is not valid JSON. Mend it, or say below that it is meant so.")
+	}
+	return err
+}
+
+func (f form) decisionOn(id idempotency.ID) (operator.Decision, error) {
+	d, err := f.decision()
+	saved, savedErr := strconv.ParseInt(f.Saved, 10, 64)
+	switch {
+	case f.Attempt == "":
+		return d, badRequest("The form does not name the attempt that was shown. Look at the record again.")
+	case err != nil:
+		return d, err
+	case f.Overrule && savedErr != nil:
+		return d, badRequest("The form does not name the result that was shown. Look at the record again.")
+	case f.Saved != "" && !f.Overrule:
+		return d, badRequest("Nothing was changed. Confirm that the saved result is wrong.")
+	}
+	d.ID, d.Attempt, d.Overrule, d.Saved = id, f.Attempt, f.Overrule, time.UnixMilli(saved)
+	return d, f.checkAnswer(id)
 }
 
 type settledPage struct {
 	operator.Resolution
-	By string
+	By    string
+	Again bool // the same form had come before
 }
 
 func (c *Console) settle(v *visit) error {
-	if c.cfg.ReadOnly {
-		return refusal{http.StatusForbidden, "This console is read-only, so nothing was changed."}
-	}
 	id, err := v.recordID()
 	if err != nil {
 		return err
 	}
-	if err := v.ParseForm(); err != nil {
-		return badRequest("Nothing was changed, as the form is damaged or larger than 1 MiB: %v", err)
+	f, err := c.readForm(v)
+	if err != nil {
+		return err
 	}
-	field := func(name string) string { return strings.TrimSpace(v.PostForm.Get(name)) }
-	f := form{
-		Attempt: field("attempt"), Outcome: field("outcome"), Reason: field("reason"),
-		By: cmp.Or(v.User, field("by")), Status: field("status"), Body: v.PostForm.Get("body"),
+	if f.Preview {
+		return c.showForm(v, id, f, f.checkAnswer(id))
 	}
-	var resolution operator.Resolution
-	d, err := f.decision(id)
+	page := settledPage{By: f.By}
+	d, err := f.decisionOn(id)
 	if err == nil {
-		// A closed tab must not leave a resolution half made.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(v.Context()), requestTimeout)
-		defer cancel()
-		resolution, err = v.src.Resolve(ctx, d)
-	}
-	if errors.Is(err, idempotency.ErrNotFound) {
-		err = refusal{http.StatusConflict, "Nothing was changed: the record has expired, or someone has freed it."}
-	}
-	if err == nil {
-		c.cfg.Backend.Logger.LogAttrs(v.Context(), slog.LevelInfo, "a record was settled",
-			slog.String("id", id.String()), slog.String("verdict", string(resolution.Verdict)), slog.String("by", f.By))
+		page.Resolution, page.Again, err = c.resolve(v, d)
 	}
 	switch {
 	case v.wantsJSON():
-		return sendJSON(v, resolution, err)
+		return sendJSON(v, page.Resolution, err)
 	case err != nil:
-		if f.Problem = c.sentence(err.Error()); c.showRecord(v, statusOf(err), f) != nil {
-			return err
-		}
-		return nil
-	case !v.src.HasJournal():
+		return c.showForm(v, id, f, err)
+	}
+	v.warnOfNoJournal()
+	v.Title = "Settled"
+	return render(v, http.StatusOK, "settled", page)
+}
+
+// resolve reports true if the record refuses d because this very form has settled it.
+func (c *Console) resolve(v *visit, d operator.Decision) (resolution operator.Resolution, again bool, err error) {
+	ctx, cancel := v.settling()
+	defer cancel()
+	c.sent.Lock()
+	defer c.sent.Unlock()
+	before, sentBefore := c.sent.find(v, operator.Target{ID: d.ID, Attempt: d.Attempt})
+	if sentBefore && before.Late() {
+		return before, true, nil
+	}
+	switch resolution, err = v.src.Resolve(ctx, d); {
+	case err == nil:
+		c.noteSettled(v, resolution, d.By)
+	case sentBefore && statusOf(err) == http.StatusConflict:
+		return before, true, nil
+	case errors.Is(err, idempotency.ErrNotFound):
+		err = refusal{http.StatusConflict, "Nothing was changed: the record has expired, or someone has freed it."}
+	}
+	return resolution, false, err
+}
+
+// settling returns a context that outlasts the request, as a closed tab must not leave a resolution half made.
+func (v *visit) settling() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(v.Context()), requestTimeout)
+}
+
+// noteSettled needs c.sent to be locked.
+func (c *Console) noteSettled(v *visit, r operator.Resolution, by string) {
+	c.sent.add(v, r)
+	c.cfg.Backend.Logger.LogAttrs(v.Context(), slog.LevelInfo, "a record was settled",
+		slog.String("id", r.ID.String()), slog.String("verdict", string(r.Verdict)), slog.String("by", by))
+}
+
+func (v *visit) warnOfNoJournal() {
+	if !v.src.HasJournal() {
 		v.src.Warn("the journal is off, so your name and the reason are not kept")
 	}
-	v.Title = "Settled"
-	return render(v, http.StatusOK, "settled", settledPage{resolution, f.By})
+}
+
+// showForm gives the form back as it was filled in, with the problem if there is one.
+func (c *Console) showForm(v *visit, id idempotency.ID, f form, problem error) error {
+	status := http.StatusOK
+	if problem != nil {
+		status, f.Problem = statusOf(problem), c.sentence(problem.Error())
+	}
+	if status != http.StatusInternalServerError {
+		// Without the store, the record's page would have no form.
+		_, err := v.src.Lookup(v.Context(), id)
+		if err == nil || errors.Is(err, idempotency.ErrNotFound) {
+			if err = c.showRecord(v, status, f); err == nil || statusOf(err) != http.StatusInternalServerError {
+				return err
+			}
+		}
+	}
+	v.Title = "Your decision is not confirmed"
+	return render(v, status, "unsent", unsentSettlement(v, id, f), "settle")
 }

@@ -2,6 +2,7 @@ package console
 
 import (
 	"net/http"
+	"strconv"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
@@ -13,30 +14,69 @@ type settlement struct {
 	LostStep *operator.Record
 	Twin     string // the search that shows another key's run with the same fields
 
-	CanSettle, CanFree bool
-	Form               form
-	User               string // from the sign-in proxy
-	ReadOnly           bool
+	CanSettle, CanOverrule, CanFree bool
+
+	Saved     string           // names the final result that is shown
+	Answer    *operator.Answer // what retries would get, by the form as it stands
+	Freed     string           // an earlier attempt that was settled as not happened
+	FoundLate bool             // someone has since found an earlier attempt's effect
+
+	Form     form
+	User     string // from the sign-in proxy
+	ReadOnly bool
 }
 
 func newSettlement(v *visit, story *operator.Story, status int, f form) settlement {
-	page := settlement{Story: story, Form: f, User: v.User, ReadOnly: v.ReadOnly}
-	if page.CanSettle, page.CanFree = story.Failed(); story.State == idempotency.StateUnknown || story.State == idempotency.StateInterrupted {
-		page.CanSettle, page.CanFree = true, true
+	s := settlement{Story: story, Form: f, User: v.User, ReadOnly: v.ReadOnly}
+	switch story.State {
+	case idempotency.StateUnknown, idempotency.StateInterrupted:
+		s.CanSettle, s.CanFree = true, true
+	case idempotency.StateFreed:
+		s.CanSettle = true
+	case idempotency.StateDone:
+		s.CanSettle, s.CanOverrule = !story.Final, story.Final && !story.Mark && story.Loss == nil
+		resumed := len(story.Traced) > 0 && story.Traced[len(story.Traced)-1].Resumes > 0
+		s.CanFree = story.Step == 0 && len(story.Steps) == 0 && !resumed
+	default:
 	}
-	page.CanSettle = page.CanSettle || story.State == idempotency.StateFreed
-	// What was learned of one attempt says nothing of the next.
-	if f.Attempt != story.Attempt {
-		page.Form = form{By: f.By, Problem: f.Problem}
+	if story.Final {
+		s.Saved = strconv.FormatInt(story.Time.UnixMilli(), 10)
 	}
-	if status == http.StatusConflict && story.Attempt != "" && (f.Attempt != story.Attempt || story.State == idempotency.StateDone && !page.CanSettle) {
-		page.Form.Problem = "This request changed nothing: since your page was shown, the record was settled or tried again. Read it anew."
+	// What was learned of one attempt, or of one result, says nothing of the next.
+	if f.Attempt != story.Attempt || f.Saved != s.Saved {
+		s.Form = form{By: f.By, Problem: f.Problem}
+		if status == http.StatusConflict && story.Attempt != "" {
+			s.Form.Problem = "This request changed nothing: since your page was shown, the record was settled or tried again. Read it anew."
+		}
 	}
+	s.Answer = s.Form.answer(story.Record)
 	for i, step := range story.Steps {
 		if step.State == idempotency.StateUnknown && story.State != idempotency.StateDone {
-			page.LostStep = &story.Steps[i]
+			s.LostStep = &story.Steps[i]
 			break
 		}
 	}
-	return page
+	for _, a := range story.Attempts {
+		switch {
+		case a.Verdict == idempotency.VerdictResolvedHappenedLate:
+			s.Freed, s.FoundLate = "", true
+		case a.Verdict == idempotency.VerdictResolvedDidNotHappen && a.Replaces != story.Attempt && a.Attempt != story.Attempt:
+			s.Freed = a.Replaces
+		case a.Verdict == idempotency.VerdictResolvedHappened && a.Replaces == s.Freed:
+			s.Freed = ""
+		}
+	}
+	return s
 }
+
+// unsentSettlement is the form alone, as it was filled in, for when the record cannot be read.
+func unsentSettlement(v *visit, id idempotency.ID, f form) settlement {
+	record := operator.Record{ID: id, Attempt: f.Attempt, Front: f.Front}
+	return settlement{
+		Story: &operator.Story{Record: record}, CanFree: true, CanOverrule: f.Saved != "", Saved: f.Saved,
+		Answer: f.answer(record), Form: f, User: v.User,
+	}
+}
+
+// Acknowledges reports whether the form is that of a loss.
+func (s settlement) Acknowledges() bool { return s.Loss != nil || s.Form.Outcome == "acknowledge" }

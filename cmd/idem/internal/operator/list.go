@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -24,23 +25,45 @@ type Listing struct {
 	Records []Record `json:"records"`
 }
 
-// List returns the records that are in these states, or else not done, with their fields.
-func (s *Sources) List(ctx context.Context, states ...idempotency.State) (Listing, error) {
-	records, err := s.Records(ctx, states...)
+// A Filter selects records. Its zero value selects all that are not done.
+type Filter struct {
+	States    []idempotency.State
+	Operation string // a * at its end stands for any text
+	Period    history.Period
+}
+
+func (f Filter) hasState(r Record) bool {
+	return len(f.States) == 0 || slices.Contains(f.States, r.State)
+}
+
+func (f Filter) hasOperation(r Record) bool {
+	prefix, isPrefix := strings.CutSuffix(f.Operation, "*")
+	return f.Operation == "" || r.Operation == f.Operation || isPrefix && strings.HasPrefix(r.Operation, prefix)
+}
+
+func (f Filter) hasTime(r Record) bool {
+	return !r.Time.Before(f.Period.Since) && (f.Period.Until.IsZero() || r.Time.Before(f.Period.Until))
+}
+
+func (f Filter) selects(r Record) bool { return f.hasState(r) && f.hasOperation(r) && f.hasTime(r) }
+
+// List returns the records that f selects, with their fields.
+func (s *Sources) List(ctx context.Context, f Filter) (Listing, error) {
+	records, err := s.Records(ctx, f)
 	if err == nil {
 		s.AddFields(ctx, records)
 	}
 	return Listing{records}, err
 }
 
-// listings returns the records in these states: from the store those that are not
-// done, and by way of the journal the saved failures.
+// listings returns the records that a list of these states is made from: from the store
+// those that are not done, and by way of the journal the saved failures.
 func (s *Sources) listings(ctx context.Context, states []idempotency.State) (lists []iter.Seq2[idempotency.RecordInfo, error], err error) {
-	var unfinished []idempotency.State
+	unfinished := len(states) == 0
 	for _, state := range states {
 		switch state {
 		case idempotency.StateUnknown, idempotency.StateInterrupted, idempotency.StateRunning, idempotency.StateAbandoned, idempotency.StateUnreadable:
-			unfinished = append(unfinished, state)
+			unfinished = true
 		case StateFailed:
 		default:
 			return nil, fmt.Errorf("cannot list state %q: want unknown, interrupted, running, abandoned, unreadable or failed", state)
@@ -50,13 +73,13 @@ func (s *Sources) listings(ctx context.Context, states []idempotency.State) (lis
 	if err != nil {
 		return nil, err
 	}
-	if len(states) == 0 || len(unfinished) > 0 {
-		lists = append(lists, g.List(ctx, unfinished...))
+	if unfinished {
+		lists = append(lists, g.List(ctx))
 	}
 	if slices.Contains(states, StateFailed) {
 		journal, err := s.Journal(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("--state failed: %w", err)
+			return nil, fmt.Errorf("saved failures are found through the journal: %w", err)
 		}
 		lists = append(lists, history.SavedFailures(ctx, journal, g.Lookup))
 	}
@@ -64,8 +87,8 @@ func (s *Sources) listings(ctx context.Context, states []idempotency.State) (lis
 }
 
 // Records is [Sources.List] without the fields. The oldest comes first.
-func (s *Sources) Records(ctx context.Context, states ...idempotency.State) ([]Record, error) {
-	lists, err := s.listings(ctx, states)
+func (s *Sources) Records(ctx context.Context, f Filter) ([]Record, error) {
+	lists, err := s.listings(ctx, f.States)
 	if err != nil {
 		return nil, err
 	}
@@ -83,35 +106,17 @@ collect:
 			if info.State == idempotency.StateDone {
 				info.State = StateFailed
 			}
-			records = append(records, viewRecord(info))
+			// A call that is selected says which step it waits for, whether or not that is selected too.
+			if r := viewRecord(info); f.selects(r) || r.Step > 0 && r.State == idempotency.StateUnknown {
+				r.WaitsFor = waitOf(r.State)
+				records = append(records, r)
+			}
 		}
-	}
-	if records, err = s.withoutSettled(ctx, records); err != nil {
-		return nil, err
 	}
 	slices.SortFunc(records, func(a, b Record) int {
 		return cmp.Or(a.Time.Compare(b.Time), slices.Compare(a.ID[:], b.ID[:]))
 	})
-	return records, nil
-}
-
-// withoutSettled removes the failures that an operator supplied, as those are final.
-func (s *Sources) withoutSettled(ctx context.Context, records []Record) ([]Record, error) {
-	var failed []idempotency.ID
-	for _, r := range records {
-		if r.State == StateFailed {
-			failed = append(failed, r.ID)
-		}
-	}
-	if len(failed) == 0 {
-		return records, nil
-	}
-	trail, err := history.Follow(ctx, s.journal, failed, time.Time{})
-	settled := map[idempotency.ID]bool{}
-	for _, run := range trail.Runs { // a record's latest comes last
-		settled[run.ID] = run.Witness == history.Operator && run.Effect == history.Done
-	}
-	return slices.DeleteFunc(records, func(r Record) bool { return settled[r.ID] }), err
+	return slices.DeleteFunc(foldSteps(records), func(r Record) bool { return !f.selects(r) }), nil
 }
 
 // AddFields describes records, the oldest first, from the journal. It warns if it cannot, and reports false.

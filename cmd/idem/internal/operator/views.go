@@ -33,6 +33,12 @@ type Record struct {
 	Step      int               `json:"step,omitzero"`
 	Work      Work              `json:"work,omitzero"`
 	Failure   Failure           `json:"failure,omitzero"`
+	Resolved  bool              `json:"resolved,omitzero"` // an operator supplied its result
+	Final     bool              `json:"final,omitzero"`    // its result changes only by an overrule
+
+	// Only in a list:
+	WaitsFor Wait    `json:"waits_for,omitempty"`
+	LostStep *Record `json:"lost_step,omitempty"`
 
 	Loss *history.Loss `json:"loss,omitempty"` // it is no write's record, and tells of this loss
 	Mark bool          `json:"mark,omitzero"`  // it stands for a record that the store has lost
@@ -65,11 +71,24 @@ func (v *Record) Details() []Detail {
 	return slices.DeleteFunc(all, func(d Detail) bool { return d.Text == "" })
 }
 
+// Identity returns the details that tell the record from others of its operation, each cut short for a list.
+func (v Record) Identity() []Detail {
+	details := slices.DeleteFunc(v.Details(), func(d Detail) bool { return d.Name == "Failure" })
+	for i, d := range details {
+		if runes := []rune(d.Text); len(runes) > maxListedRunes {
+			details[i].Text = string(runes[:maxListedRunes-1]) + "…"
+		}
+	}
+	return details
+}
+
+const maxListedRunes = 120
+
 func viewRecord(info idempotency.RecordInfo) Record {
 	v := Record{
 		ID: info.ID, State: info.State, Attempt: info.Attempt, Time: info.Time.UTC(),
 		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn, StepOf: info.StepOf, Step: info.Step,
-		Work: Work(info.Work), Mark: history.IsMark(info),
+		Work: Work(info.Work), Mark: history.IsMark(info), Resolved: info.Resolved, Final: info.Final,
 	}
 	v.noteLoss(info.Front, info.Operation)
 	if f := info.Failure; f != nil {
@@ -101,7 +120,7 @@ func (v *Record) describe(attempts []history.Attempt) {
 
 // NeedsSomeone is true of what the watcher calls [idempotency.Unsettled].
 func (v *Record) NeedsSomeone() bool {
-	return v.State == idempotency.StateUnknown || v.State == idempotency.StateUnreadable ||
+	return v.State == idempotency.StateUnknown || v.State == idempotency.StateUnreadable || v.LostStep != nil ||
 		v.State == idempotency.StateInterrupted && v.SettlesIn == 0
 }
 
