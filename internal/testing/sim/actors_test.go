@@ -102,6 +102,9 @@ func (w *world) resolve(a *actor, id idempotency.ID) {
 	if err != nil && info.State != idempotency.StateFreed || info.State == idempotency.StateRunning {
 		return
 	}
+	if info.Final && a.manner != hasty {
+		ctx = idempotency.WithOverrule(ctx, info.Time) // one who has checked may correct any result
+	}
 	time.Sleep(a.before)
 	var owner, doer *actor
 	var didNotHappen bool
