@@ -51,12 +51,13 @@ func (d *desk) lose(front string, work idempotency.Work) string {
 
 func TestEachRowSaysWhoseWriteItIs(t *testing.T) {
 	d := sqliteDesk(t)
-	d.lose("http", idempotency.Work{Scope: "acme", Key: "order-42", API: "billing"})
+	d.lose("http", idempotency.Work{Scope: "acme\n\nbilling", Key: "order-42", API: "billing"})
 	d.lose("mcp", idempotency.Work{Arguments: `{"order":"<77>"}`})
 	for _, list := range []string{d.text("list"), d.console().read("/")} {
 		for _, want := range []string{"acme", "order-42", "billing", `{"order":"<77>"}`} {
 			assert.Contains(t, list, want)
 		}
+		assert.NotContains(t, list, `\n`)
 	}
 }
 

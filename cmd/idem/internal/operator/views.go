@@ -90,6 +90,9 @@ func viewRecord(info idempotency.RecordInfo) Record {
 		Front: info.Front, Operation: info.Operation, SettlesIn: info.SettlesIn, StepOf: info.StepOf, Step: info.Step,
 		Work: Work(info.Work), Mark: history.IsMark(info), Resolved: info.Resolved, Final: info.Final,
 	}
+	if info.Front == "http" {
+		v.Work.Scope, _, _ = strings.Cut(v.Work.Scope, "\n") // the proxy adds a route's host and its own name
+	}
 	v.noteLoss(info.Front, info.Operation)
 	if f := info.Failure; f != nil {
 		v.Failure = Failure{f.Status, strings.ToValidUTF8(string(f.Body), "\uFFFD")}
