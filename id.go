@@ -20,6 +20,19 @@ func RecordID(scope, key string) ID {
 	return hashID("record", scope, key)
 }
 
+// KeyHash returns the [Entry.KeyHash] of a caller's key.
+func KeyHash(key string) ID { return hashID("key", key, "") }
+
+// ScopeHash returns the [Entry.Scope] of a scope.
+func ScopeHash(scope string) string { return hashScope(scope) }
+
+func hashScope(scope string) string {
+	if scope == "" {
+		return ""
+	}
+	return hashID("scope", scope, "").String()
+}
+
 // ParseID reads an id in its text form.
 func ParseID(s string) (ID, error) {
 	var id ID

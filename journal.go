@@ -3,7 +3,11 @@ package idempotency
 import (
 	"context"
 	"iter"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/identity/intent"
 )
 
 // A Journal is an append-only record of attempts. Its methods are safe for
@@ -82,6 +86,21 @@ type Entry struct {
 	// one that started and never ended had its effect once, or left nothing.
 	Transactional bool `json:"transactional,omitzero"`
 
+	// KeyHash finds a caller's key whose record's id takes more than the key to make, as in
+	// a scope. It is left out of a run's second entry, and where the scope is a credential.
+	KeyHash ID `json:"key_hash,omitzero"`
+
+	// BareScope is a hash of what a scope has before its first line feed, if it has one.
+	// A proxy puts its name after that.
+	BareScope string `json:"bare_scope,omitempty"`
+
+	// Request tells a repeat from another request with the same Fields. It is "intent" if
+	// the ID does that, and else the [Shadow.HashKey], a colon and the [Shadow.Fingerprint].
+	Request string `json:"request,omitempty"`
+
+	// Lists has more of those Fields that are JSON lists and were cut: 8 KiB in all.
+	Lists map[string]string `json:"lists,omitempty"`
+
 	// Shadow is set on an entry with [VerdictShadowed], and on no other.
 	Shadow *Shadow `json:"shadow,omitzero"`
 }
@@ -134,6 +153,17 @@ type Query struct {
 	Since  time.Time         // inclusive
 	Until  time.Time         // exclusive
 	Fields map[string]string // each name with exactly this value
+
+	// Like has values that must each be that of some field, or an item of its list. Letter
+	// case, quotes and a number's spelling do not count: docs/finding.md has the rules.
+	//
+	// Package sqlstore finds by Like and StepOf only the entries that it has indexed for
+	// them, which leaves out those of a version that lacked these fields.
+	Like []string
+
+	StepOf   ID
+	KeyHash  ID
+	IDPrefix string // the start of the ID, in lower-case hexadecimal
 }
 
 // Match reports whether q selects e.
@@ -143,6 +173,15 @@ func (q Query) Match(e Entry) bool {
 			return false
 		}
 	}
-	return (q.ID.IsZero() || q.ID == e.ID) &&
-		!e.Time.Before(q.Since) && (q.Until.IsZero() || e.Time.Before(q.Until))
+	return (q.ID.IsZero() || q.ID == e.ID) && (q.StepOf.IsZero() || q.StepOf == e.StepOf) && (q.KeyHash.IsZero() || q.KeyHash == e.KeyHash) &&
+		(q.IDPrefix == "" || !e.ID.IsZero() && strings.HasPrefix(e.ID.String(), q.IDPrefix)) &&
+		!e.Time.Before(q.Since) && (q.Until.IsZero() || e.Time.Before(q.Until)) && q.matchesLike(e)
+}
+
+func (q Query) matchesLike(e Entry) bool {
+	if len(q.Like) == 0 {
+		return true
+	}
+	forms := intent.FieldForms(e.Fields, e.Lists)
+	return !slices.ContainsFunc(q.Like, func(value string) bool { return !slices.Contains(forms, intent.SearchForm(value)) })
 }

@@ -178,14 +178,22 @@ func cutJournalLine(text []byte) (first, rest []byte) {
 // decoding them.
 type lineFilter struct {
 	Query
-	id     []byte
+	marks  [][]byte // what our own encoder has written, and so never with an escape
 	values [][]byte
 }
 
 func newLineFilter(q Query) *lineFilter {
 	f := &lineFilter{Query: q}
-	if !q.ID.IsZero() {
-		f.id = []byte(q.ID.String())
+	for _, id := range [...]ID{q.ID, q.StepOf, q.KeyHash} {
+		if !id.IsZero() {
+			f.marks = append(f.marks, []byte(id.String()))
+		}
+	}
+	if q.IDPrefix != "" {
+		f.marks = append(f.marks, []byte(q.IDPrefix))
+	}
+	if len(q.Like) > 0 {
+		f.marks = append(f.marks, []byte(`"fields"`))
 	}
 	for _, value := range q.Fields {
 		f.values = append(f.values, []byte(value+`"`))
@@ -202,8 +210,10 @@ func (f *lineFilter) rulesOut(text []byte) bool {
 }
 
 func (f *lineFilter) lacksValue(text []byte) bool {
-	if !bytes.Contains(text, f.id) {
-		return true
+	for _, mark := range f.marks {
+		if !bytes.Contains(text, mark) {
+			return true
+		}
 	}
 	for _, value := range f.values {
 		if !bytes.Contains(text, value) {

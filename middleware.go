@@ -45,7 +45,7 @@ func (g *Guard) Middleware(route Route) func(http.Handler) http.Handler {
 	compared := append(slices.Clip(route.Vary), route.Header)
 	return func(next http.Handler) http.Handler {
 		if route.Shadow {
-			return &shadowed{guarded{g: g, route: route, next: next, compared: compared}}
+			return &shadowed{&guarded{g: g, route: route, next: next, compared: compared}}
 		}
 		return &guarded{g: g, route: route, next: next, compared: compared}
 	}
@@ -83,11 +83,14 @@ func (h *guarded) endpointOf(r *http.Request, path string) Digest {
 }
 
 func (h *guarded) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if slices.Contains(h.route.Methods, r.Method) && (h.route.Required || len(r.Header[h.route.Header]) > 0) {
+	switch isWrite := slices.Contains(h.route.Methods, r.Method); {
+	case isWrite && (h.route.Required || len(r.Header[h.route.Header]) > 0):
 		h.guard(w, r)
-		return
+	case isWrite && len(h.route.Labels) > 0 && h.g.cfg.Journal != nil:
+		h.passKeyless(w, r)
+	default:
+		h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
 	}
-	h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
 }
 
 // warnOnce tells of a route that works, but probably not as it was meant to.
@@ -99,6 +102,9 @@ func (h *guarded) warnOnce(warned *atomic.Bool, r *http.Request, msg string, att
 }
 
 func (h *guarded) guard(w http.ResponseWriter, r *http.Request) {
+	if h.route.hasFields() {
+		leaveKeylessToInnerGuard(r)
+	}
 	body := spool.New()
 	defer body.Free()
 
@@ -230,10 +236,15 @@ func (h *guarded) identifyParams(call *Call, r *http.Request, body []byte) *Erro
 	if call.Params, err = h.fingerprint(r, body); err != nil {
 		return h.badBody(err)
 	}
-	if len(h.route.Labels) > 0 {
-		call.Fields = intent.RequestLabels(h.route.Labels, r, body, h.route.MaxRequestBytes)
-	}
+	call.Fields = h.labels(r, body)
 	return nil
+}
+
+func (h *guarded) labels(r *http.Request, body []byte) map[string]string {
+	if len(h.route.Labels) == 0 {
+		return nil
+	}
+	return intent.RequestLabels(h.route.Labels, r, body, h.route.MaxRequestBytes)
 }
 
 func (h *guarded) headerKey(r *http.Request) (string, *Error) {

@@ -9,11 +9,18 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/settings"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
-// maxFieldBytes bounds each value that a caller can put in the journal.
-const maxFieldBytes = 256
+const (
+	// maxFieldBytes bounds each value that a caller can put in the journal.
+	maxFieldBytes = 256
+
+	// maxListBytes bounds all of [Entry.Lists] together.
+	maxListBytes = 8 << 10
+)
 
 // Refuse tells the journal, the observer and the log of a call that a front
 // turned away before [Guard.Run]. The call needs only the fields that are known.
@@ -184,7 +191,7 @@ func (a *attempt) entry(verdict Verdict) Entry {
 		e.StepOf, e.Step = step.parent, step.position
 	}
 	if a.scopeHash == "" {
-		a.scopeHash = hashScope(a.call.Scope)
+		a.scopeHash = ScopeHash(a.call.Scope)
 	}
 	e.Scope = a.scopeHash
 	if len(a.call.Fields) > 0 {
@@ -193,14 +200,48 @@ func (a *attempt) entry(verdict Verdict) Entry {
 			e.Fields[clip(name, maxFieldBytes)] = clip(value, maxFieldBytes)
 		}
 	}
+	if a.g.cfg.Journal != nil {
+		a.makeFindable(&e)
+	}
 	return e
 }
 
-func hashScope(scope string) string {
-	if scope == "" {
-		return ""
+// makeFindable adds what only a search of the journal needs.
+func (a *attempt) makeFindable(e *Entry) {
+	c := &a.call
+	if bare, _, qualified := strings.Cut(c.Scope, "\n"); qualified && !c.secretScope {
+		e.BareScope = ScopeHash(bare)
 	}
-	return hashID("scope", scope, "").String()
+	switch {
+	case len(c.Fields) == 0:
+	case c.KeyDerived:
+		e.Request = entryjson.RequestIsIntent
+	case c.Params != (Digest{}):
+		key := a.g.cfg.Keyring.shadowKey()
+		e.Request = hashKeyName(key) + ":" + hashRequest(key, c)
+	}
+	e.Lists = longLists(c.Fields)
+	// A secret scope keeps a short key from being guessed by its record's id, and so it must here.
+	// A run's second entry is found by way of its first.
+	if key := c.work().Key; key != "" && !a.startJournaled && !c.secretScope && (c.Scope != "" || key != c.Key) {
+		e.KeyHash = KeyHash(key)
+	}
+}
+
+// longLists returns the lists that are too long for [Entry.Fields], each with an equal share of the room.
+func longLists(fields map[string]string) (lists map[string]string) {
+	for name, value := range fields {
+		if len(value) > maxFieldBytes && intent.IsList(value) {
+			if lists == nil {
+				lists = map[string]string{}
+			}
+			lists[clip(name, maxFieldBytes)] = value
+		}
+	}
+	for name, value := range lists {
+		lists[name] = clip(value, max(maxListBytes/len(lists), maxFieldBytes))
+	}
+	return lists
 }
 
 func (a *attempt) operation() string {

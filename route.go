@@ -51,7 +51,8 @@ type Route struct {
 
 	// Labels are more fields whose values go to the journal, to search by. They
 	// are written as [Intent.Fields] are, need no Intent, and never cause a
-	// refusal: one that is missing or ambiguous is left out.
+	// refusal: one that is missing or ambiguous is left out. On a route with labels, a
+	// write without a key still passes unguarded, but is journaled too.
 	//
 	// The value of one of [Intent.Headers] goes there only if it is named here too.
 	Labels []string
@@ -153,6 +154,9 @@ func (r Route) Validate() error {
 	c.That(!r.Shadow || !r.Transactional && r.Resume == 0, "Shadow cannot go with Transactional or Resume, which need the store")
 	return c.Err()
 }
+
+// hasFields reports whether the route's entries in the journal can be searched for.
+func (r *Route) hasFields() bool { return len(r.Labels) > 0 || r.Intent != nil }
 
 // withDefaults returns a copy that shares nothing with the caller's.
 func (r Route) withDefaults() Route {

@@ -130,14 +130,14 @@ func (g *Guard) logDrops(ctx context.Context, attrs ...slog.Attr) {
 // digests, so that only this function decides how much of them a reader of the journal sees.
 func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 	c := &w.Call
-	a := attempt{g: g, owner: newOwner(ended), call: Call{Front: clip(c.Front, maxFrontBytes), Scope: c.Scope, Operation: c.Operation, Fields: c.Fields}}
+	a := attempt{g: g, owner: newOwner(ended), call: Call{Front: clip(c.Front, maxFrontBytes), Scope: c.Scope, Operation: c.Operation, Fields: c.Fields, secretScope: c.secretScope}}
 	s := &Shadow{
 		Route: clip(w.Route, maxOperationBytes), Refusal: w.Refusal,
 		Effect: cmp.Or(w.Effect, EffectDone).String(), Delivered: w.Delivered, Partial: w.Partial || len(w.FieldDigests) > maxShadowFields,
 	}
 	key := g.cfg.Keyring.shadowKey()
 	shortHash := func(n int, text []byte) string { return hex.EncodeToString(key.Hash(text)[:n]) }
-	s.HashKey = shortHash(4, []byte("hash key"))
+	s.HashKey = hashKeyName(key)
 	if c.Key != "" {
 		a.id, s.KeyFrom = RecordID(c.Scope, c.Key), w.KeyFrom
 		// A guess at the fields of a derived key, or at a password, could be checked against the record's id.
@@ -145,11 +145,14 @@ func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 			a.id = ID(key.Hash(append([]byte("id"), a.id[:]...)))
 		}
 	}
+	if s.KeyFrom == "caller" {
+		a.call.Key, a.call.Work = c.Key, c.Work
+	}
 	if c.secretScope {
-		a.scopeHash = shortHash(16, []byte("scope"+hashScope(c.Scope)))
+		a.scopeHash = shortHash(16, []byte("scope"+ScopeHash(c.Scope)))
 	}
 	if c.Params != (Digest{}) {
-		s.Fingerprint = shortHash(16, append(c.Endpoint[:], c.Params[:]...))
+		s.Fingerprint = hashRequest(key, c)
 	}
 	// The retries of a write without a key are to be counted, whichever unknown header they change.
 	if who := c.bindingOf(ID{}, nil, s.KeyFrom == "caller"); who.Sum != (ID{}) {
@@ -167,7 +170,13 @@ func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 	return e
 }
 
-// shadowKey returns the key of shadow mode's hashes. Without one, whoever reads the
+func hashKeyName(key seal.Key) string { return hex.EncodeToString(key.Hash([]byte("hash key"))[:4]) }
+
+func hashRequest(key seal.Key, c *Call) string {
+	return hex.EncodeToString(key.Hash(append(c.Endpoint[:], c.Params[:]...))[:16])
+}
+
+// shadowKey returns the key of shadow mode's hashes, and of [Entry.Request]. Without one, whoever reads the
 // journal could find a PIN by hashing every number.
 func (k *Keyring) shadowKey() seal.Key {
 	if k == nil {

@@ -18,7 +18,7 @@ import (
 )
 
 // shadowed is the middleware of a route in shadow mode.
-type shadowed struct{ guarded }
+type shadowed struct{ *guarded }
 
 // A shadowedRequest is one write on its way through. Parsing and hashing wait until
 // it has ended, so that they do not delay its caller.
@@ -34,12 +34,26 @@ type shadowedRequest struct {
 	answer tee.Copy
 }
 
-func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
-	r := apartFromOuterGuard(w, original)
+func (h *shadowed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !slices.Contains(h.route.Methods, r.Method) {
-		h.next.ServeHTTP(w, r)
+		h.next.ServeHTTP(w, apartFromOuterGuard(w, r))
 		return
 	}
+	if h.route.hasFields() {
+		leaveKeylessToInnerGuard(r)
+	}
+	h.watch(w, r, nil, func(ctx context.Context, p *shadowedRequest) {
+		p.write.Complete, p.write.Release = p.complete, p.free
+		h.g.RecordShadow(ctx, &p.write)
+	})
+}
+
+// watch runs the handler unguarded, and copies what passes. before may be nil, and returns
+// the handler's context. after is called also on a panic, and must see the copies freed.
+func (h *shadowed) watch(w http.ResponseWriter, original *http.Request,
+	before func(context.Context, *shadowedRequest) context.Context, after func(context.Context, *shadowedRequest),
+) {
+	r := apartFromOuterGuard(w, original)
 	ctx := r.Context()
 	p := &shadowedRequest{h: h, write: ShadowedCall{Call: Call{Front: frontHTTP}, Began: time.Now()}, asked: r.Clone(context.WithoutCancel(ctx))}
 	if p.asked.Body = http.NoBody; h.route.Scope != nil {
@@ -55,6 +69,9 @@ func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 	if h.route.Effect != nil {
 		p.answer.Limit, p.tap.Copy = h.route.MaxResponseBytes, &p.answer
 	}
+	if before != nil {
+		r = r.WithContext(before(ctx, p))
+	}
 
 	returned := false
 	defer func() { // nothing is recovered, so a panic keeps its value and its stack
@@ -65,8 +82,7 @@ func (h *shadowed) ServeHTTP(w http.ResponseWriter, original *http.Request) {
 			removeUploads(r)
 		}
 		p.end(r, returned, declared.effect())
-		p.write.Complete, p.write.Release = p.complete, p.free
-		h.g.RecordShadow(ctx, &p.write)
+		after(ctx, p)
 	}()
 	h.next.ServeHTTP(&p.tap, r)
 	returned = true
@@ -142,7 +158,7 @@ func (p *shadowedRequest) complete(ctx context.Context) {
 
 // readBody identifies the call, if its whole body was seen.
 func (p *shadowedRequest) readBody(ctx context.Context, call *Call) *Error {
-	h, r := &p.h.guarded, p.asked
+	h, r := p.h.guarded, p.asked
 	limit, whole := h.route.MaxRequestBytes, p.body.Whole()
 	body, size, kept := p.body.Bytes()
 	switch {
@@ -161,10 +177,10 @@ func (p *shadowedRequest) readBody(ctx context.Context, call *Call) *Error {
 		return nil // the entry says that it is partial
 	}
 	defer leave()
-	digests := intent.RequestDigests(r, body, limit)
-	p.write.FieldDigests, p.write.Partial = digests.Fields, digests.Partial
-	if slices.ContainsFunc(h.route.Vary, func(name string) bool { return len(r.Header[name]) > 0 }) {
-		p.write.Partial = true
+	if h.route.Shadow {
+		digests := intent.RequestDigests(r, body, limit)
+		varies := slices.ContainsFunc(h.route.Vary, func(name string) bool { return len(r.Header[name]) > 0 })
+		p.write.FieldDigests, p.write.Partial = digests.Fields, digests.Partial || varies
 	}
 	return h.identifyParams(call, r, body)
 }

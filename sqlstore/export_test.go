@@ -12,6 +12,7 @@ var (
 	PostgresBatch, PostgresList, PostgresSweep, PostgresCommit = postgresBatch, postgresList, postgresSweep, postgresCommit
 	SQLiteRead, SQLiteList, SQLiteSweep, SQLiteDelete          = sqliteRead, sqliteList, sqliteSweep, sqliteDelete
 	PostgresLoneClaim, PostgresLoneFinish                      = postgresLoneClaim, postgresLoneFinish
+	JournalByPrefix                                            = journalByPrefix
 	SQLiteClock                                                = sqliteClock
 	JournalSpan, JournalPage, JournalByRecord, JournalByField  = journalSpan, journalPage, journalByRecord, journalByField
 )
@@ -22,7 +23,7 @@ func FinishArgs(w idempotency.Write) []any {
 }
 
 // HashField returns the key of a field in the journal's index.
-func HashField(name, value string) []byte { return hashFields(map[string]string{name: value})[0] }
+func HashField(name, value string) []byte { return hashField(name, value) }
 
 // Handle returns what [TxFromContext] gives to the handler of tx.
 func Handle(tx idempotency.Tx) Querier { return querier{tx.(*transaction)} }

@@ -1,15 +1,14 @@
 package sqlstore
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"database/sql"
-	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"iter"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +35,7 @@ const (
 
 	journalPage     = `SELECT seq, entry FROM "idempotency_journal" WHERE seq >= $1 ORDER BY seq LIMIT $2`
 	journalByRecord = `SELECT seq, entry FROM "idempotency_journal" WHERE record_id = $1 AND seq >= $2 ORDER BY seq LIMIT $3`
+	journalByPrefix = `SELECT seq, entry FROM "idempotency_journal" WHERE record_id >= $1 AND record_id <= $2 AND seq + 0 >= $3 ORDER BY seq + 0 LIMIT $4`
 	journalByField  = `
 SELECT f.seq, (SELECT entry FROM "idempotency_journal" j WHERE j.seq = f.seq)
 FROM (SELECT seq FROM "idempotency_journal_fields" WHERE field = $1 AND seq >= $2 ORDER BY seq LIMIT $3) f ORDER BY f.seq`
@@ -73,7 +73,7 @@ func newEntry(e idempotency.Entry) (*entry, error) {
 	if len(text) > maxEntryBytes {
 		return nil, fmt.Errorf("sqlstore: the journal entry takes %d bytes, and the limit is %d", len(text), maxEntryBytes)
 	}
-	return &entry{micros: e.Time.UnixMicro(), id: e.ID, json: text, fields: hashFields(e.Fields)}, nil
+	return &entry{micros: e.Time.UnixMicro(), id: e.ID, json: text, fields: indexKeys(e)}, nil
 }
 
 func (e *entry) size() int { return len(e.json) + fieldHashBytes*len(e.fields) }
@@ -129,21 +129,6 @@ func (d *unconfirmed) take(e *entry) bool {
 	found := d.entries[key]
 	delete(d.entries, key)
 	return found
-}
-
-const fieldHashBytes = 16
-
-// hashFields is part of the stored format. Hashes fit an index whatever the text.
-func hashFields(fields map[string]string) [][]byte {
-	hashes := make([][]byte, 0, len(fields))
-	for name, value := range fields {
-		// As in JSON, each byte that is not UTF-8 becomes U+FFFD.
-		name, value = string([]rune(name)), string([]rune(value))
-		sum := sha256.Sum256(append(binary.AppendUvarint(nil, uint64(len(name))), name+value...))
-		hashes = append(hashes, sum[:fieldHashBytes])
-	}
-	slices.SortFunc(hashes, bytes.Compare)
-	return slices.CompactFunc(hashes, bytes.Equal)
 }
 
 func (j *journal) Search(ctx context.Context, q idempotency.Query) iter.Seq2[idempotency.Entry, error] {
@@ -210,10 +195,14 @@ func (c *cursor) open(ctx context.Context, conn *sql.Conn, t table, q idempotenc
 		c.query, c.key = t.sql(journalByRecord), []any{q.ID[:]}
 		return nil
 	}
-	fewest := math.MaxInt
-	for _, field := range hashFields(q.Fields) {
+	if first, last, ok := idRange(q.IDPrefix); ok {
+		c.query, c.key = t.sql(journalByPrefix), []any{first[:], last[:]}
+		return nil
+	}
+	fewest, keys := math.MaxInt, queryKeys(q)
+	for _, field := range keys {
 		var n int
-		if len(q.Fields) > 1 {
+		if len(keys) > 1 {
 			if err := conn.QueryRowContext(ctx, t.sql(journalCount), field, c.next).Scan(&n); err != nil {
 				return err
 			}
@@ -223,6 +212,14 @@ func (c *cursor) open(ctx context.Context, conn *sql.Conn, t table, q idempotenc
 		}
 	}
 	return nil
+}
+
+// idRange returns the first and the last id that start with a prefix.
+func idRange(prefix string) (first, last idempotency.ID, ok bool) {
+	missing := max(hex.EncodedLen(len(first))-len(prefix), 0)
+	first, err := idempotency.ParseID(prefix + strings.Repeat("0", missing))
+	last, _ = idempotency.ParseID(prefix + strings.Repeat("f", missing))
+	return first, last, err == nil && prefix != ""
 }
 
 // micros returns a bound of a search. An entry's year is from 0 to 9999.

@@ -47,7 +47,7 @@ func (j *journal) oldest(ctx context.Context, before int64) (old []*entry, err e
 				return err
 			}
 			e, _ := decodeEntry(stored.json) // a damaged entry goes too, and searches pass over its fields
-			old = append(old, &entry{seq: stored.seq, fields: hashFields(e.Fields)})
+			old = append(old, &entry{seq: stored.seq, fields: indexKeys(e)})
 			if size += len(stored.json); size >= maxPageBytes {
 				return errEnough
 			}

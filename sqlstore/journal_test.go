@@ -111,7 +111,7 @@ func journalPruning(t *testing.T, d dialect) {
 	require.Equal(t, old+2, scalar[int](t, db, `SELECT count(*) FROM idempotency_journal`))
 	require.NoError(t, prune(t.Context(), recent.Time))
 	assert.Equal(t, []idempotency.Entry{recent}, journaltest.Search(t, j, idempotency.Query{}))
-	assert.Equal(t, 1, scalar[int](t, db, `SELECT count(*) FROM idempotency_journal_fields`))
+	assert.Equal(t, 2, scalar[int](t, db, `SELECT count(*) FROM idempotency_journal_fields`), "one field, as it is spelled and by its likeness")
 	assert.Len(t, journaltest.Search(t, j, idempotency.Query{Fields: recent.Fields}), 1)
 
 	exec(t, db, `DELETE FROM idempotency_journal`)

@@ -29,6 +29,7 @@ func plans(t *testing.T, d dialect) {
 		{sqlstore.JournalSpan, "idempotency_journal_by_time", []any{10, 20}},
 		{sqlstore.JournalPage, d.pick("idempotency_journal_pkey", "INTEGER PRIMARY KEY"), []any{1, 1000}},
 		{sqlstore.JournalByRecord, "idempotency_journal_by_record", []any{w.ID[:], 1, 1000}},
+		{sqlstore.JournalByPrefix, "idempotency_journal_by_record", []any{w.ID[:], w.ID[:], 1, 1000}},
 		{sqlstore.JournalByField, d.pick("idempotency_journal_fields_pkey", "PRIMARY KEY (field=? AND seq>?)"), []any{sqlstore.HashField("a", "b"), 1, 1000}},
 	}
 	if d.isSQLite() {

@@ -33,6 +33,10 @@ type Entry[ID ~[16]byte, Verdict ~string, Shadow AnyShadow] struct {
 	StepOf        ID
 	Step          int
 	Transactional bool
+	KeyHash       ID
+	BareScope     string
+	Request       string
+	Lists         map[string]string
 	Shadow        *Shadow
 }
 
@@ -75,6 +79,7 @@ func Decode[ID ~[16]byte, Verdict ~string, Shadow AnyShadow](text []byte, start 
 	e.Replaces, e.Resumes = p.member(`,"replaces":"`), p.member(`,"resumes":"`)
 	e.StepOf, e.Step = p.id(`,"step_of":"`), int(p.number(`,"step":`, strconv.IntSize))
 	e.Transactional = p.skip(`,"transactional":true`)
+	e.KeyHash, e.BareScope, e.Request = p.id(`,"key_hash":"`), p.member(`,"bare_scope":"`), p.member(`,"request":"`)
 	if p.skip(`,"shadow":{`) {
 		e.Shadow = decodeShadow[Shadow](&p)
 	}

@@ -16,6 +16,7 @@ import (
 func TestAStepsEntryIsReadAsEncodingJSONReadsIt(t *testing.T) {
 	e := journaltest.Entry(1)
 	e.Resumes, e.StepOf, e.Step, e.Transactional = journaltest.Entry(0).Attempt, journaltest.Entry(2).ID, 12, true
+	e.KeyHash, e.BareScope, e.Request = idempotency.KeyHash("k"), e.Scope, "0a:0b"
 	text, err := json.Marshal(e)
 	require.NoError(t, err)
 	got, ok := entryjson.Decode[idempotency.ID, idempotency.Verdict, idempotency.Shadow](text, `{"time":"`)

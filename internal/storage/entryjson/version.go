@@ -12,6 +12,9 @@ const Interrupted = "interrupted"
 // Shadowed is the verdict of a write that ran unguarded.
 const Shadowed = "shadowed"
 
+// RequestIsIntent is the Request of an entry whose key was derived.
+const RequestIsIntent = "intent"
+
 // Version returns the lowest version whose readers judge an entry with this
 // verdict rightly. Those of version 1 take a verdict that they do not know to mean
 // "no effect". Other entries stay at 1, so that older programs can still read them.

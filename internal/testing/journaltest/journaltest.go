@@ -104,6 +104,8 @@ func queries(t *testing.T, j idempotency.Journal) {
 	all := []idempotency.Entry{Entry(0), Entry(1), Entry(2), Entry(3), Entry(10)}
 	all[2].ID, all[2].Fields = all[1].ID, fields{"invoice": "A-1", "supplier": "acme", "note": ""}
 	all[3].ID, all[3].Fields = idempotency.ID{}, fields{"order": "A-1"}
+	all[0].KeyHash, all[0].StepOf = idempotency.KeyHash("k"), all[4].ID
+	all[4].Fields["lines"], all[4].Lists = `["X-1",`, fields{"lines": `["X-1",500.00]`}
 	Append(t, j, all...)
 	for name, c := range map[string]struct {
 		query idempotency.Query
@@ -118,6 +120,13 @@ func queries(t *testing.T, j idempotency.Journal) {
 		"two fields":         {idempotency.Query{Fields: fields{"invoice": "A-1", "supplier": "acme"}}, []int{2}},
 		"an empty value":     {idempotency.Query{Fields: fields{"note": ""}}, []int{2}},
 		"letter case":        {idempotency.Query{Fields: fields{"invoice": "a-1"}}, nil},
+		"a likeness":         {idempotency.Query{Like: []string{"#a-1"}}, []int{1, 2, 3}},
+		"two likenesses":     {idempotency.Query{Like: []string{"a-1", "ACME"}}, []int{2}},
+		"an item":            {idempotency.Query{Like: []string{"500"}}, []int{4}},
+		"a key":              {idempotency.Query{KeyHash: idempotency.KeyHash("k")}, []int{0}},
+		"a call's steps":     {idempotency.Query{StepOf: all[4].ID}, []int{0}},
+		"an id's start":      {idempotency.Query{IDPrefix: all[1].ID.String()[:9]}, []int{1, 2}},
+		"no id's start":      {idempotency.Query{IDPrefix: "0000000z"}, nil},
 		"no wildcards":       {idempotency.Query{Fields: fields{"invoice": "A_%"}}, nil},
 		"all at once":        {idempotency.Query{ID: all[1].ID, Since: all[2].Time, Until: all[4].Time, Fields: fields{"invoice": "A-1"}}, []int{2}},
 	} {

@@ -62,6 +62,11 @@ func New(g *idempotency.Guard, opts Options) *Proxy {
 			rt.handler = g.Middleware(guarded)(p.passer(rt))
 			continue
 		}
+		if len(rt.Labels) > 0 {
+			optional := guarded
+			optional.Required = false
+			rt.keyless = g.Middleware(optional)(p.passer(rt))
+		}
 		if rt.Reconcile != nil {
 			guarded.Reconcile = func(r *http.Request) (*idempotency.Response, error) { return p.lookUp(rt, r) }
 			guarded.ReadBeforeWrite = rt.ReadBeforeWrite
@@ -110,11 +115,14 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				"a write passed unguarded, so a retry can repeat it: send a key, or give its route an intent; further ones are only counted",
 				slog.String("method", r.Method), slog.String("path", fmt.Sprintf("%.256s", cmp.Or(rt.Match, r.URL.Path))))
 		}
-		if rt.Shadow {
+		switch {
+		case rt.Shadow:
 			serveInShadow(p.writes, w, r)
-			return
+		case rt.keyless != nil && slices.Contains(rt.Methods, routed.Method):
+			rt.keyless.ServeHTTP(w, routed)
+		default:
+			p.writes.ServeHTTP(w, r)
 		}
-		p.writes.ServeHTTP(w, r)
 	}
 }
 
@@ -151,6 +159,7 @@ type route struct {
 	config.Route
 	proxyName string
 	handler   http.Handler
+	keyless   http.Handler // journals the writes that pass without a key; nil without labels
 }
 
 func newRoute(r config.Route, proxyName string) *route {

@@ -14,7 +14,7 @@ import (
 	"github.com/idempotency/idempotency/internal/httpio/tee"
 )
 
-// passer returns the handler of a route in shadow mode, which forwards as for an unguarded write.
+// passer returns the handler of writes that are journaled but not guarded, as in shadow mode.
 func (p *Proxy) passer(rt *route) http.Handler {
 	rp := p.reverseProxy(p.transport, p.writeFailed)
 	rp.Rewrite = func(pr *httputil.ProxyRequest) {
