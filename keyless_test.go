@@ -43,7 +43,7 @@ func TestAWriteWithoutAKeyIsJournaledBeforeItCanAct(t *testing.T) {
 		readAndCreate(w, r)
 		before = entries()
 	}))
-	assert.Equal(t, http.StatusCreated, serve(h, keyless(body)).Code)
+	assert.Equal(t, http.StatusCreated, serve(h, keyless(body)).status)
 	require.Len(t, before, 1)
 	serve(h, post("/pay", "k", body))
 	serve(h, keyless(`{"invoice":"A-7","note":1}`))
@@ -63,7 +63,7 @@ func TestAWriteWithoutAKeyIsNeverRefusedAndIsJournaledOnce(t *testing.T) {
 	route := idempotency.Route{Labels: []string{"invoice"}, MaxRequestBytes: 100, Scope: func(*http.Request) string { return "" }}
 	h := g.Middleware(route)(g.Middleware(route)(http.HandlerFunc(readAndCreate)))
 	for i, body := range []string{`{"invoice":"A-7"}`, `{"invoice":`, strings.Repeat("x", 1000)} {
-		assert.Equal(t, http.StatusCreated, serve(h, keyless(body)).Code)
+		assert.Equal(t, http.StatusCreated, serve(h, keyless(body)).status)
 		assert.Len(t, entries(), 2*i+2)
 	}
 	serve(g.Middleware(idempotency.Route{})(http.HandlerFunc(readAndCreate)), keyless("{}"))

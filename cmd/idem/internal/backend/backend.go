@@ -89,7 +89,7 @@ func openNow(ctx context.Context, opts Options) (*Backend, error) {
 		if err != nil {
 			return nil, outage{err}
 		}
-		opts.Store = "sqlite:" + filepath.Join(dir, "mcp.db")
+		opts.Store = "sqlite:" + filepath.Join(dir, mcpStoreFile)
 	}
 	b := &Backend{opts: opts, StoreName: Redact(opts.Store), JournalName: "off"}
 	if opts.Access != ReadJournal {
@@ -106,6 +106,9 @@ func openNow(ctx context.Context, opts Options) (*Backend, error) {
 	}
 	if opts.Access != ReadJournal && opts.Access != Resolve && !opts.OnlyShadow {
 		b.noteSealing(ctx)
+	}
+	if opts.Access == Serve && !opts.OnlyShadow && !isMemory(opts.Store) && !opts.JournalIsInStore() {
+		b.announceJournal(ctx)
 	}
 	return b, nil
 }

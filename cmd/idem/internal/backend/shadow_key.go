@@ -16,7 +16,7 @@ import (
 
 const shadowKeyFile = "shadow.key"
 
-// ShadowKeyring returns the keyring of a guard that shadows: the sealing keys, or else one
+// ShadowKeyring returns the keyring of a guard that shadows or has labels, and so hashes requests: the sealing keys, or else one
 // that seals nothing, with a key from the state directory. If that cannot be kept it
 // returns nil, which leaves the guard with a key of its own.
 func (b *Backend) ShadowKeyring(ctx context.Context) *idempotency.Keyring {
@@ -25,7 +25,7 @@ func (b *Backend) ShadowKeyring(ctx context.Context) *idempotency.Keyring {
 	}
 	ring, err := keptKeyring()
 	if err != nil {
-		b.opts.Logger.LogAttrs(ctx, slog.LevelWarn, "the key of shadow mode's hashes cannot be kept, so idem report cannot compare "+
+		b.opts.Logger.LogAttrs(ctx, slog.LevelWarn, "the key of the journal's hashes cannot be kept, so idem report and idem find cannot compare "+
 			"writes across a restart: give a key in "+KeysVariable, slog.Any("error", err))
 		return nil
 	}

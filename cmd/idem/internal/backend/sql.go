@@ -132,6 +132,10 @@ func createPrivate(path string) error {
 func mustExist(path, flag string) error {
 	_, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
+		if flag == "--store" && filepath.Base(path) != mcpStoreFile {
+			return errors.New("there is no such file; give the --store that the server uses, " +
+				"or --store mcp for the records of idem mcp, idem run and guarded functions")
+		}
 		return fmt.Errorf("there is no such file; give the %s that the server uses", flag)
 	}
 	return err

@@ -11,6 +11,8 @@ import (
 // stdio servers and of guarded commands, which are started from any directory.
 const MCPStore = "mcp"
 
+const mcpStoreFile = "mcp.db"
+
 // StateDir returns idem's directory for the user's state, and creates it if asked.
 func StateDir(create bool) (string, error) {
 	var err error

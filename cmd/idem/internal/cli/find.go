@@ -16,14 +16,16 @@ import (
 func findCommand() *cobra.Command {
 	var flags reportFlags
 	var operations []string
+	var scope string
 	cmd := &cobra.Command{
-		Use:   "find NAME=VALUE...",
+		Use:   "find VALUE | NAME=VALUE...",
 		Short: `Find attempts by their fields, and answer "was it done twice?"`,
-		Long: `Find the attempts that have all these fields, under any key, and say whether the
-action was done twice. Fields are an intent's and the labels. They match exactly,
-but every run under a key that matches is counted. The answer holds for one journal.`,
-		Example: `  idem find invoice=A-7
-  idem find supplier=acme invoice=A-7 --operation 'POST /v1/payments' --json`,
+		Long: `Find the attempts that have all these fields, under any key or none, and say for each
+action whether it was done twice. Fields are an intent's and the labels. A value matches
+in another letter case or spelling of a number, and inside a list. Without a name it
+matches any field, and may also be a caller's key or a record's id.`,
+		Example: `  idem find A-7
+  idem find supplier=acme invoice=A-7 --operation 'POST /v1/payments' --scope tenant-4 --json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			fields, err := parseFieldArgs(args)
 			if err != nil {
@@ -31,7 +33,7 @@ but every run under a key that matches is counted. The answer holds for one jour
 			}
 			src := flags.sources(cmd)
 			defer src.Close()
-			v, err := src.Find(cmd.Context(), fields, operations)
+			v, err := src.Find(cmd.Context(), history.Search{Fields: fields, Operations: operations, Scope: scope})
 			switch {
 			case err != nil:
 				return err
@@ -43,6 +45,7 @@ but every run under a key that matches is counted. The answer holds for one jour
 	}
 	flags.register(cmd)
 	registerOperations(cmd, &operations)
+	cmd.Flags().StringVar(&scope, "scope", "", "only attempts of the caller with this `SCOPE`, or of the command that idem run has under this name")
 	return cmd
 }
 
@@ -57,11 +60,16 @@ func parseFieldArgs(args []string) (map[string]string, error) {
 	}
 	fields := map[string]string{}
 	for _, arg := range args {
-		name, value, _ := strings.Cut(arg, "=")
-		if name == "" || value == "" {
-			return nil, fmt.Errorf("%q: want NAME=VALUE, such as invoice=A-7", arg)
+		name, value, named := strings.Cut(arg, "=")
+		if !named {
+			name, value = history.AnyName, arg
 		}
-		if _, twice := fields[name]; twice {
+		if named && name == "" || strings.TrimSpace(value) == "" {
+			return nil, fmt.Errorf("%q: want a value or NAME=VALUE, such as invoice=A-7", arg)
+		}
+		if _, twice := fields[name]; twice && !named {
+			return nil, errors.New("only one value may lack a name; put one with spaces in quotes")
+		} else if twice {
 			return nil, fmt.Errorf("the field %q is given twice, but an attempt has one value for it", name)
 		}
 		fields[name] = value
@@ -70,7 +78,7 @@ func parseFieldArgs(args []string) (map[string]string, error) {
 }
 
 func printFinding(p *page, v *operator.Finding) error {
-	attempts, runs := v.Attempts, v.Traced
+	attempts := v.Attempts
 	if len(attempts) > 0 {
 		keys := map[idempotency.ID]bool{}
 		for _, a := range attempts {
@@ -87,10 +95,17 @@ func printFinding(p *page, v *operator.Finding) error {
 		})
 		p.linef("")
 	}
-	for _, r := range runs {
-		p.run("", r)
-	}
-	if len(runs) > 0 {
+	for _, a := range v.Actions {
+		p.linef("%s", strings.TrimSpace(a.Operation+" "+operator.FieldsText(a.Fields)))
+		for _, r := range a.Of.Runs {
+			p.run("  ", r)
+		}
+		for _, r := range a.Of.Others {
+			p.run("  see also ", r)
+		}
+		if len(v.Actions) > 1 {
+			p.linef("  Twice? %s", a.Answer)
+		}
 		p.linef("")
 	}
 	p.linef("Was it done twice? %s", v.Answer)

@@ -68,6 +68,7 @@ type guardFlags struct {
 	keep string
 
 	shadows bool // some writes, or all
+	labels  bool // some routes or tools have them
 }
 
 func (f *guardFlags) register(cmd *cobra.Command) {
@@ -115,7 +116,7 @@ func (f *guardFlags) open(cmd *cobra.Command, observer idempotency.Observer) (*b
 		return nil, nil, err
 	}
 	cfg.Journal, cfg.Keyring, cfg.Logger = b.Journal, b.Keyring, opts.Logger
-	if f.shadows {
+	if f.shadows || f.labels && b.Journal != nil {
 		cfg.Keyring = b.ShadowKeyring(cmd.Context())
 	}
 	if observer != nil {

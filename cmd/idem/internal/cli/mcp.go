@@ -80,6 +80,9 @@ then "mcp" by default: a SQLite file in the user's state directory. With
 			f.repeats.override(&cfg.MCP)
 			logWarnings(cmd, cfg)
 			cfg.MCP.Shadow = f.shadow
+			for _, t := range cfg.MCP.Tools {
+				f.labels = f.labels || len(t.Labels) > 0
+			}
 			shadowed := slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.MCP.Tools)), func(name string) bool { return !cfg.MCP.Tools[name].Shadow })
 			if err := f.announceShadow(cmd, shadowed); err != nil {
 				return err

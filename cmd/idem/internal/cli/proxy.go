@@ -89,6 +89,7 @@ else passes through.`,
 			}
 			var shadowed []string
 			for _, r := range cfg.Routes {
+				server.labels = server.labels || len(r.Labels) > 0
 				if r.Shadow {
 					shadowed = append(shadowed, r.Match)
 				}

@@ -2,10 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,33 +21,38 @@ import (
 
 func showCommand() *cobra.Command {
 	var flags reportFlags
-	var id idempotency.ID
 	var key, scope string
 	cmd := &cobra.Command{
 		Use:   "show ID | --key KEY [--scope SCOPE]",
 		Short: "Show a record, and every attempt at it",
 		Long: `Show a record's state from the store, and every attempt at it from the journal.
-Either is enough: the journal outlasts the record. A resumable call's steps are listed too.
+Either is enough: the journal outlasts the record. A resumable call's steps are listed too,
+and so are other keys' runs of the same action. The first 8 digits of an id will do.
 
---key finds the record of a caller's key. Give the --scope that the route gave that caller, if
-any: '(single caller)' for "scope: single". A key that an intent derived is found by "idem find".`,
-		Example: `  idem show 3f2a9c0d5e7b41a68c1d2e3f4a5b6c7d
+--key finds the record of a caller's key. If several callers have used it, add the --scope:
+"single" for "scope: single", or the name given to "idem run". A key that an intent derived
+is found by "idem find".`,
+		Example: `  idem show 3f2a9c0d
   idem show --key order-881 --scope acme`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			switch given := cmd.Flags().Changed; {
+			case !given("key") && !given("scope") && len(args) == 1 && isShortID(args[0]):
 			case !given("key") && !given("scope"):
-				return oneID(&id)(cmd, args)
+				return oneID(new(idempotency.ID))(cmd, args)
 			case len(args) > 0:
 				return errors.New("give either a record's id, or --key and its --scope")
 			case key == "":
 				return errors.New("give the caller's key, as in: --key order-881")
 			}
-			id = idempotency.RecordID(scope, key)
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			src := flags.sources(cmd)
 			defer src.Close()
+			id, err := recordToShow(cmd.Context(), src, args, key, scope)
+			if err != nil {
+				return err
+			}
 			v, err := src.Show(cmd.Context(), id)
 			switch {
 			case errors.Is(err, operator.ErrNothingKnown) && key != "":
@@ -61,6 +70,37 @@ any: '(single caller)' for "scope: single". A key that an intent derived is foun
 	cmd.Flags().StringVar(&key, "key", "", "find the record by the caller's `KEY`, without a header's quotes")
 	cmd.Flags().StringVar(&scope, "scope", "", "the `SCOPE` that the key is in")
 	return cmd
+}
+
+func isShortID(text string) bool {
+	text = strings.TrimSpace(text)
+	return history.IsIDPrefix(text) && len(text) < len(idempotency.ID{}.String())
+}
+
+// recordToShow returns the one record that an id, its start or a key stands for.
+func recordToShow(ctx context.Context, src *operator.Sources, args []string, key, scope string) (id idempotency.ID, err error) {
+	var found []operator.Located
+	switch {
+	case key != "":
+		id = idempotency.RecordID(scope, key) // if nothing is found, showing this says why
+		found, err = src.LocateKey(ctx, key, scope)
+	case !isShortID(args[0]):
+		return idempotency.ParseID(strings.TrimSpace(args[0]))
+	default:
+		if found, err = src.LocateID(ctx, strings.TrimSpace(args[0])); err == nil && len(found) == 0 {
+			err = fmt.Errorf("%w of an id that starts with %s; check it, and give the --store and --journal that the server uses", operator.ErrNothingKnown, args[0])
+		}
+	}
+	switch {
+	case err != nil || len(found) == 0:
+		return id, err
+	case len(found) == 1:
+		return found[0].ID, nil
+	}
+	choices := operator.ViewAll(found, func(l operator.Located) string {
+		return printable.String(strings.TrimSpace(l.ID.String() + " " + l.Operation + " " + operator.FieldsText(l.Fields)))
+	})
+	return id, fmt.Errorf("that fits %d records, so give one's whole id, or a key's --scope: %s", len(found), strings.Join(choices, "; "))
 }
 
 func printSteps(p *page, v *operator.Story) {
@@ -132,7 +172,23 @@ func printStory(p *page, v *operator.Story) error {
 		}
 		p.linef("The attempt of %s %s.", timeText(r.Began), runText(r))
 	}
+	printAction(p, v)
 	return p.close()
+}
+
+// printAction tells of the runs under other keys, which the rest of a story leaves out.
+func printAction(p *page, v *operator.Story) {
+	if v.Action == nil {
+		return
+	}
+	p.linef("")
+	for _, r := range v.Elsewhere {
+		p.run("See also ", r)
+	}
+	for _, name := range slices.Sorted(maps.Keys(v.Sharing)) {
+		p.linef("Runs of other actions have the same %s: see idem find %s", name, operator.FieldsText(map[string]string{name: v.Fields[name]}))
+	}
+	p.linef("Was it done twice? %s", v.Finding.Answer)
 }
 
 func stateText(v *operator.Story) string {

@@ -30,7 +30,11 @@ func (p *page) run(indent string, r *history.Run) {
 	if r.Step > 0 {
 		text = operationText(r.Operation, r.Step, r.StepOf) + " " + text
 	}
-	p.linef("%s%s  %s  %s", indent, timeText(r.Began), r.ID, text)
+	record := r.ID.String()
+	if r.ID.IsZero() {
+		record = "without a key"
+	}
+	p.linef("%s%s  %-32s  %s", indent, timeText(r.Began), record, text)
 }
 
 func countsText(c history.Counts) string {

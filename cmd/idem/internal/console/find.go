@@ -1,7 +1,6 @@
 package console
 
 import (
-	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -9,68 +8,67 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
 	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
 )
 
 type findPage struct {
 	*operator.Finding
-	Query      string
-	Operation  string   // the one that was asked for
-	Operations []string // those that the runs have, to choose from
-	Differing  []string // fields that tell the runs apart
-	Runs       paged[*history.Run]
-	Timeline   paged[history.Attempt]
+	Query, Scope string
+	Operation    string   // the one that was asked for
+	Operations   []string // those that the runs have, to choose from
+	Actions      paged[actionRow]
+	Timeline     paged[history.Attempt]
+}
+
+// An actionRow is an action among several, with as many runs as a page has room for.
+type actionRow struct {
+	operator.Action
+	Shown paged[*history.Run]
+	Link  string // to this action alone
 }
 
 func (c *Console) find(v *visit) error {
 	params := v.URL.Query()
 	v.Query = params.Get("q")
-	fields, err := parseFields(v.Query)
+	fields, err := parseSearch(v.Query)
 	if err != nil {
 		return err
 	}
-	finding, err := v.src.Find(v.Context(), fields, params["operation"])
+	finding, err := v.src.Find(v.Context(), history.Search{Fields: fields, Operations: params["operation"], Scope: params.Get("scope")})
 	if err != nil || v.wantsJSON() {
 		return sendJSON(v, finding, err)
 	}
 	page := findPage{
-		Finding: finding, Query: v.Query, Operation: params.Get("operation"),
-		Runs: paginate(v, "runs", finding.Traced), Timeline: paginate(v, "attempts", finding.Attempts),
+		Finding: finding, Query: v.Query, Scope: params.Get("scope"), Operation: params.Get("operation"),
+		Timeline: paginate(v, "attempts", finding.Attempts),
+		Actions:  paginate(v, "actions", operator.ViewAll(finding.Actions, func(a operator.Action) actionRow { return actionRow{Action: a} })),
+	}
+	for i := range page.Actions.Items {
+		row := &page.Actions.Items[i]
+		row.Shown, row.Link = paginate(v, "runs", slices.Concat(row.Of.Runs, row.Of.Others)), actionLink(row.Fields, row.Operation)
 	}
 	for _, r := range finding.Traced {
 		if r.Step == 0 && len(page.Operations) < pageSize && !slices.Contains(page.Operations, r.Operation) {
 			page.Operations = append(page.Operations, r.Operation)
 		}
 	}
-	if finding.AtMost > 1 {
-		page.Differing = differingFields(finding.Attempts, fields)
-	}
 	v.Title = v.Query
 	v.offerJSON()
 	return render(v, http.StatusOK, "find", page)
 }
 
-// differingFields names the fields, besides those asked for, in which two runs of one operation
-// differ. A search for an amount or a supplier finds many writes, and none need be a repeat.
-func differingFields(attempts []history.Attempt, asked map[string]string) []string {
-	type field struct{ operation, name string }
-	first, differing := map[field]string{}, map[string]bool{}
-	for _, a := range attempts {
-		if a.Kind() != history.Ran || a.Verdict == idempotency.VerdictNoEffect {
-			continue
-		}
-		for name, value := range a.Fields {
-			if was, seen := first[field{a.Operation, name}]; !seen {
-				first[field{a.Operation, name}] = value
-			} else if _, isAsked := asked[name]; was != value && !isAsked {
-				differing[name] = true
-			}
-		}
+func actionLink(fields map[string]string, operation string) string {
+	return findLink(fields) + "&operation=" + url.QueryEscape(operation)
+}
+
+// parseSearch reads fields, or else one value that may have any name.
+func parseSearch(text string) (map[string]string, error) {
+	text = strings.TrimSpace(text)
+	if text != "" && len(text) <= maxQueryBytes && (!fieldName.MatchString(text) || strings.Index(text, "=") == len(strings.TrimRight(text, "="))) {
+		return map[string]string{history.AnyName: text}, nil
 	}
-	names := slices.Sorted(maps.Keys(differing))
-	return names[:min(len(names), pageSize)]
+	return parseFields(text)
 }
 
 func findLink(fields map[string]string) string {

@@ -1,11 +1,10 @@
 package console
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
+	"slices"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
@@ -14,12 +13,12 @@ import (
 
 type recordPage struct {
 	*operator.Story
-	Finding  *operator.Finding // nil without a journal
-	Steps    paged[operator.Record]
-	StepRuns paged[*history.Run]
-	Timeline paged[history.Attempt]
-	Standing label
-	Settle   settlement
+	Elsewhere paged[*history.Run]
+	Steps     paged[operator.Record]
+	StepRuns  paged[*history.Run]
+	Timeline  paged[history.Attempt]
+	Standing  label
+	Settle    settlement
 }
 
 func (v *visit) recordID() (idempotency.ID, error) {
@@ -56,43 +55,21 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 	if story.State == operator.StateAbsent && len(story.Losses) > 0 {
 		page.Standing = label{"doubt", "Absent", "It may have been lost, and not have expired or been freed. A retry would run."}
 	}
-	if page.Settle.CanSettle && story.Counts != nil {
-		if page.Settle.Twin, err = findTwin(v.Context(), v.src, story); err != nil {
-			return err
-		}
+	if page.Elsewhere = paginate(v, "others", story.Elsewhere); page.Settle.CanSettle && hasTwin(story) {
+		page.Settle.Twin = actionLink(story.Fields, story.Operation)
 	}
 	if story.Loss != nil {
 		story.Losses = history.Losses{*story.Loss}
-	} else if story.Counts != nil {
-		trail := history.Trail{Attempts: story.Attempts, Counts: *story.Counts, Runs: story.Traced}
-		if page.Finding, err = v.src.Judge(v.Context(), trail); err != nil {
-			return err
-		}
 	}
 	v.Title = "Record " + id.String()
 	v.offerJSON()
 	return render(v, status, "record", page, "settle")
 }
 
-// findTwin returns a link to the record's fields if its caller has run them under another key
-// too. The effect that a person finds may then be the other's, and a freed key may repeat it.
-func findTwin(ctx context.Context, src *operator.Sources, story *operator.Story) (string, error) {
-	if len(story.Fields) == 0 || len(story.Traced) == 0 {
-		return "", nil
-	}
-	journal, err := src.Journal(ctx)
-	if err != nil {
-		return "", err
-	}
-	scope := story.Traced[len(story.Traced)-1].Scope
-	for e, err := range journal.Search(ctx, idempotency.Query{Fields: story.Fields}) {
-		if err != nil {
-			return "", err
-		}
-		sameCall := e.ID == story.ID || story.Step > 0 && e.StepOf == story.StepOf
-		if !sameCall && e.Operation == story.Operation && e.Step == story.Step && e.Scope == scope && (history.Attempt{Entry: e}).Kind() == history.Ran {
-			return findLink(story.Fields) + "&operation=" + url.QueryEscape(story.Operation), nil
-		}
-	}
-	return "", nil
+// hasTwin reports whether the record's action has also run under another key, or none. The effect
+// that a person finds may then be the other's, and a freed key may repeat it.
+func hasTwin(story *operator.Story) bool {
+	return slices.ContainsFunc(story.Elsewhere, func(r *history.Run) bool {
+		return r.Step == 0 || r.StepOf != story.ID && r.StepOf != story.StepOf
+	})
 }

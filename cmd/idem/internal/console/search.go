@@ -2,35 +2,23 @@ package console
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
-	"time"
 
-	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
 	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
 )
 
-const (
-	maxQueryBytes = 4096
-
-	// A journal cannot be asked for a value under any name, so a bare value is tried
-	// under the commonest names in samples of it.
-	maxNamesTried, sampleEntries = 12, 500
-)
+const maxQueryBytes = 4096
 
 // A meaning is one thing that a search may stand for.
-type meaning struct{ Kind, Text, Link string }
+type meaning struct{ Kind, Text, Link, Detail string }
 
 type searchPage struct {
 	Query, Scope string
 	Meanings     []meaning
-	Names        []string // of the fields that were tried
-	Losses       history.Losses
+	Caveats      []string // of a search that found nothing
 }
 
 // search leads to the page of what was typed. If that can mean two things, such as
@@ -44,12 +32,6 @@ func (c *Console) search(v *visit) error {
 	v.Title, v.Query = "Search", page.Query
 	if page.Query != "" {
 		if err := page.interpret(v.Context(), v.src); err != nil {
-			return err
-		}
-	}
-	if page.Query != "" && len(page.Meanings) == 0 {
-		var err error
-		if page.Losses, err = v.src.Losses(v.Context()); err != nil {
 			return err
 		}
 	}
@@ -69,104 +51,61 @@ func (c *Console) search(v *visit) error {
 }
 
 func (p *searchPage) interpret(ctx context.Context, src *operator.Sources) error {
-	journal, journalErr := src.Journal(ctx)
-	if journalErr != nil {
-		src.Warn("fields cannot be searched: " + journalErr.Error())
-	}
-	if err := p.asRecord(ctx, src, journal); err != nil || journal == nil || p.Scope != "" {
+	records, err := src.Locate(ctx, p.Query, p.Scope)
+	if err != nil {
 		return err
 	}
-	if fields, err := parseFields(p.Query); err == nil {
-		// With nothing else to mean, their own page says whether the journal has them.
-		if len(p.Meanings) == 0 {
-			p.Meanings = append(p.Meanings, meaning{"The fields", p.Query, findLink(fields)})
-			return nil
+	for _, r := range records {
+		m := meaning{"The record", r.ID.String(), "/records/" + r.ID.String(), strings.TrimSpace(r.Operation + " " + operator.FieldsText(r.Fields))}
+		if r.ByKey {
+			m.Kind, m.Text = "The key", p.Query
 		}
-		return p.asFields(ctx, journal, fields)
+		p.Meanings = append(p.Meanings, m)
+	}
+	if _, err := src.Journal(ctx); err != nil {
+		src.Warn("fields cannot be searched: " + err.Error())
+		losses, err := src.Losses(ctx)
+		p.Caveats = []string{losses.Caveat()}
+		return err
+	}
+	fields, err := parseSearch(p.Query)
+	if err != nil {
+		return err
+	}
+	if _, bare := fields[history.AnyName]; !bare && len(records) == 0 {
+		// With nothing else to mean, their own page says whether the journal has them.
+		p.Meanings = append(p.Meanings, p.meaningOf(fields))
+		return nil
+	}
+	if err := p.asFields(ctx, src, fields); err != nil || len(p.Meanings) > 0 {
+		return err
 	}
 	if name, value, ok := strings.Cut(p.Query, " "); ok {
-		if err := p.asFields(ctx, journal, map[string]string{name: strings.TrimSpace(value)}); err != nil {
-			return err
-		}
-	}
-	var err error
-	p.Names, err = commonNames(ctx, journal)
-	for _, name := range p.Names {
-		if err == nil {
-			err = p.asFields(ctx, journal, map[string]string{name: p.Query})
-		}
-	}
-	return err
-}
-
-// asRecord tries the search as an id and as a key. journal may be nil.
-func (p *searchPage) asRecord(ctx context.Context, src *operator.Sources, journal idempotency.Journal) error {
-	type candidate struct {
-		kind string
-		id   idempotency.ID
-	}
-	candidates := []candidate{{"The key", idempotency.RecordID(p.Scope, p.Query)}}
-	if p.Scope == "" {
-		candidates = append(candidates, candidate{"The single caller's key", idempotency.RecordID(idempotency.SingleCaller(nil), p.Query)})
-	}
-	if id, err := idempotency.ParseID(p.Query); err == nil && !id.IsZero() {
-		candidates = append(candidates, candidate{"The record", id})
-	}
-	for _, c := range candidates {
-		_, err := src.Lookup(ctx, c.id)
-		found := err == nil || errors.Is(err, idempotency.ErrRecordUnreadable)
-		if !found && !errors.Is(err, idempotency.ErrNotFound) && !errors.Is(err, history.ErrNoStore) {
-			return err
-		}
-		if !found && journal != nil {
-			if found, err = hasEntry(ctx, journal, idempotency.Query{ID: c.id}); err != nil {
-				return err
-			}
-		}
-		if found {
-			p.Meanings = append(p.Meanings, meaning{c.kind, p.Query, "/records/" + c.id.String()})
-		}
+		return p.asFields(ctx, src, map[string]string{name: strings.TrimSpace(value)})
 	}
 	return nil
 }
 
-func (p *searchPage) asFields(ctx context.Context, journal idempotency.Journal, fields map[string]string) error {
-	q := idempotency.Query{Fields: map[string]string{}}
-	for name, value := range fields {
-		q.Fields[history.Clip(name)] = history.Clip(value)
+func (p *searchPage) asFields(ctx context.Context, src *operator.Sources, fields map[string]string) error {
+	finding, err := src.FindFields(ctx, history.Search{Fields: fields, Scope: p.Scope})
+	if err != nil {
+		return err
 	}
-	found, err := hasEntry(ctx, journal, q)
-	if found {
-		p.Meanings = append(p.Meanings, meaning{"The field", operator.FieldsText(fields), findLink(fields)})
+	if p.Caveats = finding.Caveats; finding.Twice != operator.NotFound {
+		p.Meanings = append(p.Meanings, p.meaningOf(fields))
 	}
-	return err
+	return nil
 }
 
-func hasEntry(ctx context.Context, journal idempotency.Journal, q idempotency.Query) (bool, error) {
-	for _, err := range journal.Search(ctx, q) {
-		return err == nil, err
+func (p *searchPage) meaningOf(fields map[string]string) meaning {
+	m := meaning{Kind: "The field", Text: operator.FieldsText(fields)}
+	if value, bare := fields[history.AnyName]; bare {
+		m.Kind, m.Text = "A field with the value", value
 	}
-	return false, nil
-}
-
-// commonNames samples the journal's start and its last hour.
-func commonNames(ctx context.Context, journal idempotency.Journal) ([]string, error) {
-	uses := map[string]int{}
-	for _, since := range []time.Time{{}, time.Now().Add(-time.Hour)} {
-		read := 0
-		for e, err := range journal.Search(ctx, idempotency.Query{Since: since}) {
-			if err != nil {
-				return nil, err
-			}
-			for name := range e.Fields {
-				uses[name]++
-			}
-			if read++; read == sampleEntries {
-				break
-			}
-		}
+	query := url.Values{"q": {m.Text}}
+	if p.Scope != "" {
+		query.Set("scope", p.Scope)
 	}
-	names := slices.Sorted(maps.Keys(uses))
-	slices.SortStableFunc(names, func(a, b string) int { return uses[b] - uses[a] })
-	return names[:min(len(names), maxNamesTried)], nil
+	m.Link = "/find?" + query.Encode()
+	return m
 }

@@ -97,6 +97,9 @@ func stateLabel(r operator.Record) label {
 
 func effectLabel(r *history.Run) label {
 	meaning := "It " + r.Outcome() + "."
+	if r.ID.IsZero() {
+		meaning += " It came without a key."
+	}
 	switch r.Effect {
 	case history.Done, history.Found:
 		return label{"good", "Effect", meaning}
@@ -123,6 +126,7 @@ var verdictLabels = map[idempotency.Verdict]label{
 	idempotency.VerdictResolvedHappened:     {"good", "Settled as happened", ""},
 	idempotency.VerdictResolvedDidNotHappen: {"quiet", "Settled as not happened", ""},
 	idempotency.VerdictResolveFailed:        {"bad", "Settling was not confirmed", ""},
+	"resolved_happened_late":                {"doubt", "Found to have happened, after a retry", ""},
 	"commit_unknown":                        {"doubt", "Ran, commit in doubt", "It had its effect once, or left nothing."},
 	"in_progress":                           {"plain", "Repeat stopped", "An earlier attempt was still running."},
 	"outcome_unknown":                       {"plain", "Repeat stopped", "An earlier attempt's outcome was unknown."},
@@ -139,6 +143,9 @@ func verdictLabel(a history.Attempt) label {
 		return label{"quiet", "Refused", "The reason was " + string(a.Verdict) + "."}
 	case a.Verdict == idempotency.VerdictRan && a.Status >= http.StatusBadRequest:
 		l = label{"bad", "Ran and failed", "The failure was saved for retries."}
+	}
+	if a.ID.IsZero() && a.Kind() == history.Ran && a.Shadow == nil {
+		l.Meaning = "It came without a key, and passed unguarded."
 	}
 	if a.Resumes != "" && a.Kind() == history.Ran {
 		l.Meaning = "It went on with an earlier attempt's work. " + l.Meaning

@@ -43,7 +43,7 @@ func kindOf(v idempotency.Verdict) Kind {
 		return Replayed
 	case idempotency.VerdictReconciled:
 		return Reconciled
-	case idempotency.VerdictResolvedHappened, idempotency.VerdictResolvedDidNotHappen, idempotency.VerdictResolveFailed:
+	case idempotency.VerdictResolvedHappened, idempotency.VerdictResolvedDidNotHappen, idempotency.VerdictResolveFailed, verdictHappenedLate:
 		return Resolved
 	default:
 		return Refused

@@ -3,6 +3,7 @@ package history
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -25,6 +26,9 @@ const (
 // verdictCommitUnknown ends a transactional run that had its effect once, or left nothing.
 const verdictCommitUnknown idempotency.Verdict = entryjson.CommitUnknown
 
+// verdictHappenedLate is an operator's word that came after a retry had taken the key.
+const verdictHappenedLate idempotency.Verdict = "resolved_happened_late"
+
 // promptRetry is how soon the next run under a key must begin to show that a commit
 // in doubt left nothing. A later one may have found the committed record expired,
 // and the journal does not hold the TTL.
@@ -33,7 +37,8 @@ const promptRetry = time.Minute
 // A Ledger follows runs through a journal. Its memory does not grow with replays
 // and refusals, and it keeps the fields only of runs that may be lost.
 type Ledger struct {
-	subject func(idempotency.Entry) (string, bool)
+	subject   func(idempotency.Entry) (string, bool)
+	describes bool // each run is to keep what it was for
 
 	seen    seen
 	runs    []*Run
@@ -100,7 +105,9 @@ func (l *Ledger) take(e idempotency.Entry) (bool, error) {
 		l.end(r, e)
 	case e.Verdict == idempotency.VerdictShadowed:
 		l.shadowed(e)
-	case ok || e.ID.IsZero():
+	case ok:
+	case e.ID.IsZero():
+		l.keyless(e)
 	case e.Resumes != "":
 		l.resume(e)
 	case l.linked[e.Attempt] != nil && kindOf(e.Verdict) != Resolved:
@@ -120,16 +127,43 @@ func (l *Ledger) take(e idempotency.Entry) (bool, error) {
 	return true, nil
 }
 
-// shadowed takes a run that had no record, and so says nothing of any other under its key.
-func (l *Ledger) shadowed(e idempotency.Entry) {
+// unguarded begins a run that had no record, and so says nothing of any other. It returns
+// nil if that is not followed.
+func (l *Ledger) unguarded(e idempotency.Entry) *Run {
 	subject, ok := l.subject(e)
 	if !ok {
-		return
+		return nil
 	}
 	r := &Run{
 		ID: e.ID, Attempt: strings.Clone(e.Attempt), Began: arrival(e), Subject: strings.Clone(subject),
-		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), Status: e.Status, Gone: true, ended: true,
+		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), Gone: true, write: l.describe(e),
 	}
+	l.runs = append(l.runs, r)
+	return r
+}
+
+func (l *Ledger) describe(e idempotency.Entry) *write {
+	if !l.describes {
+		return nil
+	}
+	return writeOf(e)
+}
+
+// keyless takes the first entry of an attempt that had no usable key.
+func (l *Ledger) keyless(e idempotency.Entry) {
+	if e.Verdict == idempotency.VerdictStarted {
+		l.started[strings.Clone(e.Attempt)] = l.unguarded(e)
+	} else if kindOf(e.Verdict) == Ran {
+		l.end(l.unguarded(e), e)
+	}
+}
+
+func (l *Ledger) shadowed(e idempotency.Entry) {
+	r := l.unguarded(e)
+	if r == nil {
+		return
+	}
+	r.Status, r.ended = e.Status, true
 	switch cmp.Or(e.Shadow, new(idempotency.Shadow)).Effect {
 	case idempotency.EffectDone.String():
 		r.Effect = effectOf(e.Status)
@@ -138,7 +172,6 @@ func (l *Ledger) shadowed(e idempotency.Entry) {
 	default:
 		r.gaveUp = true
 	}
-	l.runs = append(l.runs, r)
 }
 
 // resume takes the first entry of an attempt that went on with another's work. If
@@ -204,6 +237,7 @@ func (l *Ledger) begin(e idempotency.Entry) *Run {
 	case other == nil || overtaken:
 	case other.Inferred && other.Witness != Hook && kindOf(e.Verdict) == Ran && e.Replaces == "" && arrival(e).Before(other.met):
 		other.Inferred, other.Began, other.transactional, other.fields = false, arrival(e), e.Transactional, e.Fields
+		other.write = l.describe(e)
 		return other
 	default:
 		other.Gone, other.retriedPromptly = true, e.Time.Sub(other.Began) < promptRetry
@@ -216,7 +250,7 @@ func (l *Ledger) begin(e idempotency.Entry) *Run {
 	r := &Run{
 		ID: e.ID, Began: arrival(e), Subject: strings.Clone(subject),
 		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional, fields: e.Fields,
-		StepOf: e.StepOf, Step: e.Step, call: l.latest[e.StepOf],
+		StepOf: e.StepOf, Step: e.Step, call: l.latest[e.StepOf], write: l.describe(e),
 	}
 	if l.runs = append(l.runs, r); !overtaken {
 		l.latest[e.ID] = r
@@ -245,6 +279,7 @@ func (l *Ledger) end(r *Run, e idempotency.Entry) {
 	switch {
 	case e.Verdict == idempotency.VerdictRan:
 		r.Effect, r.Status, r.Witness = effectOf(e.Status), e.Status, Itself
+		r.failed = r.Effect == Failed
 	case e.Verdict == idempotency.VerdictInterrupted, e.Resumes != "" && e.Verdict != idempotency.VerdictUnknown:
 		r.Interrupted = true // if this attempt did nothing, an earlier one may have
 	case e.Verdict == idempotency.VerdictNoEffect:
@@ -333,6 +368,19 @@ type resolution struct {
 
 func (res resolution) apply() {
 	r := res.run
+	switch {
+	case res.Verdict == verdictHappenedLate:
+		if r.Effect == None { // what was found may be the retry's effect
+			r.Effect, r.Status, r.Witness, r.Gone = Unknown, 0, Operator, true
+		}
+		return
+	case res.Verdict == idempotency.VerdictResolvedDidNotHappen && res.Status != 0: // it overrules a saved success
+		r.Effect, r.Status, r.Witness = None, 0, Operator
+		return
+	case res.Verdict == idempotency.VerdictResolvedHappened && r.Effect == Done && r.Status == http.StatusAccepted:
+		r.Status, r.Witness = res.Status, Operator
+		return
+	}
 	resumable := r.Step == 0 && r.resumable()
 	r.blocked = r.blocked || resumable && (r.Effect == Unknown || r.Resumes > res.resumes)
 	if r.Resumes > res.resumes && res.Verdict == idempotency.VerdictResolvedDidNotHappen {

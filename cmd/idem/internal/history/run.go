@@ -73,6 +73,10 @@ type Run struct {
 	commitUnknown, retriedPromptly         bool
 
 	blocked bool // it is resumable, and yet came to need an operator
+	failed  bool // by its own verdict, whatever was found later
+
+	write    *write // only from [Find]
+	fallback []*Run // from [NoteFallbacks]: a step that may have had its effect, and the next
 
 	call    *Run     // for a step, if that is followed
 	owners  []string // attempts besides the last that may hold its record
@@ -119,6 +123,10 @@ func (r *Run) Open() bool { return r.Effect == Unknown && !r.Gone }
 // Outcome ends a sentence that begins "The attempt".
 func (r *Run) Outcome() string {
 	switch partly := r.MayBePartlyDone(); {
+	case r.Effect == Unknown && r.ID.IsZero():
+		return "may have had its effect"
+	case r.Effect == Unknown && r.Witness == Operator && r.Gone && !partly:
+		return "was found to have happened only after a retry had its key, so the effect may be the retry's"
 	case partly && r.Gone:
 		return "may be partly done; its record is gone"
 	case partly && r.Interrupted:

@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -63,28 +64,55 @@ func Begins(ctx context.Context, j idempotency.Journal) (time.Time, error) {
 	return time.Time{}, nil
 }
 
-// searchRecords visits the entries of some records, from a time on. Those of one
-// record are in the journal's order.
-func searchRecords(ctx context.Context, j idempotency.Journal, ids []idempotency.ID, since time.Time, visit func(idempotency.Entry) error) error {
-	var queries []idempotency.Query
-	wanted := map[idempotency.ID]bool{}
-	for _, id := range ids {
-		if !id.IsZero() && !wanted[id] {
-			wanted[id], queries = true, append(queries, idempotency.Query{ID: id, Since: since})
-		}
-	}
-	if _, isFile := j.(*idempotency.FileJournal); len(queries) > fewIDsIndexed || isFile && len(queries) > fewIDsInFile {
-		queries = []idempotency.Query{{Since: since}}
-	}
+// isFile reports whether a journal lacks an index, so that one reading of all of it costs less than several searches.
+func isFile(j idempotency.Journal) bool {
+	_, ok := j.(*idempotency.FileJournal)
+	return ok
+}
+
+func visitAll(ctx context.Context, j idempotency.Journal, visit func(idempotency.Entry) error, queries ...idempotency.Query) error {
 	for _, q := range queries {
-		for e, err := range j.Search(ctx, q) {
-			if err == nil && wanted[e.ID] {
-				err = visit(e)
-			}
-			if err != nil {
-				return err
-			}
+		if err := visitSome(ctx, j, q, math.MaxInt, visit); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func visitSome(ctx context.Context, j idempotency.Journal, q idempotency.Query, limit int, visit func(idempotency.Entry) error) error {
+	for e, err := range j.Search(ctx, q) {
+		if err == nil {
+			err = visit(e)
+		}
+		if limit--; err != nil || limit == 0 {
+			return err
+		}
+	}
+	return nil
+}
+
+// searchRecords visits the entries of some records, from a time on. Those of one
+// record are in the journal's order.
+func searchRecords(ctx context.Context, j idempotency.Journal, ids []idempotency.ID, since time.Time, visit func(idempotency.Entry) error) error {
+	wanted, queries := queriesFor(j, ids, func(id idempotency.ID) idempotency.Query { return idempotency.Query{ID: id, Since: since} })
+	return visitAll(ctx, j, func(e idempotency.Entry) error {
+		if !wanted[e.ID] {
+			return nil
+		}
+		return visit(e)
+	}, queries...)
+}
+
+// queriesFor returns the set of ids, and a query for each or, if that costs less, the one for the zero id.
+func queriesFor(j idempotency.Journal, ids []idempotency.ID, query func(idempotency.ID) idempotency.Query) (wanted map[idempotency.ID]bool, queries []idempotency.Query) {
+	wanted = map[idempotency.ID]bool{}
+	for _, id := range ids {
+		if !id.IsZero() && !wanted[id] {
+			wanted[id], queries = true, append(queries, query(id))
+		}
+	}
+	if len(queries) > fewIDsIndexed || isFile(j) && len(queries) > fewIDsInFile {
+		queries = []idempotency.Query{query(idempotency.ID{})}
+	}
+	return wanted, queries
 }

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -36,6 +37,51 @@ func StepRuns(ctx context.Context, j idempotency.Journal, call idempotency.ID, a
 	}
 	trail, err := Follow(ctx, j, ids, q.Since)
 	return trail.Runs, err
+}
+
+// NoteFallbacks looks among the steps of the runs' calls for one that may have had its effect
+// although it failed, and after which the call went on: the next step may have done the same.
+func NoteFallbacks(ctx context.Context, j idempotency.Journal, runs []*Run, lookup Lookup) error {
+	var calls []idempotency.ID
+	for _, r := range runs {
+		calls = append(calls, cmp.Or(r.StepOf, r.ID))
+	}
+	wanted, queries := queriesFor(j, calls, func(id idempotency.ID) idempotency.Query { return idempotency.Query{StepOf: id} })
+	stepIDs, troubled := map[idempotency.ID][]idempotency.ID{}, map[idempotency.ID]bool{}
+	err := visitAll(ctx, j, func(e idempotency.Entry) error {
+		if wanted[e.StepOf] && kindOf(e.Verdict) == Ran {
+			stepIDs[e.StepOf] = append(stepIDs[e.StepOf], e.ID)
+			troubled[e.StepOf] = troubled[e.StepOf] || effectOf(e.Status) == Failed || e.Verdict == idempotency.VerdictUnknown
+		}
+		return nil
+	}, queries...)
+	if err != nil {
+		return err
+	}
+	var ids []idempotency.ID
+	for call := range troubled {
+		if troubled[call] {
+			ids = append(ids, stepIDs[call]...)
+		}
+	}
+	trail, err := Follow(ctx, j, ids, time.Time{})
+	if err == nil {
+		err = Consult(ctx, trail.Runs, lookup)
+	}
+	fallbacks := map[idempotency.ID][]*Run{}
+	for _, step := range trail.Runs {
+		switch found := fallbacks[step.StepOf]; {
+		case step.Effect == None:
+		case len(found) == 0 && (step.failed || step.Effect == Unknown), len(found) == 1 && step.Step > found[0].Step:
+			fallbacks[step.StepOf] = append(found, step)
+		}
+	}
+	for _, r := range runs {
+		if found := fallbacks[cmp.Or(r.StepOf, r.ID)]; len(found) == 2 && (r.Step == 0 || slices.ContainsFunc(found, r.isSame)) {
+			r.fallback = found
+		}
+	}
+	return err
 }
 
 // NoteSteps asks the store which of the open runs have steps, for a trail that lacks the steps' entries.

@@ -37,6 +37,11 @@ func (j *crashyJournal) Search(_ context.Context, q idempotency.Query) iter.Seq2
 	}
 }
 
+type tally struct {
+	least, most int
+	partly      bool
+}
+
 func TestACallIsOneRunThroughCrashesAndAClosedWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, j := t.Context(), &crashyJournal{}
@@ -53,18 +58,20 @@ func TestACallIsOneRunThroughCrashesAndAClosedWindow(t *testing.T) {
 			})
 			require.ErrorIs(t, err, end)
 		}
-		check := func(when string, tally history.Tally, unknown, unresolved int) {
+		check := func(when string, want tally, unknown, unresolved int) {
 			t.Helper()
-			trail, err := history.Find(ctx, j, fields, nil)
+			trail, err := history.Find(ctx, j, history.Search{Fields: fields})
 			require.NoError(t, err)
 			require.NoError(t, history.Consult(ctx, trail.Runs, g.Lookup))
 			require.NoError(t, history.NoteSteps(ctx, g, trail.Runs))
-			assert.Equal(t, tally, history.TallyOf(trail.Runs), when)
+			actions := history.Actions(trail.Runs)
+			require.Len(t, actions, 1, when)
+			assert.Equal(t, want, tally{actions[0].AtLeast, actions[0].AtMost, actions[0].Partly}, when)
 			s, err := history.Summarize(ctx, j, history.Period{}, g.Lookup)
 			require.NoError(t, err)
 			assert.Equal(t, []int{1, unknown, unresolved}, []int{s.Runs, s.Unknown, s.Unresolved}, when)
 		}
-		partly, once := history.Tally{AtMost: 1, Actions: 1, Partly: true}, history.Tally{AtLeast: 1, AtMost: 1, Repeats: 1, Actions: 1}
+		partly, once := tally{0, 1, true}, tally{1, 1, false}
 
 		send(context.DeadlineExceeded)
 		check("lost", partly, 0, 0)

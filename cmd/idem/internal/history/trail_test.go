@@ -55,7 +55,7 @@ func TestAMillionReplaysAreFoldedInBoundedMemory(t *testing.T) {
 		}
 		return e
 	}}
-	trail, err := history.Find(t.Context(), j, run.Fields, nil)
+	trail, err := history.Find(t.Context(), j, history.Search{Fields: run.Fields})
 	require.NoError(t, err)
 	assert.Less(t, grown, int64(16<<20))
 	assert.Equal(t, history.Counts{Attempts: 1 + replays, Runs: 1, Replays: replays}, trail.Counts)
@@ -70,11 +70,11 @@ func TestFindSearchesAnIndexedJournalByKey(t *testing.T) {
 		e.Fields["batch"] = strconv.Itoa(i % 20)
 		return e
 	}}
-	trail, err := history.Find(t.Context(), j, map[string]string{"batch": "7"}, nil)
+	trail, err := history.Find(t.Context(), j, history.Search{Fields: map[string]string{"batch": "7"}})
 	require.NoError(t, err)
 	assert.Len(t, trail.Runs, 50)
 	for _, q := range j.queries {
-		assert.True(t, !q.ID.IsZero() || len(q.Fields) > 0, "%v reads everything", q)
+		assert.True(t, !q.ID.IsZero() || len(q.Fields)+len(q.Like) > 0, "%v reads everything", q)
 	}
 }
 

@@ -3,135 +3,166 @@ package operator
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
 )
 
 // A Finding is the answer of "idem find".
 type Finding struct {
-	Twice    string            `json:"twice"` // yes, maybe, no or not_found
-	Answer   string            `json:"answer"`
+	Conclusion
 	Journal  string            `json:"journal"`
 	Begins   time.Time         `json:"journal_begins,omitzero"`
-	AtLeast  int               `json:"effects_at_least"`
-	AtMost   int               `json:"effects_at_most"`
+	Actions  []Action          `json:"actions"`
 	Counts   history.Counts    `json:"counts"`
 	Attempts []history.Attempt `json:"attempts"`
 	Runs     []Run             `json:"runs"`
 	Losses   history.Losses    `json:"losses,omitempty"`
 
-	// Brief is the gist of Answer, with no full stop, and Caveats are its limits, as sentences.
-	Brief   string         `json:"-"`
-	Caveats []string       `json:"-"`
+	Unseen []backend.JournalUse `json:"unseen_journals,omitempty"`
+
+	Caveats []string       `json:"-"` // the answer's limits, as sentences
 	Traced  []*history.Run `json:"-"` // what Runs shows
+
+	sharing map[string]int
 }
 
-// Find says whether what has all these fields was done twice.
-func (s *Sources) Find(ctx context.Context, fields map[string]string, operations history.Operations) (*Finding, error) {
-	journal, err := s.Journal(ctx)
-	if err != nil {
+// Find says whether what a search matches was done twice. A lone value without a name may also be a key or an id.
+func (s *Sources) Find(ctx context.Context, search history.Search) (*Finding, error) {
+	if text, ok := search.Fields[history.AnyName]; ok && len(search.Fields) == 1 {
+		records, err := s.Locate(ctx, text, search.Scope)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range records {
+			search.Records = append(search.Records, r.ID)
+		}
+	}
+	return s.FindFields(ctx, search)
+}
+
+// FindFields is [Sources.Find], but takes no value for a key or an id.
+func (s *Sources) FindFields(ctx context.Context, search history.Search) (*Finding, error) {
+	if _, err := s.Journal(ctx); err != nil {
 		return nil, err
 	}
-	trail, err := history.Find(ctx, journal, fields, operations)
+	return s.judge(ctx, search, conclude)
+}
+
+// judge searches the journal, which is open. overall makes one answer of what was found.
+func (s *Sources) judge(ctx context.Context, search history.Search, overall func(*Finding) Conclusion) (*Finding, error) {
+	found, err := history.Find(ctx, s.journal, search)
 	if err == nil {
-		err = history.Consult(ctx, trail.Runs, s.Lookup)
+		err = history.Consult(ctx, found.Runs, s.Lookup)
 	}
 	if err == nil && s.guard != nil {
-		err = history.NoteSteps(ctx, s.guard, trail.Runs)
+		err = history.NoteSteps(ctx, s.guard, found.Runs)
+	}
+	if err == nil {
+		err = history.NoteFallbacks(ctx, s.journal, found.Runs, s.Lookup)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return s.Judge(ctx, trail)
-}
-
-// Judge says whether a trail shows that something was done twice.
-func (s *Sources) Judge(ctx context.Context, trail history.Trail) (*Finding, error) {
-	journal, err := s.Journal(ctx)
+	v := &Finding{
+		Journal: s.journalPlace.Journal, Counts: found.Counts, Attempts: append([]history.Attempt{}, found.Attempts...),
+		Actions: viewActions(history.Actions(found.Runs)), Runs: ViewAll(found.Runs, ViewRun), Traced: found.Runs, sharing: found.Sharing,
+	}
+	gap, err := s.noteLimits(ctx, v, found)
 	if err != nil {
 		return nil, err
 	}
-	v := &Finding{Counts: trail.Counts, Attempts: append([]history.Attempt{}, trail.Attempts...), Runs: ViewAll(trail.Runs, ViewRun), Traced: trail.Runs}
-	// This comes last, as the journal may be pruned while it is read.
-	if v.Begins, err = history.Begins(ctx, journal); err != nil {
-		return nil, err
+	v.Conclusion = overall(v).despite(gap)
+	if v.Twice != Yes && !v.Begins.IsZero() {
+		v.Caveats = append(v.Caveats, "The journal begins at "+v.Begins.Format(time.RFC3339)+", and cannot say what was done before.")
 	}
-	losses, err := s.Losses(ctx)
-	if err != nil {
-		return nil, err
-	}
-	v.Losses = losses.Affecting(trail.Attempts)
-	v.answer(trail.Runs)
-	v.nameJournal(s.journalName, s.Options.Store)
+	v.Caveats = append(v.Caveats, "This goes by the journal "+v.Journal+" alone.")
 	v.Answer += " " + strings.Join(v.Caveats, " ")
+	for i := range v.Actions {
+		v.Actions[i].Conclusion = v.Actions[i].despite(gap)
+	}
 	return v, nil
 }
 
-func (v *Finding) answer(runs []*history.Run) {
-	t := history.TallyOf(runs)
-	v.AtLeast, v.AtMost = t.AtLeast, t.AtMost
-	if len(runs) == 0 && slices.ContainsFunc(v.Attempts, func(a history.Attempt) bool { return a.Verdict == "in_progress" }) {
-		v.AtMost = 1 // it met a run that the journal does not have
-	}
-
-	switch {
-	case len(v.Attempts) == 0:
-		v.Brief = "The journal cannot say"
-		v.Twice, v.Answer = "not_found", "The journal cannot say: no attempt in it has these fields, spelled exactly so."
-	case t.Repeats > 1:
-		v.Brief = "Yes, it was done more than once"
-		v.Twice, v.Answer = "yes", fmt.Sprintf("Yes. It was done at least %d times.", t.Repeats)
-	case t.Actions > 1:
-		v.Brief = "Maybe, but in different operations or for different callers"
-		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. Up to %d attempts had an effect, but in different operations or "+
-			"for different callers. Add --operation or more fields to tell them apart.", v.AtMost)
-	case v.AtMost > 1 && t.OtherValues:
-		v.Brief = "Maybe, as one of its keys also ran with other values"
-		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. It was done %d to %d times: one of its keys also ran with other values, "+
-			"which may mean the same.", v.AtLeast, v.AtMost)
-	case v.AtMost > 1:
-		v.Brief = "Maybe, and only the provider's own record can tell"
-		v.Twice, v.Answer = "maybe", fmt.Sprintf("Maybe. It was done %d to %d times; the provider's own record can tell.", v.AtLeast, v.AtMost)
-	case v.AtLeast == 1:
-		v.Brief = "No, it was done once"
-		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was done once."
-	case t.Partly:
-		v.Brief = "No, it was begun once and may be partly done"
-		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was begun once, and may be partly done."
-	case v.AtMost == 1:
-		v.Brief = "No, it was done once or not at all"
-		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was done once or not at all."
-	default:
-		v.Brief = "No, it was not done at all"
-		v.Twice, v.Answer = "no", "No. As far as the journal shows, it was not done at all."
-	}
-	if len(v.Losses) > 0 {
-		v.Caveats = append(v.Caveats, v.Losses.Caveat())
-		if v.Twice == "no" {
-			v.Brief = "Cannot tell, as the store has lost records. The journal shows"
-			v.Twice, v.Answer = "maybe", "Cannot tell."+strings.TrimPrefix(v.Answer, "No.")
+// noteLimits adds what the journal may lack to the caveats, and returns the first gap that rules out a "no".
+func (s *Sources) noteLimits(ctx context.Context, v *Finding, found history.Matches) (first gap, err error) {
+	note := func(g gap, caveat string) {
+		if v.Caveats = append(v.Caveats, caveat); first == (gap{}) {
+			first = g
 		}
 	}
-	if v.Twice != "yes" && !v.Begins.IsZero() {
-		v.Caveats = append(v.Caveats, "The journal begins at "+v.Begins.Format(time.RFC3339)+", and cannot say what was done before.")
+	// This comes after the search, as the journal may be pruned while it is read.
+	if v.Begins, err = history.Begins(ctx, s.journal); err != nil {
+		return first, err
 	}
+	losses, err := s.Losses(ctx)
+	if err != nil {
+		return first, err
+	}
+	if v.Losses = losses.Affecting(v.Attempts); len(v.Losses) > 0 {
+		note(gap{"records_lost", "the store has lost records"}, v.Losses.Caveat())
+	}
+	var known bool
+	switch v.Unseen, known, err = s.unseenJournals(ctx, v.Attempts); {
+	case err != nil:
+		return first, err
+	case len(v.Unseen) > 0:
+		note(gap{"unseen_journals", "there are journals that it cannot see"}, unseenCaveat(v.Unseen))
+	case !known:
+		note(gap{"unseen_journals", "there may be journals that it cannot see"},
+			"The journal is a file beside a shared store, which does not say whether other servers have journals of their own. Ask each.")
+	}
+	if found.CutList != "" {
+		note(gap{"cut_list", "a list was too long to keep"}, fmt.Sprintf("A write had more items in %q than the journal keeps, and this may be among the rest.", found.CutList))
+	}
+	if len(found.Elsewhere) > 0 {
+		note(gap{}, fmt.Sprintf("The value is also in %s: search for it without a name to include that.", strings.Join(found.Elsewhere, ", ")))
+	}
+	return first, nil
 }
 
-// nameJournal says what the answer rests on. Servers that share a store need not
-// share a journal, and a run in another's is not seen here.
-func (v *Finding) nameJournal(name, store string) {
-	kind, path, _ := strings.Cut(name, ":")
-	local := kind == "file" || kind == "sqlite"
-	if abs, err := filepath.Abs(strings.TrimPrefix(path, "//")); local && err == nil {
-		name = kind + ":" + abs
+// conclude answers for all that a search has matched.
+func conclude(v *Finding) Conclusion {
+	if len(v.Attempts) == 0 {
+		return Conclusion{Twice: NotFound, Brief: "The journal cannot say", Answer: "The journal cannot say: no attempt in it matches."}
 	}
-	v.Journal = name
-	v.Caveats = append(v.Caveats, "This goes by the journal "+name+" alone.")
-	if local && (strings.HasPrefix(store, "redis") || strings.HasPrefix(store, "postgres")) {
-		v.Caveats = append(v.Caveats, "That is a file beside a shared store: other servers may have runs in journals of their own, so ask each.")
+	var live []Action // those that were asked for, and may have had an effect
+	var repeated []Action
+	for _, a := range v.Actions {
+		if a.AtMost > 0 && !a.Of.Unasked {
+			live = append(live, a)
+		}
+		if a.Twice == Yes && !a.Of.Unasked {
+			repeated = append(repeated, a)
+		}
 	}
+	if len(live) == 1 {
+		return live[0].Conclusion
+	}
+	var c Conclusion
+	c.AtLeast, _ = history.Bounds(history.Writes(slices.DeleteFunc(slices.Clone(v.Traced), func(r *history.Run) bool { return r.Subject == history.OtherValues })))
+	_, c.AtMost = history.Bounds(history.Writes(v.Traced))
+	if len(v.Traced) == 0 && slices.ContainsFunc(v.Attempts, func(a history.Attempt) bool { return a.Verdict == "in_progress" }) {
+		c.AtMost = 1 // it met a run that the journal does not have
+	}
+	switch {
+	case len(repeated) > 0:
+		most := slices.MaxFunc(repeated, func(a, b Action) int { return a.Of.Repeats - b.Of.Repeats })
+		c.Twice, c.AtLeast, c.AtMost = Yes, max(c.AtLeast, most.AtLeast), max(c.AtMost, most.AtMost)
+		c.Brief = fmt.Sprintf("Yes, for %d of the %d actions that match", len(repeated), len(live))
+		c.Answer = fmt.Sprintf("%s. One was done at least %d times.", c.Brief, most.Of.Repeats)
+	case len(live) > 1:
+		c.Twice, c.Doubt, c.Brief = Maybe, "several_actions", fmt.Sprintf("It depends on which of %d actions you mean", len(live))
+		c.Reason = fmt.Sprintf("%d actions match, which differ in %s. Each has its own answer; it was done twice if two of them are the same to you.",
+			len(live), differences(live))
+		c.Answer = "Maybe. " + c.Reason
+	case c.AtMost > 1:
+		c = c.doubted(history.SameKey)
+	default:
+		c = c.atMostOnce(false)
+	}
+	return c
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/idempotency/idempotency"
@@ -24,6 +25,14 @@ type Story struct {
 	StepRuns []Run             `json:"step_runs,omitempty"` // from the journal, if the store lacks the call
 	Losses   history.Losses    `json:"losses,omitempty"`    // those that may have taken this record, or an earlier one of its key
 
+	// Action is what the record's latest run did, with every other run of that, under whatever key.
+	Action *Action `json:"action,omitempty"`
+
+	// Sharing counts, by field, the runs of other actions that have the same value.
+	Sharing map[string]int `json:"sharing,omitempty"`
+
+	Finding             *Finding       `json:"-"` // has Action's answer; nil without a journal, and for a loss
+	Elsewhere           []*history.Run `json:"-"` // the runs in Action that are not this record's
 	Traced, TracedSteps []*history.Run `json:"-"` // what Runs and StepRuns show
 }
 
@@ -101,7 +110,30 @@ func (s *Sources) Show(ctx context.Context, id idempotency.ID) (*Story, error) {
 		}
 		v.StepRuns = ViewAll(v.TracedSteps, ViewRun)
 	}
+	if err == nil && journal != nil && v.Loss == nil {
+		err = s.addAction(ctx, v)
+	}
 	return v, err
+}
+
+// addAction says whether the record's action was done twice.
+func (s *Sources) addAction(ctx context.Context, v *Story) (err error) {
+	v.Finding, err = s.judge(ctx, history.Search{Records: []idempotency.ID{v.ID}}, func(f *Finding) Conclusion {
+		for i := range slices.Backward(f.Actions) {
+			if f.Actions[i].has(v.ID) {
+				v.Action = &f.Actions[i]
+				return v.Action.Conclusion
+			}
+		}
+		return conclude(f)
+	})
+	if err != nil {
+		return err
+	}
+	if v.Sharing = v.Finding.sharing; v.Action != nil {
+		v.Elsewhere = slices.DeleteFunc(slices.Concat(v.Action.Of.Runs, v.Action.Of.Others), func(r *history.Run) bool { return r.ID == v.ID })
+	}
+	return nil
 }
 
 // Failed reports whether retries get a saved failure that an operator can replace, and whether they can free its key instead.

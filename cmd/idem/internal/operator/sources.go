@@ -22,8 +22,8 @@ type Sources struct {
 	storeErr error
 	warned   bool // of storeErr
 
-	journal     idempotency.Journal
-	journalName string
+	journal      idempotency.Journal
+	journalPlace backend.JournalPlace
 
 	losses     history.Losses
 	lossesRead bool
@@ -52,7 +52,7 @@ func (s *Sources) Journal(ctx context.Context) (idempotency.Journal, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.backends, s.journal, s.journalName = append(s.backends, b), b.Journal, b.JournalName
+		s.backends, s.journal, s.journalPlace = append(s.backends, b), b.Journal, b.JournalPlace()
 	}
 	return s.journal, nil
 }
