@@ -189,8 +189,8 @@ func TestASearchLeadsToWhatWasMeantOrAsks(t *testing.T) {
 		d.checkout("k", "", 201)
 		v := d.console()
 		for query, want := range map[string]string{
-			"A-1": "/find?q=invoice%3DA-1", "invoice+A-1": "/find?q=invoice%3DA-1", "+invoice+=+A-1": "/find?q=invoice%3DA-1",
-			"Acme+3": "/find?q=invoice%3D%22Acme+3%22", "A-1&json": "/find?json=1&q=invoice%3DA-1",
+			"A-1": "/find?q=A-1", "invoice+A-1": "/find?q=invoice%3DA-1", "+invoice+=+A-1": "/find?q=invoice%3DA-1",
+			"Acme+3": "/find?q=Acme+3", "A-1&json": "/find?json=1&q=A-1",
 			"one": "/records/" + deskID("one"), deskID("two"): "/records/" + deskID("two"), "a=b": "/records/" + deskID("a=b"),
 			"k&scope=acme": "/records/" + checkoutID.String(),
 		} {
@@ -201,7 +201,7 @@ func TestASearchLeadsToWhatWasMeantOrAsks(t *testing.T) {
 		assert.Contains(t, v.read("/search?q=A-9"), "cannot say")
 		assert.Contains(t, v.read("/find?q=invoice=A-9"), "cannot say")
 		assert.Contains(t, v.read("/find?q=invoice=A-1"), "Yes, it was done more than once: 2 attempts, 2 effects.")
-		v.send(400, "/find?q=invoice", nil)
+		v.send(400, "/find?q=a=1+a=2", nil)
 		v.send(400, "/report?since=never", nil)
 		v.send(404, "/records/"+deskID("none"), nil)
 		v.send(404, "/records/x", nil)

@@ -106,11 +106,11 @@ func TestASearchThatFindsSeparateWritesSaysHowTheyDiffer(t *testing.T) {
 	o.pay("acme", "/pay", "1", "A-1", 201)
 	o.pay("acme", "/pay", "2", "A-1", 201)
 	o.pay("acme", "/pay", "2", "A-3", 201) // refused
-	assert.NotContains(t, o.open(200, "/find?q=amount=500", nil), "The runs differ")
+	assert.NotContains(t, o.open(200, "/find?q=amount=500", nil), "actions match")
 
 	o.pay("acme", "/pay", "3", "A-2", 201)
 	page := o.open(200, "/find?q=amount=500", nil)
-	assert.Contains(t, page, "The runs differ in <code>invoice</code>, so")
+	assert.Contains(t, page, "Yes, for 1 of the 2 actions that match")
 	assert.Contains(t, page, "A-2")
 }
 

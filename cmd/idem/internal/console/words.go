@@ -73,9 +73,11 @@ func stateLabel(r operator.Record) label {
 	switch r.State {
 	case idempotency.StateDone:
 		if r.Status >= http.StatusBadRequest {
-			return label{"bad", "Failed", fmt.Sprintf("Retries get the saved failure, with status %d. It may still have had an effect.", r.Status)}
+			return savedFailure(r.Status)
 		}
 		return label{"good", "Done", fmt.Sprintf("Retries get the saved result, with status %d.", r.Status)}
+	case operator.StateFailed:
+		return savedFailure(r.Status)
 	case idempotency.StateRunning:
 		return label{"plain", "Running", stillRunning}
 	case idempotency.StateUnknown:
@@ -93,6 +95,10 @@ func stateLabel(r operator.Record) label {
 	default:
 		return label{"quiet", "Not checked", "The store cannot be read."}
 	}
+}
+
+func savedFailure(status int) label {
+	return label{"bad", "Failed", fmt.Sprintf("Retries get the saved failure, with status %d. It may still have had an effect.", status)}
 }
 
 func effectLabel(r *history.Run) label {
@@ -126,7 +132,7 @@ var verdictLabels = map[idempotency.Verdict]label{
 	idempotency.VerdictResolvedHappened:     {"good", "Settled as happened", ""},
 	idempotency.VerdictResolvedDidNotHappen: {"quiet", "Settled as not happened", ""},
 	idempotency.VerdictResolveFailed:        {"bad", "Settling was not confirmed", ""},
-	"resolved_happened_late":                {"doubt", "Found to have happened, after a retry", ""},
+	idempotency.VerdictResolvedHappenedLate: {"doubt", "Found to have happened, after a retry", ""},
 	"commit_unknown":                        {"doubt", "Ran, commit in doubt", "It had its effect once, or left nothing."},
 	"in_progress":                           {"plain", "Repeat stopped", "An earlier attempt was still running."},
 	"outcome_unknown":                       {"plain", "Repeat stopped", "An earlier attempt's outcome was unknown."},

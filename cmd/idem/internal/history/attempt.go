@@ -43,7 +43,8 @@ func kindOf(v idempotency.Verdict) Kind {
 		return Replayed
 	case idempotency.VerdictReconciled:
 		return Reconciled
-	case idempotency.VerdictResolvedHappened, idempotency.VerdictResolvedDidNotHappen, idempotency.VerdictResolveFailed, verdictHappenedLate:
+	case idempotency.VerdictResolvedHappened, idempotency.VerdictResolvedDidNotHappen, idempotency.VerdictResolveFailed,
+		idempotency.VerdictResolvedHappenedLate:
 		return Resolved
 	default:
 		return Refused

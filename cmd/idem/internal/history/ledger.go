@@ -26,9 +26,6 @@ const (
 // verdictCommitUnknown ends a transactional run that had its effect once, or left nothing.
 const verdictCommitUnknown idempotency.Verdict = entryjson.CommitUnknown
 
-// verdictHappenedLate is an operator's word that came after a retry had taken the key.
-const verdictHappenedLate idempotency.Verdict = "resolved_happened_late"
-
 // promptRetry is how soon the next run under a key must begin to show that a commit
 // in doubt left nothing. A later one may have found the committed record expired,
 // and the journal does not hold the TTL.
@@ -369,7 +366,7 @@ type resolution struct {
 func (res resolution) apply() {
 	r := res.run
 	switch {
-	case res.Verdict == verdictHappenedLate:
+	case res.Verdict == idempotency.VerdictResolvedHappenedLate:
 		if r.Effect == None { // what was found may be the retry's effect
 			r.Effect, r.Status, r.Witness, r.Gone = Unknown, 0, Operator, true
 		}

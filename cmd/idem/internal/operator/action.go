@@ -117,7 +117,9 @@ func (c Conclusion) doubted(why history.Doubt) Conclusion {
 	default:
 		c.Brief, reason = "Maybe, and only the provider's own record can tell", times+"; the provider's own record can tell."
 	}
-	c.Twice, c.Doubt, c.Reason, c.Answer = Maybe, why, reason, "Maybe. "+reason
+	if c.Twice, c.Doubt, c.Answer = Maybe, why, "Maybe. "+reason; !strings.HasPrefix(reason, times) {
+		c.Reason = reason
+	}
 	return c
 }
 
