@@ -24,9 +24,7 @@ func RecordID(scope, key string) ID {
 func KeyHash(key string) ID { return hashID("key", key, "") }
 
 // ScopeHash returns the [Entry.Scope] of a scope.
-func ScopeHash(scope string) string { return hashScope(scope) }
-
-func hashScope(scope string) string {
+func ScopeHash(scope string) string {
 	if scope == "" {
 		return ""
 	}

@@ -80,7 +80,7 @@ type Unsettled struct {
 }
 
 // InScope reports whether the lost attempt is known to have had this scope. Only its journal entry can tell.
-func (u Unsettled) InScope(scope string) bool { return u.journaled && u.scope == hashScope(scope) }
+func (u Unsettled) InScope(scope string) bool { return u.journaled && u.scope == ScopeHash(scope) }
 
 // A WatchObserver is an [Observer] that is also told what each round of [Guard.Watch] finds.
 type WatchObserver interface {

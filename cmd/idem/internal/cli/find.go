@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -97,7 +98,7 @@ func printFinding(p *page, v *operator.Finding) error {
 	}
 	for _, a := range v.Actions {
 		p.linef("%s", strings.TrimSpace(a.Operation+" "+operator.FieldsText(a.Fields)))
-		for _, r := range a.Of.Runs {
+		for _, r := range slices.Concat(a.Of.Runs, a.Of.Steps) {
 			p.run("  ", r)
 		}
 		for _, r := range a.Of.Others {

@@ -66,7 +66,8 @@ func TestFindCountsEveryRunUnderAKey(t *testing.T) {
 		{"1000", "1e3", idempotency.VerdictRan, "Yes. It was done at least 2 times."},
 		{"8", "8.0", idempotency.VerdictReplayed, "it was done once."},
 		{"9", "9.0", "request_mismatch", "it was done once."},
-		{"A-1", "a-1", idempotency.VerdictRan, "Maybe. It was done 1 to 2 times: one of its keys also ran with other values"},
+		{"A-1", "a-1", idempotency.VerdictRan, "Maybe. 2 runs with these fields had an effect, but their requests differ"},
+		{"B-1", "B-01", idempotency.VerdictRan, "Maybe. It was done 1 to 2 times: one of its keys also ran with other values"},
 		{"A-2", "A-3", "request_mismatch", "it was not done at all."},
 	} {
 		d.note(2*i, strconv.Itoa(i), tt.first, idempotency.VerdictRan, "")
@@ -83,7 +84,10 @@ func TestAnswersSayWhatTheyRestOn(t *testing.T) {
 	t.Setenv("IDEM_STORE", "")
 	d = newDesk(t, "redis://"+testenv.StartRedis(t).Addr+"?prefix=p", "file:"+filepath.Join(t.TempDir(), "journal.jsonl"))
 	d.pay("k", "A-7", 0)
-	assert.Contains(t, d.text("find", "invoice=A-7"), d.opts.Journal+" alone. That is a file beside a shared store")
+	assert.Contains(t, d.text("find", "invoice=A-7"), d.opts.Journal+" alone.")
+	withoutNote := *d
+	withoutNote.opts.Store += "2"
+	assert.Regexp(t, "Cannot tell.* a file beside a shared store", withoutNote.text("find", "invoice=A-7"))
 	d.stdin = "invoice\nA-7\n"
 	stdout, _ := d.idem(1, "audit", "--effects", "-", "--match", "invoice")
 	assert.Regexp(t, `(?s)set IDEM_STORE to this audit's --store.*--store "\$\{IDEM_STORE:\?\}"`, stdout)

@@ -156,7 +156,7 @@ func TestFindClaimsNoMoreThanIsKnown(t *testing.T) {
 	}
 
 	d.post("/mail", "mail", "once", func(http.ResponseWriter, *http.Request) {})
-	assert.Contains(t, d.text("find", "invoice=once"), "Maybe. Up to 2 attempts had an effect, but in different operations")
+	assert.Contains(t, d.text("find", "invoice=once"), "Maybe. 2 actions match, which differ in their operation.")
 	assert.Contains(t, d.text("find", "invoice=once", "--operation", "POST /p*"), "it was done once.")
 }
 
@@ -227,7 +227,8 @@ func TestOperatorMistakesNameTheirCause(t *testing.T) {
 		"list --store sqlite:missing.db":            "there is no such file",
 		"show 12":                                   "is not a record id",
 		"show " + deskID("none"):                    "nothing is known of",
-		"find invoice":                              "want NAME=VALUE",
+		"find invoice=":                             "want a value or NAME=VALUE",
+		"find a b":                                  "only one value may lack a name",
 		"find a=1 --journal off":                    "--journal is off",
 		"stats --since 01/02/2026":                  "want a date such as",
 		"stats --since 1d --until 2d":               "must be before",

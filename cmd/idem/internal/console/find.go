@@ -46,7 +46,7 @@ func (c *Console) find(v *visit) error {
 	}
 	for i := range page.Actions.Items {
 		row := &page.Actions.Items[i]
-		row.Shown, row.Link = paginate(v, "runs", slices.Concat(row.Of.Runs, row.Of.Others)), actionLink(row.Fields, row.Operation)
+		row.Shown, row.Link = paginate(v, "runs", slices.Concat(row.Of.Runs, row.Of.Steps, row.Of.Others)), actionLink(row.Fields, row.Operation)
 	}
 	for _, r := range finding.Traced {
 		if r.Step == 0 && len(page.Operations) < pageSize && !slices.Contains(page.Operations, r.Operation) {

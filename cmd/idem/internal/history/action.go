@@ -40,10 +40,11 @@ type Action struct {
 	Others          []*Run // the runs that Doubt is about, if those are not its own
 	Partly          bool   // a call may be partly done
 
-	Unasked bool // it was found only for its key's sake
-	Part    bool // its runs are steps of other actions' runs
+	Steps   []*Run // of its runs, as far as the search has found them
+	Unasked bool   // it was found only for its key's sake
 
 	write *write
+	part  bool // its runs are steps of other actions' runs
 }
 
 // maxOthers bounds [Action.Others].
@@ -58,25 +59,36 @@ func Actions(runs []*Run) []*Action {
 	delete(calls, idempotency.ID{})
 
 	var actions []*Action
-	byKey, byIntent := map[string]*Action{}, map[idempotency.ID]*Action{}
+	byKey, byID := map[string]*Action{}, map[idempotency.ID]*Action{}
 	for _, r := range runs {
 		key := joined(r.write.key(), r.Subject)
 		a := byKey[key]
-		if same := byIntent[r.ID]; same != nil && r.write.request == entryjson.RequestIsIntent {
+		if same := byID[r.ID]; same != nil && r.write.request == entryjson.RequestIsIntent {
 			a = same // labels may differ where the intent does not
 		}
 		if a == nil {
-			a = &Action{Fields: r.write.fields, write: r.write, Unasked: true, Part: true}
+			a = &Action{Fields: r.write.fields, write: r.write, Unasked: true, part: true}
 			actions, byKey[key] = append(actions, a), a
 		}
-		a.Runs, byIntent[r.ID] = append(a.Runs, r), a
-		a.Unasked, a.Part = a.Unasked && r.Subject == OtherValues, a.Part && calls[r.StepOf] != nil
+		a.Runs, byID[r.ID] = append(a.Runs, r), a
+		a.Unasked, a.part = a.Unasked && r.Subject == OtherValues, a.part && calls[r.StepOf] != nil
 	}
 	for _, a := range actions {
 		a.count(calls)
 	}
-	compare(slices.DeleteFunc(slices.Clone(actions), func(a *Action) bool { return a.Part }))
-	return actions
+	compare(slices.DeleteFunc(slices.Clone(actions), func(a *Action) bool { return a.part }))
+	// A step is an action of its own only if it may have been repeated.
+	return slices.DeleteFunc(actions, func(a *Action) bool {
+		if !a.part || a.AtMost > 1 {
+			return false
+		}
+		for _, step := range a.Runs {
+			if call := byID[step.StepOf]; !slices.ContainsFunc(call.Others, step.isSame) {
+				call.Steps = append(call.Steps, step)
+			}
+		}
+		return true
+	})
 }
 
 func (a *Action) count(calls map[idempotency.ID]*Run) {

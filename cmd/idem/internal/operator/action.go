@@ -46,11 +46,6 @@ type Action struct {
 	Of *history.Action `json:"-"`
 }
 
-// viewActions leaves out steps that add nothing to their calls.
-func viewActions(actions []*history.Action) []Action {
-	return ViewAll(slices.DeleteFunc(actions, func(a *history.Action) bool { return a.Part && a.AtMost <= 1 }), viewAction)
-}
-
 func viewAction(a *history.Action) Action {
 	c := Conclusion{AtLeast: a.AtLeast, AtMost: a.AtMost}
 	switch {

@@ -69,7 +69,7 @@ func (s *Sources) judge(ctx context.Context, search history.Search, overall func
 	}
 	v := &Finding{
 		Journal: s.journalPlace.Journal, Counts: found.Counts, Attempts: append([]history.Attempt{}, found.Attempts...),
-		Actions: viewActions(history.Actions(found.Runs)), Runs: ViewAll(found.Runs, ViewRun), Traced: found.Runs, sharing: found.Sharing,
+		Actions: ViewAll(history.Actions(found.Runs), viewAction), Runs: ViewAll(found.Runs, ViewRun), Traced: found.Runs, sharing: found.Sharing,
 	}
 	gap, err := s.noteLimits(ctx, v, found)
 	if err != nil {
