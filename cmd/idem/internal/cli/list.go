@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -101,10 +100,10 @@ func waitText(r operator.Record) string {
 	}
 }
 
-// fieldsText has the record's fields, and then a tool's arguments.
+// fieldsText has the record's fields, or else a tool's arguments.
 func fieldsText(r operator.Record) string {
 	if i := slices.IndexFunc(r.Identity(), func(d operator.Detail) bool { return d.Name == "Arguments" }); i >= 0 {
-		return strings.TrimSpace(operator.FieldsText(r.Fields) + " " + r.Identity()[i].Text)
+		return r.Identity()[i].Text
 	}
 	return operator.FieldsText(r.Fields)
 }

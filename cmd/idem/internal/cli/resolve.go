@@ -98,7 +98,12 @@ standard input, as "idem list --ids" prints them. One that is refused does not s
 }
 
 func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg string) error {
+	src := f.sources(cmd)
+	defer src.Close()
 	target, err := operator.ParseTarget(arg)
+	if isShortID(arg) {
+		target.ID, err = recordToShow(cmd.Context(), src, []string{arg}, "", "")
+	}
 	if err != nil {
 		return err
 	}
@@ -110,7 +115,7 @@ func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg s
 		// Else the same command, run again, would free the success of the retry that it let through.
 		return errors.New(`to free a final result, give its --attempt too, from "idem show"`)
 	}
-	v, err := f.sources(cmd).Resolve(cmd.Context(), d)
+	v, err := src.Resolve(cmd.Context(), d)
 	switch {
 	case errors.Is(err, idempotency.ErrNotFound):
 		return fmt.Errorf("there is no record %s: it has expired, was freed, or is in another store", d.ID)

@@ -153,9 +153,10 @@ func TestResolveOverrulesOnlyWhenToldTo(t *testing.T) {
 	d.text(free...)
 	assert.Equal(t, 201, d.pay("refused", "A-1", 201).Code)
 	d.idem(2, free...)
+	assert.Contains(t, d.text("find", "invoice=A-1", "--json"), `"twice": "no"`)
 
 	d.pay("accepted", "A-2", 202)
-	replace := []string{"resolve", deskID("accepted"), "--happened", "--reason", "it has ended", "--status", "201"}
+	replace := []string{"resolve", deskID("accepted")[:8], "--happened", "--reason", "it has ended", "--status", "201"}
 	d.idem(2, replace...)
 	stdout, stderr := d.idem(0, append(replace, "--overrule", "--body", `{"id":8`)...)
 	assert.Contains(t, stdout, `The answer: {"id":8`)
@@ -224,6 +225,8 @@ func TestAnEffectThatIsFoundAfterTheRetryReachesTheJournal(t *testing.T) {
 	for _, key := range []string{"by command", "by form"} {
 		assert.Equal(t, 1, strings.Count(d.text("show", deskID(key)), "resolved_happened_late"))
 		assert.Equal(t, 201, d.pay(key, key, 500).Code)
+		assert.Contains(t, d.text("find", "invoice="+key, "--json"), `"twice": "maybe"`)
+		assert.NotContains(t, v.read("/records/"+deskID(key)), "it was done once")
 	}
 }
 

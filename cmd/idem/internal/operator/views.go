@@ -72,8 +72,9 @@ func (v *Record) Details() []Detail {
 }
 
 // Identity returns the details that tell the record from others of its operation, each cut short for a list.
+// Arguments may hold secrets, so they are left out where fields tell that.
 func (v Record) Identity() []Detail {
-	details := slices.DeleteFunc(v.Details(), func(d Detail) bool { return d.Name == "Failure" })
+	details := slices.DeleteFunc(v.Details(), func(d Detail) bool { return d.Name == "Failure" || d.Name == "Arguments" && len(v.Fields) > 0 })
 	for i, d := range details {
 		if runes := []rune(d.Text); len(runes) > maxListedRunes {
 			details[i].Text = string(runes[:maxListedRunes-1]) + "…"
