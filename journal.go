@@ -161,6 +161,7 @@ type Query struct {
 	// them, which leaves out those of a version that lacked these fields.
 	Like []string
 
+	Front    string
 	StepOf   ID
 	KeyHash  ID
 	IDPrefix string // the start of the ID, in lower-case hexadecimal
@@ -174,7 +175,7 @@ func (q Query) Match(e Entry) bool {
 		}
 	}
 	return (q.ID.IsZero() || q.ID == e.ID) && (q.StepOf.IsZero() || q.StepOf == e.StepOf) && (q.KeyHash.IsZero() || q.KeyHash == e.KeyHash) &&
-		(q.IDPrefix == "" || !e.ID.IsZero() && strings.HasPrefix(e.ID.String(), q.IDPrefix)) &&
+		(q.Front == "" || q.Front == e.Front) && (q.IDPrefix == "" || !e.ID.IsZero() && strings.HasPrefix(e.ID.String(), q.IDPrefix)) &&
 		!e.Time.Before(q.Since) && (q.Until.IsZero() || e.Time.Before(q.Until)) && q.matchesLike(e)
 }
 

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"slices"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/storage/entryjson"
 	"github.com/idempotency/idempotency/internal/storage/jsonl"
 )
@@ -180,6 +182,7 @@ type lineFilter struct {
 	Query
 	marks  [][]byte // what our own encoder has written, and so never with an escape
 	values [][]byte
+	sieves []*intent.Sieve
 }
 
 func newLineFilter(q Query) *lineFilter {
@@ -192,8 +195,11 @@ func newLineFilter(q Query) *lineFilter {
 	if q.IDPrefix != "" {
 		f.marks = append(f.marks, []byte(q.IDPrefix))
 	}
-	if len(q.Like) > 0 {
-		f.marks = append(f.marks, []byte(`"fields"`))
+	if q.Front != "" {
+		f.values = append(f.values, []byte(`"`+q.Front+`"`))
+	}
+	for _, value := range q.Like {
+		f.sieves = append(f.sieves, intent.NewSieve(value))
 	}
 	for _, value := range q.Fields {
 		f.values = append(f.values, []byte(value+`"`))
@@ -205,7 +211,7 @@ func newLineFilter(q Query) *lineFilter {
 // not laid out as a whole entry of ours, so that damage is still reported.
 func (f *lineFilter) rulesOut(text []byte) bool {
 	rest, ok := bytes.CutPrefix(text, []byte(lineStart(text)))
-	return ok && (f.lacksValue(rest) || f.outOfTime(rest)) &&
+	return ok && (f.lacksValue(rest) || f.lacksLikeness(rest) || f.outOfTime(rest)) &&
 		bytes.HasSuffix(rest, []byte("}")) && bytes.Contains(rest, []byte(`verdict":"`))
 }
 
@@ -221,6 +227,17 @@ func (f *lineFilter) lacksValue(text []byte) bool {
 		}
 	}
 	return false
+}
+
+func (f *lineFilter) lacksLikeness(text []byte) bool {
+	if len(f.sieves) == 0 {
+		return false
+	}
+	_, fields, _ := bytes.Cut(text, []byte(`"fields":{`))
+	if end := bytes.Index(fields, []byte(`"},"verdict":"`)); end >= 0 && !bytes.Contains(fields[end:], []byte(`"lists":`)) {
+		fields = fields[:end]
+	}
+	return slices.ContainsFunc(f.sieves, func(s *intent.Sieve) bool { return s.RulesOut(fields) })
 }
 
 func (f *lineFilter) outOfTime(text []byte) bool {

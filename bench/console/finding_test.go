@@ -246,7 +246,7 @@ func (s *shop) theReportCountsEqualWrites() {
 	config, err := io.ReadAll(download.Body)
 	require.NoError(s.t, err)
 	assert.Contains(s.t, download.Header.Get("Content-Disposition"), "idem.yaml")
-	assert.Regexp(s.t, `(?m)^ +labels:.*invoice|^ +- invoice`, string(config))
+	assert.Regexp(s.t, `labels.*invoice`, string(config))
 }
 
 func TestAConsoleSaysThatThereAreJournalsThatItCannotSee(t *testing.T) {

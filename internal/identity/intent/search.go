@@ -1,11 +1,13 @@
 package intent
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // This file says which values a search of the journal takes for the same. SQL journals
@@ -45,6 +47,51 @@ func FieldForms(fields, lists map[string]string) (forms []string) {
 		forms = append(forms, SearchForms(cmp.Or(lists[name], value))...)
 	}
 	return forms
+}
+
+// A Sieve rules out, at a fraction of the cost of decoding it, JSON that has no spelling of a value.
+type Sieve struct {
+	letters []byte // the letters and digits that every spelling has, in a row but for other characters
+	cut     bool
+	buf     []byte
+}
+
+// NewSieve returns the sieve of a value. It serves one goroutine.
+func NewSieve(value string) *Sieve {
+	form := SearchForm(value)
+	s, text := &Sieve{cut: form == SearchForm(CutItem)}, form[1:]
+	if form[0] == 'd' {
+		text, _, _ = strings.Cut(text, "e")
+	} else if strings.Contains(text, ":") {
+		return s // a time may be in another zone
+	}
+	s.letters, _ = appendLetters(nil, []byte(text))
+	return s
+}
+
+// RulesOut reports whether the members of a JSON object surely lack the value.
+func (s *Sieve) RulesOut(members []byte) bool {
+	var plain bool
+	if s.buf, plain = appendLetters(s.buf[:0], members); s.cut {
+		return plain && !bytes.ContainsAny(members, "[{")
+	}
+	return plain && !bytes.Contains(s.buf, s.letters)
+}
+
+// appendLetters keeps ASCII letters, in lower case, and digits. plain is false if text may spell more of them.
+func appendLetters(to, text []byte) (_ []byte, plain bool) {
+	plain = true
+	for i, c := range text {
+		switch {
+		case c-'0' <= 9:
+			to = append(to, c)
+		case (c|' ')-'a' < 26:
+			to = append(to, c|' ')
+		case c >= utf8.RuneSelf, c == '\\' && !bytes.HasPrefix(text[i+1:], []byte(`"`)):
+			plain = false
+		}
+	}
+	return to, plain
 }
 
 // IsList reports whether a value starts as a JSON array or object does.

@@ -66,3 +66,26 @@ func TestAListThatIsCutYieldsOnlyWholeItems(t *testing.T) {
 		require.Equal(t, append(want[:len(got)-1], intent.CutItem), got, cut)
 	}
 }
+
+func TestASieveNeverRulesOutASpellingOfItsValue(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	parts := []string{"0", "1", "5", "00", ",", ".", "e", "E", "k", "\u212a", " ", "\n", `"`, "#", "$", "-", ":00", "1:15", " USD", "[", "]", "…"}
+	byForm := map[string][]string{}
+	for range 30_000 {
+		value := ""
+		for range 1 + random.IntN(4) {
+			value += parts[random.IntN(len(parts))]
+		}
+		members, _ := json.Marshal(value)
+		for _, form := range intent.SearchForms(value) {
+			for _, other := range byForm[form] {
+				require.False(t, intent.NewSieve(other).RulesOut(members), "%q in %s", other, members)
+			}
+		}
+		if form := intent.SearchForm(value); len(byForm[form]) < 5 {
+			byForm[form] = append(byForm[form], value)
+		}
+	}
+	assert.True(t, intent.NewSieve("a-17").RulesOut([]byte(`"invoice":"A-7"`)))
+	assert.True(t, intent.NewSieve(intent.CutItem).RulesOut([]byte(`"invoice":"A-7"`)))
+}

@@ -123,6 +123,8 @@ func queries(t *testing.T, j idempotency.Journal) {
 		"a likeness":         {idempotency.Query{Like: []string{"#a-1"}}, []int{1, 2, 3}},
 		"two likenesses":     {idempotency.Query{Like: []string{"a-1", "ACME"}}, []int{2}},
 		"an item":            {idempotency.Query{Like: []string{"500"}}, []int{4}},
+		"another front":      {idempotency.Query{Front: "mcp"}, nil},
+		"a front":            {idempotency.Query{Front: "http", Since: all[4].Time}, []int{4}},
 		"a key":              {idempotency.Query{KeyHash: idempotency.KeyHash("k")}, []int{0}},
 		"a call's steps":     {idempotency.Query{StepOf: all[4].ID}, []int{0}},
 		"an id's start":      {idempotency.Query{IDPrefix: all[1].ID.String()[:9]}, []int{1, 2}},

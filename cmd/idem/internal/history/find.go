@@ -113,15 +113,12 @@ func (f *finder) matchFields(ctx context.Context) error {
 	if len(f.Fields) == 0 {
 		return nil
 	}
-	if isFile(f.journal) {
-		return visitAll(ctx, f.journal, f.consider, idempotency.Query{})
-	}
 	var alike idempotency.Query
 	exact := map[string]string{}
 	for name, text := range f.Fields {
 		exact[Clip(name)], alike.Like = Clip(text), append(alike.Like, itemsToAsk(Clip(text))...)
 	}
-	if err := visitAll(ctx, f.journal, f.consider, alike, idempotency.Query{Like: []string{intent.CutItem}}); err != nil {
+	if err := visitAll(ctx, f.journal, f.consider, alike, idempotency.Query{Like: []string{intent.CutItem}}); err != nil || isFile(f.journal) {
 		return err
 	}
 	queries, err := f.olderEntries(ctx, exact)

@@ -78,7 +78,7 @@ func (ls Losses) With(l Loss) Losses {
 
 // JournalLosses returns the losses that a journal tells of. It reads all of it.
 func JournalLosses(ctx context.Context, j idempotency.Journal) (ls Losses, _ error) {
-	for e, err := range j.Search(ctx, idempotency.Query{}) {
+	for e, err := range j.Search(ctx, idempotency.Query{Front: lossFront}) {
 		if err != nil {
 			return nil, err
 		}

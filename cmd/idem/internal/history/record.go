@@ -105,9 +105,6 @@ func (f *finder) matchRecord(ctx context.Context, id idempotency.ID) error {
 	for name := range own.values {
 		f.names[name] = true
 	}
-	if isFile(f.journal) {
-		return visitAll(ctx, f.journal, compare, idempotency.Query{})
-	}
 
 	// Each value alone may be too common to reach the write that has them all.
 	var items []string
@@ -119,6 +116,9 @@ func (f *finder) matchRecord(ctx context.Context, id idempotency.ID) error {
 		for _, item := range intent.Items(cmp.Or(latest.Lists[name], text)) {
 			queries = append(queries, idempotency.Query{Like: []string{item}})
 		}
+	}
+	if isFile(f.journal) && len(queries) > fewIDsInFile {
+		return visitAll(ctx, f.journal, compare, idempotency.Query{})
 	}
 	for _, q := range queries {
 		if err := visitSome(ctx, f.journal, q, MaxSharing, compare); err != nil {
