@@ -25,6 +25,9 @@ type Call struct {
 	// then gets a second record, which it finds again once the outer key is free.
 	Scope, Key string
 
+	// SecretScope says that Scope is one of the caller's credentials, so that no record may show it.
+	SecretScope bool
+
 	// Caller binds the record to credentials, and Sender to whoever sent a request.
 	// A call that differs in either gets [ErrCallerMismatch].
 	Caller Digest
@@ -87,9 +90,6 @@ type Call struct {
 	// whether it was made before from inside another call.
 	outermost bool
 
-	// secretScope says that Scope is one of the caller's credentials, so that no record may show it.
-	secretScope bool
-
 	// step is set by Step.
 	step *stepCall
 }
@@ -117,7 +117,7 @@ type Work struct {
 
 func (c *Call) work() Work {
 	w := c.Work
-	if w.Scope == "" && !c.secretScope {
+	if w.Scope == "" && !c.SecretScope {
 		w.Scope = c.Scope
 	}
 	if w.Key == "" && !c.KeyDerived && c.step == nil && !strings.Contains(c.Key, "\x00") {

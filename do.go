@@ -218,7 +218,7 @@ func (t *Task[P, R]) failed(err error) Result {
 	}
 	switch {
 	case errors.Is(err, ErrOutcomeUnknown), errors.Is(err, ErrCommitUnknown), errors.Is(err, ErrInterrupted),
-		errors.Is(err, ErrRecordUnreadable), effect.Relayed(err):
+		errors.Is(err, ErrRecordUnreadable), errors.Is(err, ErrNoTransactions), effect.Relayed(err):
 		res.Effect = EffectUnknown
 	case t.Transactional && (effect.CutShort(err) || errors.Is(err, ErrNestedTransaction)):
 		res.Effect = EffectNone

@@ -38,6 +38,8 @@ var (
 	ErrRecordUnreadable = newReason("record_unreadable", http.StatusInternalServerError, noRetry)
 	// ErrNestedTransaction means that a transactional call was made inside another.
 	ErrNestedTransaction = newReason("nested_transaction", http.StatusInternalServerError, noRetry)
+	// ErrNoTransactions means that a step is transactional, and the guard's store is no [TxStore].
+	ErrNoTransactions = newReason("no_transactions", http.StatusInternalServerError, noRetry)
 
 	// ErrUpstreamUnreachable means that a proxy never reached its backend.
 	ErrUpstreamUnreachable = newReason("upstream_unreachable", http.StatusBadGateway, retry)

@@ -535,7 +535,7 @@ func (a *attempt) execute(ctx context.Context, fn work, readFirst bool) (answer,
 	a.started, a.resultTTL = true, a.ttl
 	h.declared.Store(0) // the look-up shares the context, but does not speak for the work
 	if a.window != nil && a.call.step == nil {
-		h.steps = &stepRun{h: h, window: a.window, scope: a.call.Scope, wait: a.wait}
+		h.steps = &stepRun{h: h, window: a.window, scope: a.call.Scope, secretScope: a.call.SecretScope, wait: a.wait}
 	}
 	return a.conclude(ctx, fn(h)), true
 }

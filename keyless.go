@@ -57,7 +57,7 @@ func (k *keylessWrite) start() {
 func (k *keylessWrite) describe() {
 	h, r := k.h.guarded, k.asked
 	call := Call{Front: frontHTTP, method: r.Method, Operation: fingerprint.Path(r), Pattern: h.patternOf(r), Endpoint: fingerprint.Endpoint(r), Scope: k.write.Call.Scope}
-	call.secretScope = caller.Source(h.sender(r)).Shows(call.Scope)
+	call.SecretScope = caller.Source(h.sender(r)).Shows(call.Scope)
 	ctx, cancel := context.WithTimeout(r.Context(), h.g.cfg.StoreTimeout)
 	defer cancel()
 	h.g.shielded(ctx, func() { _ = k.readBody(ctx, &call) }) // it passes whatever its body

@@ -121,8 +121,6 @@ func (r *restoration) outweighs(e recall.Entry, f *foundRecord, asked time.Time)
 		return e.State == recall.Ran || e.State == recall.Failed && !f.has(flagGaveUp)
 	case f.isFree():
 		return true
-	case f.Done && !f.isOwnFailure() && !f.has(flagDelivered):
-		return false // nothing can free it, so it blocks the key as well as a mark would
 	case f.Done:
 		// An attempt that had been overtaken may have saved its failure since the loss.
 		return f.time.Before(written) || f.isOwnFailure() && f.time.After(r.Until.Add(-takeBackTime))

@@ -190,7 +190,7 @@ func (h *guarded) identify(call *Call, r *http.Request, body *spool.Body) *Error
 			return refusef(ErrScopeMissing, ID{}, "The server could not tell who the caller is, so nothing ran. "+
 				"The idempotency guard must be mounted inside authentication.")
 		}
-		call.secretScope = caller.Source(h.sender(r)).Shows(call.Scope)
+		call.SecretScope = caller.Source(h.sender(r)).Shows(call.Scope)
 	}
 	if h.route.Scope == nil || h.route.BindCredentials {
 		call.Sender = h.sender(r)

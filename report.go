@@ -209,7 +209,7 @@ func (a *attempt) entry(verdict Verdict) Entry {
 // makeFindable adds what only a search of the journal needs.
 func (a *attempt) makeFindable(e *Entry) {
 	c := &a.call
-	if bare, _, qualified := strings.Cut(c.Scope, "\n"); qualified && !c.secretScope {
+	if bare, _, qualified := strings.Cut(c.Scope, "\n"); qualified && !c.SecretScope {
 		e.BareScope = ScopeHash(bare)
 	}
 	switch {
@@ -223,7 +223,7 @@ func (a *attempt) makeFindable(e *Entry) {
 	e.Lists = longLists(c.Fields)
 	// A secret scope keeps a short key from being guessed by its record's id, and so it must here.
 	// A run's second entry is found by way of its first.
-	if key := c.work().Key; key != "" && !a.startJournaled && !c.secretScope && (c.Scope != "" || key != c.Key) {
+	if key := c.work().Key; key != "" && !a.startJournaled && !c.SecretScope && (c.Scope != "" || key != c.Key) {
 		e.KeyHash = KeyHash(key)
 	}
 }

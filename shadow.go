@@ -130,7 +130,7 @@ func (g *Guard) logDrops(ctx context.Context, attrs ...slog.Attr) {
 // digests, so that only this function decides how much of them a reader of the journal sees.
 func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 	c := &w.Call
-	a := attempt{g: g, owner: newOwner(ended), call: Call{Front: clip(c.Front, maxFrontBytes), Scope: c.Scope, Operation: c.Operation, Fields: c.Fields, secretScope: c.secretScope}}
+	a := attempt{g: g, owner: newOwner(ended), call: Call{Front: clip(c.Front, maxFrontBytes), Scope: c.Scope, Operation: c.Operation, Fields: c.Fields, SecretScope: c.SecretScope}}
 	s := &Shadow{
 		Route: clip(w.Route, maxOperationBytes), Refusal: w.Refusal,
 		Effect: cmp.Or(w.Effect, EffectDone).String(), Delivered: w.Delivered, Partial: w.Partial || len(w.FieldDigests) > maxShadowFields,
@@ -141,14 +141,14 @@ func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 	if c.Key != "" {
 		a.id, s.KeyFrom = RecordID(c.Scope, c.Key), w.KeyFrom
 		// A guess at the fields of a derived key, or at a password, could be checked against the record's id.
-		if w.KeyFrom != "caller" || c.secretScope {
+		if w.KeyFrom != "caller" || c.SecretScope {
 			a.id = ID(key.Hash(append([]byte("id"), a.id[:]...)))
 		}
 	}
 	if s.KeyFrom == "caller" {
 		a.call.Key, a.call.Work = c.Key, c.Work
 	}
-	if c.secretScope {
+	if c.SecretScope {
 		a.scopeHash = shortHash(16, []byte("scope"+ScopeHash(c.Scope)))
 	}
 	if c.Params != (Digest{}) {

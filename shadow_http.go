@@ -130,7 +130,7 @@ func (p *shadowedRequest) complete(ctx context.Context) {
 		w.Call.Sender = p.h.sender(r)
 	}
 
-	w.Call.secretScope = w.Call.Scope != "" && caller.Source(p.h.sender(r)).Shows(w.Call.Scope)
+	w.Call.SecretScope = w.Call.Scope != "" && caller.Source(p.h.sender(r)).Shows(w.Call.Scope)
 
 	var call Call
 	var badKey, noScope *Error

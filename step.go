@@ -60,7 +60,10 @@ func Step[P, R any](ctx context.Context, task Task[P, R], fn func(context.Contex
 
 	call, err := task.asStep(steps, step)
 	if err != nil {
-		stop = steps.interrupted(err)
+		if stop = steps.interrupted(err); errors.Is(err, errNoTransactions) {
+			stop = refusef(ErrNoTransactions, h.id, "The step %q is transactional, but the server's store has no transactions, so it did not run. "+
+				"Earlier steps stand. Once the server is mended, send the request again with the same key.", task.Name).because(err)
+		}
 		return value, nil
 	}
 	var out Outcome
@@ -89,7 +92,7 @@ func (t Task[P, R]) asStep(steps *stepRun, step *stepCall) (Call, error) {
 	if err == nil {
 		err = h.g.checkCall(&call)
 	}
-	call.Front, call.step, call.outermost = frontStep, step, true
+	call.Front, call.step, call.outermost, call.SecretScope = frontStep, step, true, steps.secretScope
 	call.TTL = steps.life()
 	call.UnknownTTL = call.TTL
 	// The call's Timeout is what says when all of it has ended.
@@ -127,6 +130,8 @@ type stepRun struct {
 	window *window
 	scope  string
 	wait   time.Duration
+
+	secretScope bool
 
 	mu        sync.Mutex
 	count     int

@@ -44,15 +44,24 @@ type Tx interface {
 
 // TxFromContext returns the transaction of the nearest guarded call, and false if
 // that call is not transactional. It is for a [TxStore]'s package, which gives
-// handlers a handle that cannot commit.
+// handlers a handle that cannot commit. Of a Tx that wraps another, and says so with a
+// method Unwrap() Tx, it returns the innermost.
 //
 // A guarded call inside a transactional one does not see the outer transaction.
 // Its record outlasts a rollback, so its writes must too.
 func TxFromContext(ctx context.Context) (Tx, bool) {
-	if h := holderFrom(ctx); h != nil && h.tx != nil {
-		return h.tx, true
+	h := holderFrom(ctx)
+	if h == nil || h.tx == nil {
+		return nil, false
 	}
-	return nil, false
+	tx := h.tx
+	for {
+		wrapper, ok := tx.(interface{ Unwrap() Tx })
+		if !ok {
+			return tx, true
+		}
+		tx = wrapper.Unwrap()
+	}
 }
 
 // A TxClaim is the unfinished record that a guard opens a transaction for.

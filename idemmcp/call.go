@@ -51,6 +51,7 @@ type request struct {
 type caller struct {
 	scope        string
 	scopeMissing bool
+	secretScope  bool
 
 	// These are zero unless records are bound to their callers.
 	sender      idempotency.Sender
@@ -144,7 +145,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	key, keyErr := c.explicitKey()
 	c.call = tool.Call{
 		Settings: c.g.settingsOf(&c.tool), Tool: c.name, Arguments: args, RepeatOf: idIn(c.repeatOf), Key: key, Header: c.who.header,
-		Front: front, Scope: c.who.scope, Caller: c.who.url, FormerCaller: c.who.credentials, Sender: c.who.sender,
+		Front: front, Scope: c.who.scope, SecretScope: c.who.secretScope, Caller: c.who.url, FormerCaller: c.who.credentials, Sender: c.who.sender,
 		HidesLine: hasStructuredContent, Answer: c.who.answer,
 	}
 	if c.listed != nil && c.listed.ownRepeat {

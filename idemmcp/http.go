@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	callerparts "github.com/idempotency/idempotency/internal/identity/caller"
 	"github.com/idempotency/idempotency/internal/identity/fingerprint"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
@@ -127,6 +128,7 @@ func (f *httpFront) caller(r *http.Request) caller {
 	if f.g.cfg.Scope != nil {
 		who.scope = f.g.cfg.Scope(r)
 		who.scopeMissing = who.scope == ""
+		who.secretScope = callerparts.Source{Request: r, Credentials: f.g.cfg.Credentials}.Shows(who.scope)
 	}
 	if f.g.cfg.Scope == nil || f.g.cfg.BindCredentials {
 		url := fingerprint.Path(r) + "?" + r.URL.RawQuery

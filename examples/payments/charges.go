@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"log/slog"
@@ -25,11 +26,28 @@ type failure struct {
 	Error string `json:"error"`
 }
 
-// A chargeBook stands in for a payment provider. Its handlers know nothing of
-// keys: each call of create is a new charge.
+// A chargeBook keeps the charges. Its handlers know nothing of keys: each call of create is a new charge.
 type chargeBook struct {
+	// bank stands for the payment provider, which calls done once it has done the thing named.
+	bank func(ctx context.Context, name string, done func()) error
+
 	mu      sync.Mutex
 	charges []charge
+}
+
+func pretendBank(_ context.Context, name string, done func()) error {
+	done()
+	slog.Info("the bank made a " + name)
+	return nil
+}
+
+func (b *chargeBook) routes(guard *idempotency.Guard) http.Handler {
+	once := guard.Middleware(idempotency.Route{Required: true})
+	mux := http.NewServeMux()
+	mux.Handle("POST /charges", once(http.HandlerFunc(b.create)))
+	mux.Handle("POST /charges/{id}/refund", once(http.HandlerFunc(b.refund)))
+	mux.HandleFunc("GET /charges", b.list)
+	return mux
 }
 
 func (b *chargeBook) create(w http.ResponseWriter, r *http.Request) {
@@ -49,10 +67,16 @@ func (b *chargeBook) create(w http.ResponseWriter, r *http.Request) {
 	}
 
 	c := charge{ID: "ch_" + rand.Text()[:12], Amount: in.Amount, Currency: in.Currency}
-	b.mu.Lock()
-	b.charges = append(b.charges, c)
-	b.mu.Unlock()
-	slog.Info("charged", "id", c.ID, "amount", c.Amount, "currency", c.Currency)
+	err := b.bank(r.Context(), "charge", func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.charges = append(b.charges, c)
+	})
+	if err != nil { // the card may have been charged all the same
+		idempotency.Declare(r.Context(), idempotency.EffectUnknown)
+		answer(w, http.StatusBadGateway, failure{"the bank did not confirm the charge"})
+		return
+	}
 	answer(w, http.StatusCreated, c)
 }
 

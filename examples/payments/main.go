@@ -54,15 +54,8 @@ func serve(ctx context.Context, listener net.Listener, redisAddr string) error {
 	if err != nil {
 		return err
 	}
-	once := guard.Middleware(idempotency.Route{Required: true})
-
-	var book chargeBook
-	mux := http.NewServeMux()
-	mux.Handle("POST /charges", once(http.HandlerFunc(book.create)))
-	mux.Handle("POST /charges/{id}/refund", once(http.HandlerFunc(book.refund)))
-	mux.HandleFunc("GET /charges", book.list)
-
-	server := &http.Server{Handler: mux, ReadTimeout: 30 * time.Second}
+	book := &chargeBook{bank: pretendBank}
+	server := &http.Server{Handler: book.routes(guard), ReadTimeout: 30 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	slog.Info("serving", "url", "http://"+listener.Addr().String()+"/charges")

@@ -72,6 +72,7 @@ type Call struct {
 
 	// These are as in [idempotency.Call]. FormerCaller is its Former.Caller.
 	Front, Scope         string
+	SecretScope          bool
 	Caller, FormerCaller idempotency.Digest
 	Sender               idempotency.Sender
 	LookUp               func(context.Context) (idempotency.Result, error)
@@ -106,7 +107,7 @@ var KeyArguments = []string{"idempotency_key", "idempotencyKey"}
 // Identify works out the call's key, without the store. How it does so is a stored format.
 func (g *Guard) Identify(c *Call) (idempotency.Call, *idempotency.Error) {
 	c.g, c.call = g, idempotency.Call{
-		Front: c.Front, Scope: c.Scope, Caller: c.Caller, Sender: c.Sender, Former: &idempotency.FormerCall{Caller: c.FormerCaller},
+		Front: c.Front, Scope: c.Scope, SecretScope: c.SecretScope, Caller: c.Caller, Sender: c.Sender, Former: &idempotency.FormerCall{Caller: c.FormerCaller},
 		Endpoint: sha256.Sum256([]byte(c.Tool)), Operation: c.Tool, KeyDerived: c.Intent != nil,
 		Work: idempotency.Work{API: g.name, Arguments: string(c.Arguments)},
 		TTL:  c.TTL, Wait: c.Wait, Timeout: c.Timeout, Settle: c.Settle,

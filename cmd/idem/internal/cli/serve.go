@@ -27,7 +27,7 @@ Its store is "mcp" by default: a SQLite file in the user's state directory.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	f.guardFlags.register(cmd)
+	f.register(cmd)
 	f.watch.register(cmd)
 	cmd.Flags().StringVar(&f.name, "name", "", "the `NAME` that keeps this program's keys apart from others' in the same store")
 	cmd.Flags().Lookup("store").DefValue = "mcp"
