@@ -132,7 +132,7 @@ func answerOfResponse(r *httptest.ResponseRecorder) answer {
 	code := r.Header().Get("Idempotency-Error")
 	a := answer{text: fmt.Sprint(r.Code, " ", code), replayed: r.Header().Get("Idempotent-Replayed") == "true"}
 	if code == "" {
-		a.text = strings.TrimSpace(fmt.Sprintf("%d %.80s", r.Code, strings.Join(strings.Fields(r.Body.String()), " ")))
+		a.text = strings.TrimSpace(fmt.Sprintf("%d %.40s", r.Code, strings.Join(strings.Fields(r.Body.String()), " ")))
 	}
 	if seconds, err := strconv.Atoi(r.Header().Get("Retry-After")); err == nil {
 		a.retryAfter = time.Duration(seconds) * time.Second

@@ -34,6 +34,7 @@ type explorer struct {
 
 func (e *explorer) explore() {
 	e.t.Helper()
+	e.t.Context().Done() // made on first use, it would belong to one bubble, and be fatal to use in the next
 	e.normal = e.play(plan{})
 	if len(e.normal.effects) == 0 || e.normal.answers[0].kind == tryAgain {
 		e.t.Fatalf("idemtest: without any fault, the request must end and have an effect, which a fake reports with World.Effect:\n%s",
@@ -83,7 +84,7 @@ func (e *explorer) play(p plan) (played trace) {
 			e.t.Fatalf("idemtest: %v: %v", p, err)
 		}
 	case <-time.After(realLimit):
-		e.t.Fatalf("idemtest: %v: virtual time has stopped. Something waits for a sync.Mutex or for the network, "+
+		e.t.Fatalf("idemtest: %v: virtual time has stopped. Something waits for a sync.Mutex, the network or the test's own context, "+
 			"as when a fake holds its lock while it calls World.Effect: a crash never releases that. Take the lock inside Effect's function", p)
 	}
 	return played

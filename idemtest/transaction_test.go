@@ -24,7 +24,7 @@ func TestOnlyAnEffectOutsideTheTransactionIsRepeated(t *testing.T) {
 			w.Cleanup(func() { db.Close() })
 			_, err = db.Exec(`DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE orders (id int)`)
 			require.NoError(t, err)
-			store, err := sqlstore.NewPostgres(context.Background(), db, sqlstore.Config{})
+			store, err := sqlstore.NewPostgres(w.Context(), db, sqlstore.Config{})
 			require.NoError(t, err)
 
 			place := func(ctx context.Context, id int) (bool, error) {

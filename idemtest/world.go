@@ -98,6 +98,10 @@ func (w *World) TxEffect(ctx context.Context, name string, write func() error) e
 	})
 }
 
+// Context returns a context that ends with the scenario. Use it, and not the test's, for what the service
+// starts or opens: to wait for a context from outside the bubble stops virtual time.
+func (w *World) Context() context.Context { return w.t.Context() }
+
 // Cleanup has f called when the scenario has ended.
 func (w *World) Cleanup(f func()) { w.t.Cleanup(f) }
 

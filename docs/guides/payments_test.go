@@ -6,10 +6,10 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/idemtest"
 	"github.com/idempotency/idempotency/internal/testing/testenv"
 	"github.com/idempotency/idempotency/sqlstore"
 )
@@ -118,31 +119,30 @@ func authenticate(next http.Handler) http.Handler {
 
 // A fakeBank charges for every call, also under a reference that it has seen.
 type fakeBank struct {
-	down    bool
-	charges []string
+	effect   func(ctx context.Context, name string, land func()) error
+	receipts sync.Map
 }
 
 func (b *fakeBank) Charge(ctx context.Context, reference string, _ Order) ([]byte, error) {
-	if b.down {
-		return nil, errors.New("no answer")
-	}
-	b.charges = append(b.charges, reference)
-	return b.Find(ctx, reference)
+	receipt := []byte(`{"charge":"` + reference + `"}`)
+	return receipt, b.effect(ctx, "charge", func() { b.receipts.Store(reference, receipt) })
 }
 
 func (b *fakeBank) Find(_ context.Context, reference string) ([]byte, error) {
-	for i, charged := range b.charges {
-		if charged == reference {
-			return fmt.Appendf(nil, `{"charge":%d}`, i+1), nil
-		}
+	if receipt, ok := b.receipts.Load(reference); ok {
+		return receipt.([]byte), nil
 	}
 	return nil, ErrNoSuchCharge
 }
 
-type crashing struct{ idempotency.Store }
-
-func (crashing) Renew(context.Context, idempotency.Write) error  { return nil }
-func (crashing) Finish(context.Context, idempotency.Write) error { return nil }
+// bankThat returns a bank whose charges land, are counted, and end with err.
+func bankThat(count *int, err error) *fakeBank {
+	return &fakeBank{effect: func(_ context.Context, _ string, land func()) error {
+		*count++
+		land()
+		return err
+	}}
+}
 
 func guardOn(t *testing.T, store idempotency.Store) *idempotency.Guard {
 	guard, err := idempotency.New(store, idempotency.Config{Timeout: 30 * time.Second})
@@ -151,46 +151,42 @@ func guardOn(t *testing.T, store idempotency.Store) *idempotency.Guard {
 	return guard
 }
 
-func serve(t *testing.T, store idempotency.Store, bank Bank) http.Handler {
-	return service{bank}.routes(guardOn(t, store))
-}
-
 func pay(h http.Handler) *httptest.ResponseRecorder {
 	return post(h, `{"invoice":"A-7","amount":500}`)
 }
 
-func post(h http.Handler, body string) *httptest.ResponseRecorder {
-	r, w := httptest.NewRequest("POST", "/charges", strings.NewReader(body)), httptest.NewRecorder()
-	r.SetBasicAuth("acme", "test")
+func request(account, body string) *http.Request {
+	r := httptest.NewRequest("POST", "/charges", strings.NewReader(body))
+	r.SetBasicAuth(account, "test")
 	r.Header.Set("Idempotency-Key", "order-42")
-	h.ServeHTTP(w, r)
+	return r
+}
+
+func post(h http.Handler, body string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, request("acme", body))
 	return w
 }
 
-func TestACrashChargesOnce(t *testing.T) {
-	for _, reachedTheBank := range []bool{true, false} {
-		synctest.Test(t, func(t *testing.T) {
-			store := idempotency.NewMemoryStore(idempotency.MemoryConfig{})
-			bank := &fakeBank{down: !reachedTheBank}
-			pay(serve(t, crashing{store}, bank))
-
-			bank.down = false
-			restarted := serve(t, store, bank)
-			assert.Equal(t, http.StatusConflict, pay(restarted).Code) // it may still be running
-			time.Sleep(2 * time.Minute)
-			assert.Equal(t, http.StatusOK, pay(restarted).Code)
-			assert.Len(t, bank.charges, 1)
-		})
-	}
+func TestChargesOnce(t *testing.T) {
+	const order = `{"invoice":"A-7","amount":500}`
+	idemtest.Check(t, func(w *idemtest.World) idemtest.Service {
+		bank := &fakeBank{effect: w.Effect} // it outlives a crash
+		return idemtest.Service{
+			Start:        service{bank}.routes, // called again after each fault
+			Request:      func() *http.Request { return request("acme", order) },
+			OtherRequest: func() *http.Request { return request("globex", order) },
+		}
+	})
 }
 
 func TestTheWatcherFindsAChargeThatNobodyRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, bank := idempotency.NewMemoryStore(idempotency.MemoryConfig{}), new(fakeBank)
-		pay(serve(t, crashing{store}, bank))
+		guard, bank := guardOn(t, idempotency.NewMemoryStore(idempotency.MemoryConfig{})), bankThat(new(int), errors.New("no answer"))
+		pay(service{bank}.routes(guard))
 
 		told := make(chan idempotency.Effect, 1)
-		service{bank}.watch(t.Context(), guardOn(t, store), func(_ context.Context, u idempotency.Unsettled) error {
+		service{bank}.watch(t.Context(), guard, func(_ context.Context, u idempotency.Unsettled) error {
 			told <- u.Finding
 			return nil
 		})
@@ -206,11 +202,11 @@ func TestARetryGetsTheFirstChargeFromPostgres(t *testing.T) {
 	defer db.Close()
 	guard, err := newGuard(t.Context(), db)
 	require.NoError(t, err)
-	bank := new(fakeBank)
-	h := service{bank}.routes(guard)
+	var charges int
+	h := service{bankThat(&charges, nil)}.routes(guard)
 
 	assert.Equal(t, http.StatusBadRequest, post(h, `{"invoice":`).Code)
-	assert.JSONEq(t, `{"charge":1}`, pay(h).Body.String())
+	assert.Contains(t, pay(h).Body.String(), `"charge"`)
 	assert.Equal(t, "true", pay(h).Header().Get("Idempotent-Replayed"))
 	assert.Equal(t, http.StatusUnprocessableEntity, post(h, `{"invoice":"A-7","amount":900}`).Code)
 	assert.Len(t, bank.charges, 1)

@@ -50,7 +50,7 @@ func TestNoFaultRepeatsOrStrandsAnOrder(t *testing.T) {
 		require.NoError(t, err)
 		_, err = db.Exec(`DROP SCHEMA public CASCADE; CREATE SCHEMA public;` + schema)
 		require.NoError(t, err)
-		store, err := sqlstore.NewPostgres(t.Context(), db, sqlstore.Config{})
+		store, err := sqlstore.NewPostgres(w.Context(), db, sqlstore.Config{})
 		require.NoError(t, err)
 		w.Cleanup(func() {
 			var orders int
