@@ -209,7 +209,7 @@ func TestARetryGetsTheFirstChargeFromPostgres(t *testing.T) {
 	assert.Contains(t, pay(h).Body.String(), `"charge"`)
 	assert.Equal(t, "true", pay(h).Header().Get("Idempotent-Replayed"))
 	assert.Equal(t, http.StatusUnprocessableEntity, post(h, `{"invoice":"A-7","amount":900}`).Code)
-	assert.Len(t, bank.charges, 1)
+	assert.Equal(t, 1, charges)
 	assert.NoError(t, guard.Shutdown(t.Context()))
 }
 
@@ -227,5 +227,5 @@ func TestTheREADMEsFiveLines(t *testing.T) {
 	mux, bank := http.NewServeMux(), new(fakeBank)
 	require.NoError(t, mountInFiveLines(mux, http.HandlerFunc(service{bank}.charge)))
 	assert.Equal(t, pay(mux).Body.String(), pay(mux).Body.String())
-	assert.Len(t, bank.charges, 1)
+	assert.Equal(t, 1, charges)
 }

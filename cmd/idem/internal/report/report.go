@@ -1,5 +1,5 @@
 // Package report says what a guard would have done with the writes that shadow
-// mode let pass, and which config they call for. docs/report.md has the method.
+// mode let pass, and which config they call for. docs/shadow.md has the method.
 package report
 
 import (
