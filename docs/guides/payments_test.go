@@ -224,7 +224,8 @@ func mountInFiveLines(mux *http.ServeMux, createCharge http.Handler) error {
 }
 
 func TestTheREADMEsFiveLines(t *testing.T) {
-	mux, bank := http.NewServeMux(), new(fakeBank)
+	var charges int
+	mux, bank := http.NewServeMux(), bankThat(&charges, nil)
 	require.NoError(t, mountInFiveLines(mux, http.HandlerFunc(service{bank}.charge)))
 	assert.Equal(t, pay(mux).Body.String(), pay(mux).Body.String())
 	assert.Equal(t, 1, charges)
