@@ -61,7 +61,7 @@ var media = map[string]medium{
 		require.NoError(t, err)
 		t.Cleanup(func() { journal.Close() })
 		return idempotency.NewRedisStore(client, idempotency.RedisConfig{}), journal, func(dir string) {
-			for _, key := range client.Keys(t.Context(), "*").Val() {
+			for _, key := range client.Keys(t.Context(), "idem:"+strings.Repeat("?", 32)).Val() { // the records
 				values[key] = []byte(client.Get(t.Context(), key).Val())
 			}
 			text, err := json.MarshalIndent(values, "", " ")
@@ -114,7 +114,7 @@ func TestWhatEarlierVersionsStoredStillOpens(t *testing.T) {
 				_, err := store.Get(t.Context(), ran.ID)
 				require.NoError(t, err)
 
-				transcript, runs := play(t, store, journal)
+				transcript, runs := play(t, store, journal, filepath.Base(dir) > "format2")
 				assert.Zero(t, runs, "a key is no longer computed as it was")
 				assert.Equal(t, strings.ReplaceAll(string(read(t, dir, "answers.txt")), "\r", ""), transcript)
 
@@ -138,14 +138,14 @@ func TestWhatThisVersionStoresOpens(t *testing.T) {
 	for name, open := range media {
 		t.Run(name, func(t *testing.T) {
 			store, journal, save := open(t, "")
-			_, runs := play(t, store, journal)
+			_, runs := play(t, store, journal, true)
 			assert.EqualValues(t, 21, runs)
 			_, runs = play2(t, store, journal)
 			assert.EqualValues(t, 14, runs)
 			save(dir)
 
 			store, journal, _ = open(t, dir)
-			transcript, runs := play(t, store, journal)
+			transcript, runs := play(t, store, journal, true)
 			assert.Zero(t, runs)
 			write(t, dir, "answers.txt", []byte(transcript))
 			transcript, runs = play2(t, store, journal)

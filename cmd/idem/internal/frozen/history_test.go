@@ -9,7 +9,6 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -36,15 +35,18 @@ const forever = 50 * 365 * 24 * time.Hour
 var quiet = slog.New(slog.DiscardHandler)
 
 // play returns what each step was answered, and how many of them ran.
-func play(t *testing.T, store idempotency.Store, journal idempotency.Journal) (transcript string, runs int64) {
+func play(t *testing.T, store idempotency.Store, journal idempotency.Journal, format3 bool) (transcript string, runs int64) {
 	g, err := idempotency.New(store, idempotency.Config{TTL: forever, Journal: journal, Instance: "golden", Logger: quiet})
 	require.NoError(t, err)
 	h := &history{t: t, guard: g}
 	h.routes()
 	h.resolution()
-	h.proxy()
+	h.proxy(format3)
 	h.functions()
 	h.tools()
+	if format3 {
+		h.otherSpelling()
+	}
 	require.NoError(t, g.Shutdown(t.Context()))
 	return strings.Join(h.lines, "\n") + "\n", h.runs.Load()
 }
@@ -103,6 +105,12 @@ func (h *history) routes() {
 	h.note(h.post(scoped(idempotency.Route{Intent: &idempotency.Intent{}}), "/whole?a=1", `{"to":"alice"}`))
 }
 
+// otherSpelling is held back by the group of the intent in routes, if that is still found.
+func (h *history) otherSpelling() {
+	route := idempotency.Route{Scope: idempotency.SingleCaller, Intent: &idempotency.Intent{Fields: []string{"invoice"}, Headers: []string{"Task"}}}
+	h.note(h.post(h.guard.Middleware(route)(h), "/intent", `{"invoice":" a-7"}`, "Task", "1"))
+}
+
 func (h *history) resolution() {
 	ctx, id := h.t.Context(), idempotency.RecordID("", "settled")
 	send := func() string {
@@ -119,20 +127,17 @@ func (h *history) resolution() {
 	h.note(send())
 }
 
-// The records of a proxy without a name belong to its upstream's URL, so every playing has the same.
-var (
-	playing     atomic.Pointer[history]
-	upstreamURL = sync.OnceValue(func() string {
-		return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { playing.Load().ServeHTTP(w, r) })).URL
-	})
-)
-
-func (h *history) proxy() {
-	playing.Store(h)
-	up, err := proxy.ParseUpstream(upstreamURL())
+// Since format 3 the records of a proxy without a name belong to its upstream's URL, whose port varies here.
+func (h *history) proxy(named bool) {
+	upstream := httptest.NewServer(h)
+	defer upstream.Close()
+	up, err := proxy.ParseUpstream(upstream.URL)
 	require.NoError(h.t, err)
 	cfg, err := config.Parse("idem.yaml", []byte(`{scope: {header: Tenant}, routes: [{match: "POST /v1/{account}/pay", intent: {fields: [invoice]}}]}`))
 	require.NoError(h.t, err)
+	if named {
+		cfg.ProxyName = "payments"
+	}
 	p := proxy.New(h.guard, proxy.Options{Upstream: up, Config: cfg, Logger: quiet})
 	h.note(h.post(p, "/v1/eu/pay", `{"invoice":"B-8"}`, "Tenant", "acme", "X-Api-Key", "k"))
 	h.note(h.post(p, "/other", "{}", "Tenant", "acme", "Idempotency-Key", "proxied"))
