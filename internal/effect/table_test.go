@@ -3,6 +3,7 @@ package effect_test
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -12,45 +13,89 @@ import (
 	"github.com/idempotency/idempotency/internal/effect"
 )
 
-func TestManualPrintsTheTable(t *testing.T) {
-	var want strings.Builder
+var outcomes = map[effect.Effect]string{effect.Done: "saved", effect.None: "**free**", effect.Unknown: "unknown"}
+
+func readPage(t *testing.T, name string) string {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/" + name)
+	require.NoError(t, err)
+	return string(page)
+}
+
+// answersOf returns a rule's statuses and codes as the manual writes them.
+func answersOf(r effect.Rule) (answers []string) {
+	for _, status := range r.Statuses {
+		if status == 4 {
+			answers = append(answers, "any other 4xx")
+		} else {
+			answers = append(answers, fmt.Sprint(status))
+		}
+	}
+	for _, code := range r.Refusals {
+		answers = append(answers, "`"+code+"`")
+	}
+	for _, code := range r.RPCCodes {
+		answers = append(answers, fmt.Sprint(code))
+	}
+	return answers
+}
+
+func assertTableBegins(t *testing.T, page, rows string) {
+	t.Helper()
+	require.NotEmpty(t, rows)
+	if !strings.Contains(readPage(t, page), "|---|\n"+rows) {
+		t.Errorf("a table in docs/%s should begin with:\n%s", page, rows)
+	}
+}
+
+func TestManualPrintsTheRulesOfTheMiddleware(t *testing.T) {
+	var statuses, refusals, underIntent strings.Builder
 	for _, r := range effect.Table {
-		var answers, fronts []string
-		for _, status := range r.Statuses {
-			answers = append(answers, map[bool]string{false: fmt.Sprint(status), true: "any other 4xx"}[status == 4])
+		answers := strings.Join(answersOf(r), ", ")
+		table := &underIntent
+		switch {
+		case r.In&effect.Middleware != 0 && len(r.Refusals) > 0:
+			table = &refusals
+		case r.In&effect.Middleware != 0:
+			table = &statuses
+		case r.In&effect.Intent != 0:
+		case r.In&effect.IntentWithLookUp != 0:
+			answers += ", on a route with a look-up"
+		default:
+			continue
 		}
-		for _, code := range r.Refusals {
-			answers = append(answers, "`"+code+"`")
-		}
-		for _, code := range r.RPCCodes {
-			answers = append(answers, fmt.Sprint(code))
-		}
-		for i, name := range []string{"middleware", "proxy", "intent", "MCP", "client", "intent with a look-up"} {
-			if r.In&(1<<i) != 0 {
-				fronts = append(fronts, name)
+		fmt.Fprintf(table, "| %s | %s | %s |\n", answers, outcomes[r.Effect], r.Why)
+	}
+	assertTableBegins(t, "guarantee.md", statuses.String())
+	// The empty line ends a table, so these two can have no row that the code lacks.
+	assertTableBegins(t, "guarantee.md", refusals.String()+"\n")
+	assertTableBegins(t, "intents.md", underIntent.String()+"\n")
+}
+
+// These pages word their rows themselves, so only each answer and its outcome are checked.
+func TestEachFrontsPageHasItsRules(t *testing.T) {
+	for page, front := range map[string]effect.Front{"proxy.md": effect.Proxy, "mcp.md": effect.MCP, "client.md": effect.Client} {
+		_, section, found := strings.Cut(readPage(t, page), "\n## What frees a key\n")
+		require.True(t, found, "docs/%s lacks the heading", page)
+		section, _, _ = strings.Cut(section, "\n## ")
+		for _, r := range effect.Table {
+			if r.In&front == 0 {
+				continue
+			}
+			for _, answer := range answersOf(r) {
+				row := regexp.MustCompile(`(?m)^\|[^|]* ` + regexp.QuoteMeta(answer) + `[ ,;][^|]*\| ` + regexp.QuoteMeta(outcomes[r.Effect]) + ` \|`)
+				assert.True(t, row.MatchString(section), "docs/%s has no row in which %s is %s", page, answer, outcomes[r.Effect])
 			}
 		}
-		effect := map[effect.Effect]string{effect.Done: "saved", effect.None: "**free**", effect.Unknown: "unknown"}[r.Effect]
-		fmt.Fprintf(&want, "| %s | %s | %s | %s |\n", strings.Join(answers, ", "), strings.Join(fronts, ", "), effect, r.Why)
-	}
-	page, err := os.ReadFile("../../docs/guarantee.md")
-	require.NoError(t, err)
-	if !strings.Contains(string(page), "|---|\n"+want.String()) {
-		t.Errorf("the table in docs/guarantee.md should begin with:\n%s", want.String())
 	}
 }
 
 func TestManualPrintsWhatAFailureMeans(t *testing.T) {
 	var want strings.Builder
 	for _, r := range effect.Failures {
-		is := map[effect.Effect]string{effect.Done: "saved", effect.None: "**free**", effect.Unknown: "unknown"}[r.Effect]
-		fmt.Fprintf(&want, "| %s | %s | %s |\n", r.When, is, r.Why)
+		fmt.Fprintf(&want, "| %s | %s | %s |\n", r.When, outcomes[r.Effect], r.Why)
 	}
-	page, err := os.ReadFile("../../docs/guarantee.md")
-	require.NoError(t, err)
-	if !strings.Contains(string(page), "|---|\n"+want.String()) {
-		t.Errorf("the table of failures in docs/guarantee.md should be:\n%s", want.String())
-	}
+	assertTableBegins(t, "guarantee.md", want.String()+"\n")
 }
 
 func TestFirstRuleThatAppliesCounts(t *testing.T) {
