@@ -164,7 +164,8 @@ func (g *Guard) recallJournal(ctx context.Context, known *recall.Memory, since t
 		case e.Verdict == VerdictRan && (&record{status: e.Status}).failed():
 			known.Note(recall.Entry{ID: e.ID, Owner: owner, Written: now, Expires: now + ttl.Milliseconds(), State: recall.Failed})
 		case e.Verdict == VerdictRan, e.Verdict == VerdictReconciled, e.Verdict == VerdictResolvedHappened:
-			known.Note(recall.Entry{ID: e.ID, Owner: owner, Written: now, Expires: now + ttl.Milliseconds(), State: recall.Ran, Overrules: e.Verdict != VerdictRan})
+			known.Note(recall.Entry{ID: e.ID, Owner: owner, Written: now, Expires: now + ttl.Milliseconds(), State: recall.Ran,
+				Overrules: e.Verdict != VerdictRan, Unnamed: e.Verdict == VerdictReconciled && was.State == recall.Free})
 		case e.Verdict == VerdictResolveFailed && was.State == recall.Free && was.Owner != (Owner{}):
 			known.Note(recall.Entry{ID: e.ID, Owner: was.Owner, Written: now, Expires: unknownUntil, State: recall.Unknown})
 		case was.Owner != owner && was.State != recall.Free: // it is about an attempt that no longer has the key

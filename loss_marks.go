@@ -121,6 +121,8 @@ func (r *restoration) outweighs(e recall.Entry, f *foundRecord, asked time.Time)
 		return e.State == recall.Ran || e.State == recall.Failed && !f.has(flagGaveUp)
 	case f.isFree():
 		return true
+	case f.Done && e.Unnamed && !f.isOwnFailure():
+		return false // it is the result that the look-up found
 	case f.Done:
 		// An attempt that had been overtaken may have saved its failure since the loss.
 		return f.time.Before(written) || f.isOwnFailure() && f.time.After(r.Until.Add(-takeBackTime))

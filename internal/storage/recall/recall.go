@@ -26,6 +26,7 @@ type Entry struct {
 	State            State
 	HasSteps         bool // it is a resumable call
 	Overrules        bool // its result may stand in place of a failure of the same owner
+	Unnamed          bool // its result was saved in the name of another owner, which is not known
 }
 
 type value struct {
@@ -33,10 +34,11 @@ type value struct {
 	written, expires    int64
 	state               State
 	hasSteps, overrules bool
+	unnamed             bool
 }
 
 func (v value) entry(id [16]byte) Entry {
-	return Entry{id, v.owner, v.written, v.expires, v.state, v.hasSteps, v.overrules}
+	return Entry{id, v.owner, v.written, v.expires, v.state, v.hasSteps, v.overrules, v.unnamed}
 }
 
 // generations is how many parts the memory has. It forgets one at a time.
@@ -76,7 +78,7 @@ func (m *Memory) note(e Entry) {
 		m.parts = slices.Insert(m.parts, 0, generation{values: map[[16]byte]value{}})
 	}
 	newest := &m.parts[0]
-	newest.values[e.ID] = value{e.Owner, e.Written, e.Expires, e.State, e.HasSteps, e.Overrules}
+	newest.values[e.ID] = value{e.Owner, e.Written, e.Expires, e.State, e.HasSteps, e.Overrules, e.Unnamed}
 	newest.written, newest.expires = max(newest.written, e.Written), max(newest.expires, e.Expires)
 
 	// Only the oldest goes, or an entry that a newer one has replaced would count again.
