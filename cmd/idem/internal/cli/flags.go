@@ -25,7 +25,7 @@ func (f *storeFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.Store, "store", defaultStore,
 		"the `PLACE` of the records: sqlite:PATH, postgres://…, redis://…, redis+cluster://…, redis+sentinel://…, memory[?max_bytes=1GiB], or mcp for that of stdio servers and idem run")
 	flags.StringVar(&f.Journal, "journal", "",
-		"the `PLACE` of the journal: file:PATH, sqlite:PATH, postgres://… or off (default: in a SQL store, else file:"+backend.DefaultJournalFile+")")
+		"the `PLACE` of the journal: file:PATH, sqlite:PATH, postgres://… or off (default: in a SQL store, else the file "+backend.DefaultJournalFile+", which stdio servers, idem run and idem serve keep in the state directory)")
 	flags.Func("seal-keys-file", "the `FILE` of the keys that seal records, if they are not in $"+backend.KeysVariable+"; the first seals, and all open",
 		func(path string) error {
 			if f.SealKeysFile = path; path == "" {

@@ -206,7 +206,7 @@ func stateText(v *operator.Story) string {
 	}
 	switch v.State {
 	case idempotency.StateDone:
-		text := fmt.Sprintf("done: a result with status %d was saved at %s", v.Status, timeText(v.Time))
+		text := fmt.Sprintf("done: a result%s was saved at %s", history.WithStatus(v.Front, v.Status), timeText(v.Time))
 		if replace, free := v.Failed(); replace {
 			text += `; check the target, then "idem resolve" can replace this failure (--happened)`
 			if free {

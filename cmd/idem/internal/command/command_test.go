@@ -229,3 +229,10 @@ func TestTheManualsSnippets(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOperatorIsToldNoHTTPStatusOfACommand(t *testing.T) {
+	u := newUser(t)
+	u.pay(effect, "--key", "k").exits(0)
+	assert.Contains(t, u.idem("show", "--store", "mcp", "--key", "k", "--scope", "(run) pay").exits(0).stdout.String(), "done: a result was saved")
+	assert.Regexp(t, `(?m)succeeded$`, u.idem("find", "--store", "mcp", "invoice=A-7").exits(0).stdout.String())
+}

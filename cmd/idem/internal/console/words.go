@@ -73,11 +73,11 @@ func stateLabel(r operator.Record) label {
 	switch r.State {
 	case idempotency.StateDone:
 		if r.Status >= http.StatusBadRequest {
-			return savedFailure(r.Status)
+			return savedFailure(r)
 		}
-		return label{"good", "Done", fmt.Sprintf("Retries get the saved result, with status %d.", r.Status)}
+		return label{"good", "Done", "Retries get the saved result" + history.WithStatus(r.Front, r.Status) + "."}
 	case operator.StateFailed:
-		return savedFailure(r.Status)
+		return savedFailure(r)
 	case idempotency.StateRunning:
 		return label{"plain", "Running", stillRunning}
 	case idempotency.StateUnknown:
@@ -97,8 +97,8 @@ func stateLabel(r operator.Record) label {
 	}
 }
 
-func savedFailure(status int) label {
-	return label{"bad", "Failed", fmt.Sprintf("Retries get the saved failure, with status %d. It may still have had an effect.", status)}
+func savedFailure(r operator.Record) label {
+	return label{"bad", "Failed", "Retries get the saved failure" + history.WithStatus(r.Front, r.Status) + ". It may still have had an effect."}
 }
 
 func effectLabel(r *history.Run) label {

@@ -133,7 +133,7 @@ func (l *Ledger) unguarded(e idempotency.Entry) *Run {
 	}
 	r := &Run{
 		ID: e.ID, Attempt: strings.Clone(e.Attempt), Began: arrival(e), Subject: strings.Clone(subject),
-		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), Gone: true, write: l.describe(e),
+		front: l.intern(e.Front), Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), Gone: true, write: l.describe(e),
 	}
 	l.runs = append(l.runs, r)
 	return r
@@ -246,7 +246,7 @@ func (l *Ledger) begin(e idempotency.Entry) *Run {
 	}
 	r := &Run{
 		ID: e.ID, Began: arrival(e), Subject: strings.Clone(subject),
-		Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional, fields: e.Fields,
+		front: l.intern(e.Front), Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional, fields: e.Fields,
 		StepOf: e.StepOf, Step: e.Step, call: l.latest[e.StepOf], write: l.describe(e),
 	}
 	if l.runs = append(l.runs, r); !overtaken {

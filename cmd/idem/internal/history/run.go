@@ -75,6 +75,7 @@ type Run struct {
 	blocked bool // it is resumable, and yet came to need an operator
 	failed  bool // by its own verdict, whatever was found later
 
+	front    string
 	write    *write // only from [Find]
 	fallback []*Run // from [NoteFallbacks]: a step that may have had its effect, and the next
 
@@ -140,7 +141,7 @@ func (r *Run) Outcome() string {
 	case r.Effect == Unknown:
 		return "may have had its effect"
 	case r.Effect == Failed:
-		return fmt.Sprintf("failed with status %d, and may have had an effect", r.Status)
+		return "failed" + WithStatus(r.front, r.Status) + ", and may have had an effect"
 	case r.Effect == Found && r.Witness == Replay:
 		return "replayed a result whose run is not in the journal"
 	case r.Effect == Found && r.Inferred:
@@ -152,7 +153,7 @@ func (r *Run) Outcome() string {
 	case r.Effect == Done && r.Witness == Store && r.Status == 0:
 		return "ran, but the store has lost its result"
 	case r.Effect == Done:
-		return fmt.Sprintf("succeeded with status %d", r.Status)
+		return "succeeded" + WithStatus(r.front, r.Status)
 	case r.Witness == Operator:
 		return "did not happen, an operator said"
 	case r.Witness == Hook:

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/history"
 	"github.com/idempotency/idempotency/cmd/idem/internal/serve"
 )
 
@@ -42,7 +43,7 @@ func takesValue(front string) bool { return front == "do" || front == "step" || 
 func (v Record) IsCommand() bool { return v.Front == frontCommand }
 
 // HasStatus reports whether the record's caller sees an HTTP status.
-func (v Record) HasStatus() bool { return !v.TakesValue() && !v.IsCommand() && v.Front != "mcp" }
+func (v Record) HasStatus() bool { return history.HasStatus(v.Front) }
 
 // Answer completes what an operator gave. A nil Body stands for the default.
 func (v Record) Answer(given idempotency.Response) (Answer, error) {
