@@ -132,6 +132,10 @@ func (a *attempt) resultWrite(owner Owner, res Result, verdict Verdict) (Write, 
 func (a *attempt) resultWriteAfter(behind *window, owner Owner, res Result, verdict Verdict) (Write, answer) {
 	rec := doneRecord(a.call.Front, a.self, res, a.resultTTL)
 	rec.window, rec.step = behind, a.stepRef()
+	if verdict == VerdictRan && rec.failed() { // it may have to be settled, like an unknown outcome
+		rec.flags |= flagFailedWork
+		rec.horizon, rec.work = max(a.timeout-time.Since(a.claimSent), 0)+a.settle, a.call.work()
+	}
 	a.buf.B = rec.appendTo(a.buf.B[:0])
 	res.Effect = EffectDone
 	return Write{ID: a.id, Owner: owner, Data: a.buf.B, TTL: a.resultTTL},

@@ -3,9 +3,12 @@ package idempotency
 // This file has the ways in which an operator corrects a result, or an earlier decision.
 
 import (
+	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 )
 
@@ -18,7 +21,8 @@ var (
 	ErrResultFinal = fmt.Errorf("%w: its result is final", ErrNotResolvable)
 
 	// ErrResolvedLate means that the attempt was settled as not having happened, and that its key has
-	// since been taken by a retry, or has expired. The record is unchanged, and the journal has the finding.
+	// since been taken by a retry, or has expired. The journal has the finding, and the retry's record is
+	// unchanged. If the retry left the key free, it is closed: later retries get [ErrResponseNotKept].
 	ErrResolvedLate = fmt.Errorf("%w: a retry has taken the key, so the work may have been done twice; the journal now says so", ErrNotResolvable)
 )
 
@@ -33,6 +37,15 @@ func WithOverrule(ctx context.Context, saved time.Time) context.Context {
 
 type overruleKey struct{}
 
+// WithEffectElsewhere returns a context for [Guard.ResolveHappened] when the attempt had no effect,
+// but its work has been done under another key. Retries get the response and do not run, and
+// the journal does not count the attempt as a second effect.
+func WithEffectElsewhere(ctx context.Context) context.Context {
+	return context.WithValue(ctx, elsewhereKey{}, true)
+}
+
+type elsewhereKey struct{}
+
 // isFinalResult reports whether r is a success, or an operator's answer.
 func (r *record) isFinalResult() bool { return r.has(flagResult) && !r.isOwnFailure() }
 
@@ -41,7 +54,7 @@ func (r *resolution) checkOverrule(ctx context.Context) error {
 	switch saved, confirmed := ctx.Value(overruleKey{}).(time.Time); {
 	case !r.isFinalResult():
 		return nil
-	case r.lost:
+	case r.lost && (!r.has(flagResolved) || r.front == frontStore):
 		return fmt.Errorf("%w: it ran, and the store has lost who its caller was and whether it had steps", ErrNotResolvable)
 	case !confirmed && r.has(flagResolved):
 		return fmt.Errorf("%w, as an operator has settled it as having happened, with status %d", ErrResultFinal, r.status)
@@ -75,7 +88,7 @@ func (g *Guard) takeBack(ctx context.Context, id ID, attempt string, resp *Respo
 	if err != nil && !errors.Is(err, ErrNotFound) || err == nil && now.attempt().String() == attempt {
 		return refusal
 	}
-	late, err := g.findFreeing(ctx, id, attempt)
+	late, answered, err := g.findFreeing(ctx, id, attempt)
 	switch {
 	case err != nil:
 		return errors.Join(refusal, fmt.Errorf("idempotency: the journal could not be read: %w", err))
@@ -86,27 +99,66 @@ func (g *Guard) takeBack(ctx context.Context, id ID, attempt string, resp *Respo
 		return g.saveHappened(ctx, id, late.Attempt, resp, reason)
 	}
 	by, _ := ctx.Value(operatorKey{}).(string)
+	late.Elsewhere = ctx.Value(elsewhereKey{}) != nil
 	late.Time, late.Attempt, late.Instance = time.Now().UTC(), newOwner(time.Now()).String(), g.cfg.Instance
 	late.Verdict, late.Status, late.Reason, late.By = VerdictResolvedHappenedLate, 0, reason, by
 	if err := g.journal(ctx, late); err != nil {
 		return NewError(ErrJournalUnavailable, id, "A retry has taken the key, and the journal could not be told that the attempt happened.").because(err)
 	}
+	if answered {
+		return ErrResolvedLate // once that answer has expired, an equal request is a new one
+	}
+	if err := g.closeKey(ctx, id, attempt, cmp.Or(late.TTL, g.cfg.UnknownTTL)); err != nil {
+		return fmt.Errorf("idempotency: the journal has the finding, but the key may still be free; settle it again: %w", err)
+	}
 	return ErrResolvedLate
 }
 
-// findFreeing returns the last entry that settles an attempt as not having happened, or the zero Entry.
-func (g *Guard) findFreeing(ctx context.Context, id ID, attempt string) (freeing Entry, _ error) {
-	if g.cfg.Journal == nil {
-		return freeing, nil
+// closeKey keeps a key that is free from running. The record that said who the attempt's
+// caller was is gone, so it leaves a mark that gives nobody a response.
+func (g *Guard) closeKey(ctx context.Context, id ID, attempt string, ttl time.Duration) error {
+	var owner Owner
+	if raw, err := hex.DecodeString(attempt); err != nil || copy(owner[:], raw) != len(owner) {
+		return fmt.Errorf("%.64q names no attempt", attempt)
 	}
+	mark := doneRecord("", identity{lost: true}, Result{Status: http.StatusOK}, ttl)
+	mark.flags |= flagResolved
+	w := Write{ID: id, Owner: owner, Data: mark.appendTo(nil), TTL: ttl}
+	f, err := g.read(ctx, id, true)
+	if errors.Is(err, ErrNotFound) {
+		err = g.store.finish(ctx, w)
+	} else if err == nil && f.isFree() {
+		err = g.store.replace(ctx, f.Record, w, true)
+	}
+	if errors.Is(err, ErrNotOwner) {
+		return nil // a retry has it
+	}
+	return err
+}
+
+// findFreeing returns the last entry that settles an attempt as not having happened, or the zero Entry.
+// It has the attempt's TTL. answered says that a later attempt has saved a success.
+func (g *Guard) findFreeing(ctx context.Context, id ID, attempt string) (freeing Entry, answered bool, _ error) {
+	if g.cfg.Journal == nil {
+		return freeing, false, nil
+	}
+	var ttl time.Duration
 	for e, err := range g.cfg.Journal.Search(ctx, Query{ID: id}) {
 		if err != nil {
-			return Entry{}, err
+			return Entry{}, false, err
 		}
-		// One that the store did not confirm counts too, as it may have been applied.
-		if e.Verdict == VerdictResolvedDidNotHappen && e.Replaces == attempt {
-			freeing = e
+		switch {
+		case e.Attempt == attempt:
+			ttl = e.TTL
+		case e.Verdict == VerdictResolvedDidNotHappen:
+			// One that the store did not confirm counts too, as it may have been applied.
+			if answered = false; e.Replaces == attempt {
+				freeing = e
+			}
+		case e.Verdict == VerdictRan, e.Verdict == VerdictReconciled, e.Verdict == VerdictResolvedHappened:
+			answered = answered || e.Status < http.StatusBadRequest
 		}
 	}
-	return freeing, nil
+	freeing.TTL = ttl
+	return freeing, answered, nil
 }

@@ -843,7 +843,7 @@ func (g *Guard) free(ctx context.Context, seen *foundRecord, operator Owner) err
 		mark := record{
 			flags: flagResolved, freed: f.Owner, front: f.front, identity: f.identity, time: f.time, step: f.step,
 			operation: f.operation, work: f.work,
-			// A result has no horizon, and in the older formats no TTL.
+			// A success has no horizon, and a result of the older formats no TTL.
 			ttl: cmp.Or(f.ttl, max(g.cfg.TTL, g.cfg.UnknownTTL)), horizon: cmp.Or(f.horizon, g.cfg.Settle),
 		}
 		// A final result may be a look-up's or an operator's, with the attempt's own still to come.

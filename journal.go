@@ -75,6 +75,9 @@ type Entry struct {
 	// is the attempt that was settled.
 	Replaces string `json:"replaces,omitempty"`
 
+	// Elsewhere says of a resolution that it was made with [WithEffectElsewhere].
+	Elsewhere bool `json:"elsewhere,omitzero"`
+
 	// Resumes is the attempt whose work this one continues. Together they are one effect.
 	Resumes string `json:"resumes,omitempty"`
 

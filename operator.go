@@ -42,7 +42,7 @@ type RecordInfo struct {
 	// Operation is known until the record is done; after that the journal has it.
 	Operation string
 
-	// Work is known until the record is done.
+	// Work is known until the record is done, and of a saved failure.
 	Work Work
 
 	// Failure has the status and the first 1 KiB of the body of the answer that left
@@ -50,8 +50,8 @@ type RecordInfo struct {
 	Failure *Response
 
 	// SettlesIn is how much longer an unfinished attempt may take effect. Until it
-	// is zero, an effect that the target lacks may still appear. For a saved failure
-	// it is an estimate, by this guard's Timeout and Settle.
+	// is zero, an effect that the target lacks may still appear. A saved failure
+	// has it too; if an earlier release saved that, it is by this guard's Timeout and Settle.
 	SettlesIn time.Duration
 
 	// SettlesAfter is how long after Time it may take effect in all: its own Timeout
@@ -168,8 +168,7 @@ func (g *Guard) describe(f *foundRecord) RecordInfo {
 	if f.state == StateDone {
 		info.Response, info.NotKept = f.response(), f.has(flagNotKept)
 		if info.Resolved, info.Final = f.has(flagResolved), f.isFinalResult(); !info.Final {
-			// The record no longer says when its attempt began, or what its Timeout was.
-			info.SettlesIn = max(g.cfg.Timeout+g.cfg.Settle-time.Since(f.time), 0)
+			info.SettlesIn = max(cmp.Or(f.horizon, g.cfg.Timeout+g.cfg.Settle)-time.Since(f.time), 0)
 		}
 	} else if f.state != StateAbandoned && f.state != StateFreed {
 		info.SettlesIn, info.SettlesAfter = f.settlesIn(), f.horizon
@@ -198,7 +197,7 @@ type operatorKey struct{}
 // of the value to return. Only the middleware replays headers.
 //
 // It also takes back [Guard.ResolveDidNotHappen], until a retry has taken the key. After
-// that it can only tell the journal, and returns [ErrResolvedLate].
+// that it tells the journal, and returns [ErrResolvedLate].
 //
 // The attempt is the [RecordInfo.Attempt] that the evidence is about; a record
 // that has passed to another is left alone. The reason, which is required, is in
@@ -330,8 +329,10 @@ func (r *resolution) apply(ctx context.Context, verdict Verdict, status int, cha
 		Time: time.Now().UTC(), ID: r.ID, Attempt: r.operator.String(), Front: r.front, Operation: r.operation,
 		Verdict: verdict, Status: status, Instance: r.g.cfg.Instance, Reason: r.reason, By: r.by, Replaces: r.attempt().String(),
 	}
-	if verdict == VerdictResolvedHappened && r.ttl != settings.TTL {
-		e.TTL = r.ttl
+	if verdict == VerdictResolvedHappened {
+		if e.Elsewhere = ctx.Value(elsewhereKey{}) != nil; r.ttl != settings.TTL {
+			e.TTL = r.ttl
+		}
 	}
 	if s := r.step; s != nil {
 		e.StepOf, e.Step, e.Operation = s.parent, s.position, s.name

@@ -51,10 +51,11 @@ const (
 	flagFormerCaller // as in binding
 	flagKeysFromUse  // as in window
 	flagLost         // as in identity
+	flagFailedWork   // the result is a failure, and its horizon and work follow
 
 	flagsOfFormat1 = flagResolved<<1 - 1
 	flagsOfFormat2 = flagsOfFormat1 | flagWindow | flagStep | flagHalted | flagReopened
-	flagsOfFormat3 = flagsOfFormat2 | flagDelivered | flagFormerCaller | flagKeysFromUse | flagLost
+	flagsOfFormat3 = flagsOfFormat2 | flagDelivered | flagFormerCaller | flagKeysFromUse | flagLost | flagFailedWork
 )
 
 // What an unfinished record says of its work is bounded.
@@ -87,7 +88,7 @@ type record struct {
 	window *window // of a resumable call
 	step   *stepRef
 
-	// While unfinished:
+	// While unfinished. With flagFailedWork a result has horizon, counted from time, and work too:
 	horizon           time.Duration // the age from which the attempt can no longer take effect
 	method, operation string
 	work              Work
@@ -159,7 +160,9 @@ func (r *record) appendTo(b []byte) []byte {
 	}
 	b = appendMillis(b, r.ttl)
 	if r.has(flagResult) {
-		b = binary.AppendUvarint(b, r.revision)
+		if b = binary.AppendUvarint(b, r.revision); r.has(flagFailedWork) {
+			b = r.work.appendTo(appendMillis(b, r.horizon))
+		}
 	} else {
 		b = r.appendUnfinished(b)
 	}
@@ -175,9 +178,7 @@ func (r *record) appendUnfinished(b []byte) []byte {
 		b = binary.AppendUvarint(b, uint64(len(r.method)+1+len(operation)))
 		b = append(append(append(b, r.method...), ' '), operation...)
 	}
-	for _, text := range [...]string{r.work.Scope, r.work.Key, r.work.API, r.work.Arguments} {
-		b = counted.Append(b, text)
-	}
+	b = r.work.appendTo(b)
 	told := byte(r.told.finding) << 1
 	if r.told.interrupted {
 		told |= 1
@@ -186,6 +187,17 @@ func (r *record) appendUnfinished(b []byte) []byte {
 		b = append(b, r.freed[:]...)
 	}
 	return b
+}
+
+func (w *Work) appendTo(b []byte) []byte {
+	for _, text := range [...]string{w.Scope, w.Key, w.API, w.Arguments} {
+		b = counted.Append(b, text)
+	}
+	return b
+}
+
+func readWork(d *counted.Reader) Work {
+	return Work{Scope: string(d.Counted()), Key: string(d.Counted()), API: string(d.Counted()), Arguments: string(d.Counted())}
 }
 
 // decodeRecord reads a record's data, of which the result keeps slices. The data is not sealed.
@@ -253,11 +265,13 @@ func (r *record) readHead(d *counted.Reader) {
 
 func (r *record) readRest(d *counted.Reader) {
 	if r.ttl = readMillis(d); r.has(flagResult) {
-		r.revision = d.Uvarint()
+		if r.revision = d.Uvarint(); r.has(flagFailedWork) {
+			r.horizon, r.work = readMillis(d), readWork(d)
+		}
 	} else {
 		r.horizon = readMillis(d)
 		r.operation = clip(string(d.Counted()), maxOperationBytes)
-		r.work = Work{Scope: string(d.Counted()), Key: string(d.Counted()), API: string(d.Counted()), Arguments: string(d.Counted())}
+		r.work = readWork(d)
 		told := d.Byte()
 		r.told = notice{finding: Effect(told >> 1), interrupted: told&1 != 0}
 		if r.isFreedMark() {

@@ -29,6 +29,7 @@ type Entry[ID ~[16]byte, Verdict ~string, Shadow AnyShadow] struct {
 	By            string
 	TTL           time.Duration
 	Replaces      string
+	Elsewhere     bool
 	Resumes       string
 	StepOf        ID
 	Step          int
@@ -76,7 +77,7 @@ func Decode[ID ~[16]byte, Verdict ~string, Shadow AnyShadow](text []byte, start 
 	e.Status, e.Duration = int(p.number(`,"status":`, strconv.IntSize)), time.Duration(p.number(`,"duration_ns":`, 64))
 	e.Instance, e.Reason, e.By = p.member(`,"instance":"`), p.member(`,"reason":"`), p.member(`,"by":"`)
 	e.TTL = time.Duration(p.number(`,"ttl_ns":`, 64))
-	e.Replaces, e.Resumes = p.member(`,"replaces":"`), p.member(`,"resumes":"`)
+	e.Replaces, e.Elsewhere, e.Resumes = p.member(`,"replaces":"`), p.skip(`,"elsewhere":true`), p.member(`,"resumes":"`)
 	e.StepOf, e.Step = p.id(`,"step_of":"`), int(p.number(`,"step":`, strconv.IntSize))
 	e.Transactional = p.skip(`,"transactional":true`)
 	e.KeyHash, e.BareScope, e.Request = p.id(`,"key_hash":"`), p.member(`,"bare_scope":"`), p.member(`,"request":"`)

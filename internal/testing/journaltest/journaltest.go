@@ -84,7 +84,7 @@ func roundTrip(t *testing.T, j idempotency.Journal) {
 	assert.Empty(t, Search(t, j, idempotency.Query{}))
 	full := Entry(1)
 	full.By = "ana@example.com"
-	full.Reason, full.Replaces, full.Transactional = "the bank confirmed it", Entry(0).Attempt, true
+	full.Reason, full.Replaces, full.Elsewhere, full.Transactional = "the bank confirmed it", Entry(0).Attempt, true, true
 	bare := idempotency.Entry{Time: Entry(2).Time, Attempt: Entry(2).Attempt, Verdict: "key_missing"}
 	inDoubt := Entry(3)
 	inDoubt.Verdict, inDoubt.Transactional = "commit_unknown", true

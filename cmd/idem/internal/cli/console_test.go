@@ -148,9 +148,10 @@ func TestEachPagesJSONIsItsCommands(t *testing.T) {
 			stats := v.get("/stats?json=1")
 			same(d.text("stats", "--json", "--since", regexp.MustCompile(`\d{4}-\d\d-\d\d`).FindString(stats)), stats)
 
-			lost, other := d.attempt("lost"), d.attempt("other")
+			d.pay("alone", "A-9", 0)
+			alone, other := d.attempt("alone"), d.attempt("other")
 			want := d.text("resolve", deskID("other"), "--happened", "--reason", "r", "--json")
-			same(strings.NewReplacer(deskID("other"), deskID("lost"), other, lost).Replace(want), v.settle(200, deskID("lost")+"?json=1", decision(lost, "happened")))
+			same(strings.NewReplacer(deskID("other"), deskID("alone"), other, alone).Replace(want), v.settle(200, deskID("alone")+"?json=1", decision(alone, "happened")))
 		})
 	}
 }

@@ -96,8 +96,13 @@ func printFinding(p *page, v *operator.Finding) error {
 		})
 		p.linef("")
 	}
+	severalCallers := slices.ContainsFunc(v.Actions, func(a operator.Action) bool { return a.Scope != v.Actions[0].Scope })
 	for _, a := range v.Actions {
-		p.linef("%s", strings.TrimSpace(a.Operation+" "+operator.FieldsText(a.Fields)))
+		heading := strings.TrimSpace(a.Operation + " " + operator.FieldsText(a.Fields))
+		if a.Scope != "" && severalCallers {
+			heading += fmt.Sprintf(", for caller %.8s", a.Scope)
+		}
+		p.linef("%s", heading)
 		for _, r := range slices.Concat(a.Of.Runs, a.Of.Steps) {
 			p.run("  ", r)
 		}
@@ -108,6 +113,12 @@ func printFinding(p *page, v *operator.Finding) error {
 			p.linef("  Twice? %s", a.Answer)
 		}
 		p.linef("")
+	}
+	if severalCallers {
+		p.linef("The journal has only a hash of each caller. To ask for one, give its name with --scope.")
+	}
+	if len(v.Sharing) > 0 {
+		p.sharing(v.Sharing, v.Actions[0].Fields)
 	}
 	p.linef("Was it done twice? %s", v.Answer)
 	return p.close()

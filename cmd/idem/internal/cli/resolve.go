@@ -27,6 +27,7 @@ var headerFlag = regexp.MustCompile("^([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\\x00-\\x
 type resolveFlags struct {
 	reportFlags
 	happened, didNotHappen bool
+	doneElsewhere          bool
 	acknowledge, overrule  bool
 	attempt, reason, by    string
 	body, bodyFile         string
@@ -37,7 +38,7 @@ type resolveFlags struct {
 func resolveCommand() *cobra.Command {
 	var f resolveFlags
 	cmd := &cobra.Command{
-		Use:   "resolve ID… --happened|--did-not-happen|--acknowledge --reason TEXT",
+		Use:   "resolve ID… --happened|--did-not-happen|--done-elsewhere|--acknowledge --reason TEXT",
 		Short: "Settle an unknown outcome or a saved failure",
 		Long: `Settle an unknown outcome or a saved failure, after you have checked the target's own record.
 Check it only once "idem show" no longer says that the attempt may still have its effect.
@@ -48,6 +49,10 @@ Check it only once "idem show" no longer says that the attempt may still have it
 
 --did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.
 A resumable call keeps its key and its steps instead, and the next retry goes on with it.
+If the journal shows that an equal write was done under another key, it needs --overrule.
+
+--done-elsewhere is for that case: the attempt had no effect, and the work is no longer owed. It saves
+a response as --happened does, but the journal does not count the attempt as a second effect.
 
 --overrule confirms a change to a result that is final, which is a success or an operator's answer.
 With --happened it replaces that, as when a 202 has got its final answer or a body was mistyped.
@@ -60,7 +65,8 @@ If a step was lost, settle that step by its own id, and not its call: "idem show
 
 A key keeps its id when it runs again. Give --attempt, from "idem show", so that what you
 learned of one attempt cannot settle a later one. If an attempt was settled as not having
-happened and a retry has since taken the key, --happened can only tell the journal, and exits with 1.
+happened and a retry has since taken the key, --happened tells the journal, closes the key if the retry
+left it free, and exits with 1. For an attempt whose record has expired, only the journal is corrected.
 
 Several records can get one decision. Give each as ID or ID:ATTEMPT, or give - to read them from
 standard input, as "idem list --ids" prints them. One that is refused does not stop the others.`,
@@ -85,12 +91,13 @@ standard input, as "idem list --ids" prints them. One that is refused does not s
 	flags := cmd.Flags()
 	flags.BoolVar(&f.happened, "happened", false, "the attempt had its effect")
 	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the attempt had no effect")
+	flags.BoolVar(&f.doneElsewhere, "done-elsewhere", false, "the attempt had no effect, but its work was done under another key")
 	flags.BoolVar(&f.acknowledge, "acknowledge", false, "take the record of a store's loss off the list")
 	flags.BoolVar(&f.overrule, "overrule", false, "change a saved success or an operator's answer")
 	flags.StringVar(&f.attempt, "attempt", "", "refuse unless the record is still that of this `ATTEMPT`")
 	flags.StringVar(&f.reason, "reason", "", "how you know, for the journal (required)")
 	flags.StringVar(&f.by, "by", "", "the `NAME` of who decided, for the journal (default: the system's user)")
-	flags.IntVar(&f.status, "status", http.StatusOK, "the response's status")
+	flags.IntVar(&f.status, "status", 0, "the response's status (default: 200, or that of the final result which it replaces)")
 	flags.StringVar(&f.body, "body", "", "the response's body")
 	flags.StringVar(&f.bodyFile, "body-file", "", "read the response's body from this `FILE`, or - for standard input")
 	flags.StringArrayVar(&f.headers, "header", nil, "a header of the response, as `'Name: value'` (repeatable)")
@@ -118,7 +125,11 @@ func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg s
 	v, err := src.Resolve(cmd.Context(), d)
 	switch {
 	case errors.Is(err, idempotency.ErrNotFound):
-		return fmt.Errorf("there is no record %s: it has expired, was freed, or is in another store", d.ID)
+		return fmt.Errorf("there is no record %s: it has expired, was freed, or is in another store; "+
+			`to correct what the journal says of an expired attempt, give its --attempt, from "idem show"`, d.ID)
+	case errors.Is(err, operator.ErrTwin):
+		return fmt.Errorf(`%w; see "idem show %s". If that did this attempt's work, say --done-elsewhere. If they are separate writes, add --overrule --attempt %s`,
+			err, d.ID, v.Attempt)
 	case errors.Is(err, idempotency.ErrResultFinal):
 		return fmt.Errorf("%w; if you are sure that it is wrong, add --overrule --attempt %s", err, v.Attempt)
 	case err != nil:
@@ -133,6 +144,9 @@ func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg s
 	}
 	if v.Answer.Warning != "" && !v.Late() {
 		warnf(cmd, "%s; to correct it, run this again with --overrule", v.Answer.Warning)
+	}
+	if v.Twin != nil {
+		warnf(cmd, "an equal write was done under another key; if the effect that you found is that one's, run this again with --done-elsewhere --overrule")
 	}
 	if v.EarlierFreed != "" {
 		warnf(cmd, "an earlier attempt was settled as not happened; if the effect may be that one's, say so too, with --attempt %s", v.EarlierFreed)
@@ -174,6 +188,8 @@ func resolutionText(v operator.Resolution) string {
 	as := "settled as happened"
 	if v.Late() {
 		as = "noted as happened"
+	} else if v.Elsewhere {
+		as = "settled as done elsewhere"
 	} else if v.Verdict == idempotency.VerdictResolvedDidNotHappen {
 		as = "settled as not having happened"
 	}
@@ -192,7 +208,7 @@ func nextText(v operator.Resolution) string {
 }
 
 func (f *resolveFlags) check(cmd *cobra.Command, args []string) error {
-	given := cmd.Flags().Changed
+	given, answers := cmd.Flags().Changed, f.happened || f.doneElsewhere
 	switch {
 	case len(args) == 0:
 		return errors.New("give a record's id; see idem resolve --help")
@@ -200,9 +216,11 @@ func (f *resolveFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--acknowledge, --overrule and --attempt go with one id; give several attempts as ID:ATTEMPT")
 	case isMany(args) && (given("body") || given("body-file") || given("header")):
 		return errors.New("--body, --body-file and --header go with one id, since no caller may get another's response")
+	case f.doneElsewhere && (f.happened || f.didNotHappen || f.acknowledge):
+		return errors.New("--done-elsewhere is a decision of its own, and goes with no other")
 	case f.acknowledge && (f.happened || f.didNotHappen):
 		return errors.New("--acknowledge goes with neither --happened nor --did-not-happen")
-	case !f.acknowledge && f.happened == f.didNotHappen:
+	case !f.acknowledge && answers == f.didNotHappen:
 		return errors.New("give either --happened or --did-not-happen")
 	case strings.TrimSpace(f.reason) == "":
 		return errors.New("give a --reason, to say how you know")
@@ -210,11 +228,11 @@ func (f *resolveFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--by is empty; give a name, or leave it out for the system's user")
 	case given("attempt") && strings.TrimSpace(f.attempt) == "":
 		return errors.New(`--attempt is empty; "idem show" prints a record's attempt`)
-	case !f.happened && (given("status") || given("body") || given("body-file") || given("header")):
+	case !answers && (given("status") || given("body") || given("body-file") || given("header")):
 		return errors.New("--status, --body, --body-file and --header go with --happened")
 	case given("body") && given("body-file"):
 		return errors.New("give either --body or --body-file")
-	case f.status < 200 || f.status > 599:
+	case given("status") && (f.status < 200 || f.status > 599):
 		return fmt.Errorf("--status %d: want 200 to 599", f.status)
 	}
 	return nil
@@ -230,7 +248,7 @@ func (f *resolveFlags) decision(cmd *cobra.Command, args []string) (d operator.D
 		return d, err
 	}
 	return operator.Decision{
-		Happened: f.happened, Acknowledge: f.acknowledge, Overrule: f.overrule,
+		Happened: f.happened || f.doneElsewhere, Elsewhere: f.doneElsewhere, Acknowledge: f.acknowledge, Overrule: f.overrule, Separate: f.overrule && f.didNotHappen,
 		Reason: f.reason, By: cmp.Or(strings.TrimSpace(f.by), systemUser()), Response: *resp,
 	}, nil
 }

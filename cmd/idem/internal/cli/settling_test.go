@@ -126,7 +126,9 @@ func TestTheConsoleSettlesSeveralAndListsFailures(t *testing.T) {
 	d.pay("paid", "A-3", 201)
 	d.pay("lost", "A-4", 0)
 	v := d.console()
-	assert.Regexp(t, "2 saved failures.*A-1.*status 504.*A-2", v.read("/failures"))
+	for _, invoice := range []string{"A-1", "A-2"} { // in either order, as they may be of one millisecond
+		assert.Regexp(t, "2 saved failures.*"+invoice+".*status 504", v.read("/failures"))
+	}
 	assert.Contains(t, v.read("/failures?operation=other"), "No saved failure under this filter")
 	assert.Contains(t, v.read("/?until=2001-01-01T00:00"), "Nothing needs a decision under this filter")
 	v.send(400, "/?since=yesterday", nil)

@@ -185,10 +185,14 @@ func printAction(p *page, v *operator.Story) {
 	for _, r := range v.Elsewhere {
 		p.run("See also ", r)
 	}
-	for _, name := range slices.Sorted(maps.Keys(v.Sharing)) {
-		p.linef("Runs of other actions have the same %s: see idem find %s", name, operator.FieldsText(map[string]string{name: v.Fields[name]}))
-	}
+	p.sharing(v.Sharing, v.Fields)
 	p.linef("Was it done twice? %s", v.Finding.Answer)
+}
+
+func (p *page) sharing(runs map[string]int, fields map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(runs)) {
+		p.linef("Runs of other actions have the same %s: see idem find %s", name, operator.FieldsText(map[string]string{name: fields[name]}))
+	}
 }
 
 func stateText(v *operator.Story) string {
@@ -211,6 +215,9 @@ func stateText(v *operator.Story) string {
 			text += `; check the target, then "idem resolve" can replace this failure (--happened)`
 			if free {
 				text += " or free its key (--did-not-happen)"
+			}
+			if v.SettlesIn > 0 {
+				text += "; its effect may still come within " + printable.Wait(v.SettlesIn) + ", so check only after that"
 			}
 		}
 		return text

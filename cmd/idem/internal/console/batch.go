@@ -20,7 +20,7 @@ type batchPage struct {
 
 type batchRow struct {
 	operator.Record
-	Ticked bool
+	Ticked, HasTwin bool
 }
 
 // offerBatch shows what a decision on several records would apply to.
@@ -37,8 +37,13 @@ func (c *Console) offerBatch(v *visit) error {
 	page := batchPage{Filter: shown, Omitted: max(len(records)-maxBatch, 0), Form: form{By: c.cfg.User}, User: v.User}
 	records = records[:len(records)-page.Omitted]
 	v.src.AddFields(v.Context(), records)
+	twins, err := v.src.Twins(v.Context(), records)
+	if err != nil {
+		return err
+	}
 	for _, r := range records {
-		page.Rows = append(page.Rows, batchRow{r, r.SettlesIn == 0})
+		hasTwin := twins[r.ID] != nil
+		page.Rows = append(page.Rows, batchRow{r, r.SettlesIn == 0 && !hasTwin, hasTwin})
 	}
 	v.Title, v.Section = "Settle several", "home"
 	return render(v, http.StatusOK, "batch", page, "settle", "list")
@@ -63,7 +68,7 @@ func (c *Console) settleBatch(v *visit) error {
 	d, err := f.decision()
 	switch {
 	case err != nil:
-	case d.Acknowledge || f.Status+f.Body != "":
+	case d.Acknowledge || d.Elsewhere || f.Status+f.Body != "":
 		return badRequest("Only “happened” and “did not happen”, with no answer of your own, go with several records.")
 	default:
 		batch, err = c.resolveAll(v, d, targets)
@@ -73,7 +78,9 @@ func (c *Console) settleBatch(v *visit) error {
 		return sendJSON(v, batch, err)
 	case err != nil:
 		f.Problem, v.Title = c.sentence(err.Error()), "Your decision is not confirmed"
-		rows := operator.ViewAll(targets, func(t operator.Target) batchRow { return batchRow{operator.Record{ID: t.ID, Attempt: t.Attempt}, true} })
+		rows := operator.ViewAll(targets, func(t operator.Target) batchRow {
+			return batchRow{Record: operator.Record{ID: t.ID, Attempt: t.Attempt}, Ticked: true}
+		})
 		return render(v, statusOf(err), "batch", batchPage{Rows: rows, Form: f, User: v.User}, "settle", "list")
 	}
 	v.warnOfNoJournal()

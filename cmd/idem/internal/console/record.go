@@ -30,6 +30,10 @@ func (v *visit) recordID() (idempotency.ID, error) {
 }
 
 func (c *Console) record(v *visit) error {
+	if id := v.PathValue("id"); history.IsIDPrefix(id) && len(id) < len(idempotency.ID{}.String()) {
+		http.Redirect(v.w, v.Request, "/search?q="+id, http.StatusSeeOther)
+		return nil
+	}
 	return c.showRecord(v, http.StatusOK, form{By: c.cfg.User})
 }
 
@@ -55,7 +59,7 @@ func (c *Console) showRecord(v *visit, status int, f form) error {
 	if story.State == operator.StateAbsent && len(story.Losses) > 0 {
 		page.Standing = label{"doubt", "Absent", "It may have been lost, and not have expired or been freed. A retry would run."}
 	}
-	if page.Elsewhere = paginate(v, "others", story.Elsewhere); page.Settle.CanSettle && hasTwin(story) {
+	if page.Elsewhere = paginate(v, "others", story.Elsewhere); (page.Settle.CanSettle || page.Settle.CanOverrule) && hasTwin(story) {
 		page.Settle.Twin = actionLink(story.Fields, story.Operation)
 	}
 	if story.Loss != nil {

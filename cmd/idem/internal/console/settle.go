@@ -16,10 +16,10 @@ import (
 
 // A form is what was typed to settle a record, with why that was refused.
 type form struct {
-	Attempt, Saved, Front             string // of the record, as it was shown
-	Outcome, Reason, By, Status, Body string
-	Overrule, AsText, Preview         bool
-	Problem                           string
+	Attempt, Saved, Front               string // of the record, as it was shown
+	Outcome, Reason, By, Status, Body   string
+	Overrule, Separate, AsText, Preview bool
+	Problem                             string
 }
 
 func (c *Console) readForm(v *visit) (form, error) {
@@ -33,13 +33,15 @@ func (c *Console) readForm(v *visit) (form, error) {
 	return form{
 		Attempt: field("attempt"), Saved: field("saved"), Front: field("front"), Outcome: field("outcome"), Reason: field("reason"),
 		By: cmp.Or(v.User, field("by")), Status: field("status"), Body: v.PostForm.Get("body"),
-		Overrule: field("overrule") != "", AsText: field("as_text") != "", Preview: field("preview") != "",
+		Overrule: field("overrule") != "", Separate: field("separate") != "", AsText: field("as_text") != "", Preview: field("preview") != "",
 	}, nil
 }
 
 func (f form) response() (resp idempotency.Response, err error) {
-	if resp.Status, err = strconv.Atoi(cmp.Or(f.Status, "200")); err != nil || resp.Status < 200 || resp.Status > 599 {
-		return resp, badRequest("The status must be a number from 200 to 599.")
+	if f.Status != "" {
+		if resp.Status, err = strconv.Atoi(f.Status); err != nil || resp.Status < 200 || resp.Status > 599 {
+			return resp, badRequest("The status must be a number from 200 to 599.")
+		}
 	}
 	if f.Body != "" {
 		resp.Body = []byte(strings.ReplaceAll(f.Body, "\r\n", "\n")) // as it was typed, before the browser sent it
@@ -59,7 +61,8 @@ func (f form) answer(r operator.Record) *operator.Answer {
 
 // decision names no record yet.
 func (f form) decision() (d operator.Decision, err error) {
-	d = operator.Decision{Happened: f.Outcome == "happened", Acknowledge: f.Outcome == "acknowledge", Reason: f.Reason, By: f.By}
+	d = operator.Decision{Elsewhere: f.Outcome == "done-elsewhere", Acknowledge: f.Outcome == "acknowledge", Reason: f.Reason, By: f.By}
+	d.Happened = f.Outcome == "happened" || d.Elsewhere
 	switch {
 	case !d.Happened && !d.Acknowledge && f.Outcome != "did-not-happen":
 		return d, badRequest("Say whether it happened.")
@@ -100,7 +103,7 @@ func (f form) decisionOn(id idempotency.ID) (operator.Decision, error) {
 	case f.Saved != "" && !f.Overrule:
 		return d, badRequest("Nothing was changed. Confirm that the saved result is wrong.")
 	}
-	d.ID, d.Attempt, d.Overrule, d.Saved = id, f.Attempt, f.Overrule, time.UnixMilli(saved)
+	d.ID, d.Attempt, d.Overrule, d.Saved, d.Separate = id, f.Attempt, f.Overrule, time.UnixMilli(saved), f.Separate
 	return d, f.checkAnswer(id)
 }
 
@@ -145,7 +148,7 @@ func (c *Console) resolve(v *visit, d operator.Decision) (resolution operator.Re
 	c.sent.Lock()
 	defer c.sent.Unlock()
 	before, sentBefore := c.sent.find(v, operator.Target{ID: d.ID, Attempt: d.Attempt})
-	if sentBefore && before.Late() {
+	if sentBefore && (before.Late() || before.Expired && d.Happened == (before.Verdict != idempotency.VerdictResolvedDidNotHappen)) {
 		return before, true, nil
 	}
 	switch resolution, err = v.src.Resolve(ctx, d); {
@@ -153,6 +156,8 @@ func (c *Console) resolve(v *visit, d operator.Decision) (resolution operator.Re
 		c.noteSettled(v, resolution, d.By)
 	case sentBefore && statusOf(err) == http.StatusConflict:
 		return before, true, nil
+	case errors.Is(err, operator.ErrTwin):
+		err = badRequest("Nothing was changed, as an equal write was done under another key. Say that it was done elsewhere, or confirm that the two are separate writes.")
 	case errors.Is(err, idempotency.ErrNotFound):
 		err = refusal{http.StatusConflict, "Nothing was changed: the record has expired, or someone has freed it."}
 	}

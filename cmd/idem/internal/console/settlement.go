@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/history"
 	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
 )
 
@@ -19,6 +20,7 @@ type settlement struct {
 	Saved     string           // names the final result that is shown
 	Answer    *operator.Answer // what retries would get, by the form as it stands
 	Freed     string           // an earlier attempt that was settled as not happened
+	Expired   string           // the last attempt, if its record is gone and it may have had an effect
 	FoundLate bool             // someone has since found an earlier attempt's effect
 
 	Form     form
@@ -34,9 +36,13 @@ func newSettlement(v *visit, story *operator.Story, status int, f form) settleme
 	case idempotency.StateFreed:
 		s.CanSettle = true
 	case idempotency.StateDone:
-		s.CanSettle, s.CanOverrule = !story.Final, story.Final && !story.Mark && story.Loss == nil
+		s.CanSettle, s.CanOverrule = !story.Final, story.Final && (!story.Mark || story.Resolved) && story.Loss == nil
 		resumed := len(story.Traced) > 0 && story.Traced[len(story.Traced)-1].Resumes > 0
 		s.CanFree = story.Step == 0 && len(story.Steps) == 0 && !resumed
+	case operator.StateAbsent:
+		if n := len(story.Traced); n > 0 && story.Traced[n-1].Effect != history.None {
+			s.Expired = story.Traced[n-1].Attempt
+		}
 	default:
 	}
 	if story.Final {

@@ -68,7 +68,7 @@ func (l *Ledger) Finish() []*Run {
 	}
 	for _, res := range l.resolutions {
 		if !l.canceled[res.Attempt] {
-			res.apply()
+			res.apply(l.latest[res.ID])
 		}
 	}
 	runs := slices.DeleteFunc(l.runs, func(r *Run) bool { return r.neverRan })
@@ -249,8 +249,10 @@ func (l *Ledger) begin(e idempotency.Entry) *Run {
 		front: l.intern(e.Front), Operation: l.intern(e.Operation), Scope: l.intern(e.Scope), transactional: e.Transactional, fields: e.Fields,
 		StepOf: e.StepOf, Step: e.Step, call: l.latest[e.StepOf], write: l.describe(e),
 	}
-	if l.runs = append(l.runs, r); !overtaken {
-		l.latest[e.ID] = r
+	if l.runs = append(l.runs, r); overtaken {
+		r.previous, other.previous = other.previous, r
+	} else {
+		l.latest[e.ID], r.previous = r, other
 	}
 	return r
 }
@@ -354,7 +356,14 @@ func (l *Ledger) settledBy(e idempotency.Entry) *Run {
 	if r := l.latest[e.ID]; r != nil && (e.Replaces == "" || r.Inferred || r.Attempt == e.Replaces) {
 		return r
 	}
-	return cmp.Or(l.linked[e.Replaces], l.started[e.Replaces], l.lost[e.Replaces])
+	if r := cmp.Or(l.linked[e.Replaces], l.started[e.Replaces], l.lost[e.Replaces]); r != nil {
+		return r
+	}
+	r := l.latest[e.ID]
+	for r != nil && r.Attempt != e.Replaces {
+		r = r.previous
+	}
+	return r
 }
 
 type resolution struct {
@@ -363,12 +372,26 @@ type resolution struct {
 	idempotency.Entry
 }
 
-func (res resolution) apply() {
+// mayHaveEffectSince reports whether r, or a run between earlier and r, may have had its effect.
+func (r *Run) mayHaveEffectSince(earlier *Run) bool {
+	for r != nil && r != earlier && r.Effect == None {
+		r = r.previous
+	}
+	return r != earlier
+}
+
+// apply is given the latest run of the key.
+func (res resolution) apply(latest *Run) {
 	r := res.run
-	switch {
+	switch r.elsewhere = res.Elsewhere; {
+	case res.Elsewhere:
+		r.Effect, r.Status, r.Witness = None, 0, Operator
+		return
 	case res.Verdict == idempotency.VerdictResolvedHappenedLate:
-		if r.Effect == None { // what was found may be the retry's effect
+		if r.Effect == None && latest.mayHaveEffectSince(r) { // what was found may be the retry's effect
 			r.Effect, r.Status, r.Witness, r.Gone = Unknown, 0, Operator, true
+		} else if r.Effect != Done && r.Effect != Found && (r.Effect != Unknown || r.Witness != Operator) {
+			r.Effect, r.Status, r.Witness, r.Gone = Done, 0, Operator, true
 		}
 		return
 	case res.Verdict == idempotency.VerdictResolvedDidNotHappen && res.Status != 0: // it overrules a saved success

@@ -72,18 +72,20 @@ type Run struct {
 	gaveUp, ended, transactional, neverRan bool
 	commitUnknown, retriedPromptly         bool
 
-	blocked bool // it is resumable, and yet came to need an operator
-	failed  bool // by its own verdict, whatever was found later
+	blocked   bool // it is resumable, and yet came to need an operator
+	elsewhere bool // an operator has said that another run did its work
+	failed    bool // by its own verdict, whatever was found later
 
 	front    string
 	write    *write // only from [Find]
 	fallback []*Run // from [NoteFallbacks]: a step that may have had its effect, and the next
 
-	call    *Run     // for a step, if that is followed
-	owners  []string // attempts besides the last that may hold its record
-	resumed time.Time
-	met     time.Time         // if it is inferred, when an attempt first saw what it left
-	fields  map[string]string // kept only while a later attempt may replace it
+	previous *Run     // the run before it under its key
+	call     *Run     // for a step, if that is followed
+	owners   []string // attempts besides the last that may hold its record
+	resumed  time.Time
+	met      time.Time         // if it is inferred, when an attempt first saw what it left
+	fields   map[string]string // kept only while a later attempt may replace it
 }
 
 func effectOf(status int) Effect {
@@ -154,6 +156,8 @@ func (r *Run) Outcome() string {
 		return "ran, but the store has lost its result"
 	case r.Effect == Done:
 		return "succeeded" + WithStatus(r.front, r.Status)
+	case r.elsewhere && r.Witness == Operator:
+		return "had no effect, and its work was done elsewhere, an operator said"
 	case r.Witness == Operator:
 		return "did not happen, an operator said"
 	case r.Witness == Hook:

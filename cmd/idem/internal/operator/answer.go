@@ -45,9 +45,10 @@ func (v Record) IsCommand() bool { return v.Front == frontCommand }
 // HasStatus reports whether the record's caller sees an HTTP status.
 func (v Record) HasStatus() bool { return history.HasStatus(v.Front) }
 
-// Answer completes what an operator gave. A nil Body stands for the default.
+// Answer completes what an operator gave. A nil Body and a zero Status stand for the defaults.
 func (v Record) Answer(given idempotency.Response) (Answer, error) {
 	a := Answer{Response: given, front: v.Front}
+	a.Status = cmp.Or(a.Status, v.DefaultStatus())
 	switch {
 	case a.Status < 200 || a.Status > 599:
 		return a, invalid(fmt.Sprintf("status %d: want 200 to 599", a.Status))
@@ -76,6 +77,20 @@ func (v Record) Answer(given idempotency.Response) (Answer, error) {
 		a.Header.Set("Content-Type", contentType)
 	}
 	return a, nil
+}
+
+// DefaultStatus is that of an answer for which none is given. To mend a final result's body
+// does not change its status, except that a 202 is replaced in order to end it.
+func (v Record) DefaultStatus() int {
+	if v.Final && v.Status >= http.StatusOK && v.Status != http.StatusAccepted {
+		return v.Status
+	}
+	return http.StatusOK
+}
+
+// losesBody reports whether a default answer would take the place of a body that says more.
+func losesBody(saved *idempotency.Response, a Answer) bool {
+	return saved.Status != http.StatusAccepted && len(saved.Body) > 0 && len(a.Body) > 0 && !bytes.Equal(saved.Body, a.Body)
 }
 
 // expectsJSON decides only whether to warn. A command's output and a tool's text are often not JSON.

@@ -80,6 +80,9 @@ func (s *Sources) ResolveAll(ctx context.Context, d Decision, targets []Target) 
 		return Batch{}, err
 	}
 	r.many = true
+	if err := r.findTwins(ctx, d, ViewAll(targets, func(t Target) idempotency.ID { return t.ID })...); err != nil {
+		return Batch{}, errors.Join(err, r.backend.Close())
+	}
 	b, seen, failed := Batch{[]Resolution{}, []Unsettled{}}, map[Target]bool{}, false
 	for _, t := range targets {
 		if seen[t] {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
 )
@@ -24,10 +25,11 @@ type Finding struct {
 
 	Unseen []backend.JournalUse `json:"unseen_journals,omitempty"`
 
+	// Sharing counts, by field, the runs of other actions that have the same value as the one that was found.
+	Sharing map[string]int `json:"sharing,omitempty"`
+
 	Caveats []string       `json:"-"` // the answer's limits, as sentences
 	Traced  []*history.Run `json:"-"` // what Runs shows
-
-	sharing map[string]int
 }
 
 // Find says whether what a search matches was done twice. A lone value without a name may also be a key or an id.
@@ -41,7 +43,26 @@ func (s *Sources) Find(ctx context.Context, search history.Search) (*Finding, er
 			search.Records = append(search.Records, r.ID)
 		}
 	}
-	return s.FindFields(ctx, search)
+	v, err := s.FindFields(ctx, search)
+	if err != nil {
+		return nil, err
+	}
+	return v, s.noteSharing(ctx, v, search)
+}
+
+// noteSharing sees to it that a "no" points to the writes that the search has left out, though they have
+// some of the action's fields. A search by e-mail cannot tell that the invoice is what says which action it is.
+func (s *Sources) noteSharing(ctx context.Context, v *Finding, search history.Search) error {
+	if v.Twice != No || len(v.Actions) != 1 || len(v.Actions[0].Fields) < 2 || v.Actions[0].Runs[0].ID.IsZero() {
+		v.Sharing = nil
+		return nil
+	}
+	if len(search.Records) > 0 {
+		return nil
+	}
+	around, err := history.Find(ctx, s.journal, history.Search{Records: []idempotency.ID{v.Actions[0].Runs[0].ID}})
+	v.Sharing = around.Sharing
+	return err
 }
 
 // FindFields is [Sources.Find], but takes no value for a key or an id.
@@ -69,7 +90,7 @@ func (s *Sources) judge(ctx context.Context, search history.Search, overall func
 	}
 	v := &Finding{
 		Journal: s.journalPlace.Journal, Counts: found.Counts, Attempts: append([]history.Attempt{}, found.Attempts...),
-		Actions: ViewAll(history.Actions(found.Runs), viewAction), Runs: ViewAll(found.Runs, ViewRun), Traced: found.Runs, sharing: found.Sharing,
+		Actions: ViewAll(history.Actions(found.Runs), viewAction), Runs: ViewAll(found.Runs, ViewRun), Traced: found.Runs, Sharing: found.Sharing,
 	}
 	gap, err := s.noteLimits(ctx, v, found)
 	if err != nil {
@@ -117,6 +138,16 @@ func (s *Sources) noteLimits(ctx context.Context, v *Finding, found history.Matc
 	}
 	if found.CutList != "" {
 		note(gap{"cut_list", "a list was too long to keep"}, fmt.Sprintf("A write had more items in %q than the journal keeps, and this may be among the rest.", found.CutList))
+	}
+	if len(v.Traced) > 0 && len(v.Traced[0].Fields()) > 0 {
+		unlabelled, err := history.RanWithoutFields(ctx, s.journal, v.Traced[0])
+		if err != nil {
+			return first, err
+		}
+		if unlabelled {
+			note(gap{"runs_without_fields", "the operation also ran without fields"},
+				"Around that time the operation also ran without fields, as before it had an intent or labels. No search finds those runs.")
+		}
 	}
 	if len(found.Elsewhere) > 0 {
 		note(gap{}, fmt.Sprintf("The value is also in %s: search for it without a name to include that.", strings.Join(found.Elsewhere, ", ")))

@@ -22,6 +22,12 @@ type Decision struct {
 	Happened   bool
 	Reason, By string
 
+	// Elsewhere goes with Happened: the attempt had no effect, but its work was done under another key.
+	Elsewhere bool
+
+	// Separate confirms that a key is to be freed although an equal write has run under another.
+	Separate bool
+
 	// Acknowledge takes the record of a loss off the list, in place of saying whether it happened.
 	Acknowledge bool
 
@@ -29,7 +35,7 @@ type Decision struct {
 	Overrule bool
 	Saved    time.Time
 
-	// Response is what retries get if it happened. A nil Body stands for the default.
+	// Response is what retries get if it happened. A nil Body and a zero Status stand for the defaults.
 	Response idempotency.Response
 }
 
@@ -48,6 +54,10 @@ type Resolution struct {
 	// EarlierFreed is an attempt that was settled as not happened, and whose effect this may be.
 	EarlierFreed string `json:"earlier_freed,omitempty"`
 
+	Elsewhere bool `json:"elsewhere,omitzero"` // as in the decision
+	Twin      *Run `json:"twin,omitempty"`     // an equal write under another key, whose effect may be the one that was found
+	Expired   bool `json:"expired,omitzero"`   // the attempt's record is gone, so only the journal has changed
+
 	Loss *history.Loss `json:"loss,omitempty"` // the one that was acknowledged
 
 	Answer    Answer `json:"-"`
@@ -56,14 +66,19 @@ type Resolution struct {
 	LostStep  Record `json:"-"` // the one that Next waits for
 }
 
-// Late reports whether only the journal could be told that the attempt happened.
-func (v Resolution) Late() bool { return v.Verdict == idempotency.VerdictResolvedHappenedLate }
+// Late reports whether the attempt was found to have happened only after a retry had its key.
+func (v Resolution) Late() bool {
+	return v.Verdict == idempotency.VerdictResolvedHappenedLate && !v.Expired
+}
 
 // Answered reports whether a retry will get the Answer.
 func (v Resolution) Answered() bool { return v.Status != 0 && !v.Mark && v.Next != history.NextNothing }
 
 // NextText says what a retry will do. It is empty if that is not known, or waits for another decision.
 func (v Resolution) NextText() string {
+	if v.Expired {
+		return "Its record is gone, so this changes only the journal's answers, and not what a retry does."
+	}
 	if v.Late() {
 		return v.lateText()
 	}
@@ -96,6 +111,10 @@ func (v Resolution) lateText() string {
 	const twice = "It was settled as not happened, and a retry has since had the key, so it may have been done twice. The journal now says so. "
 	switch v.Next {
 	case history.NextReplays:
+		if v.Mark {
+			return "It was settled as not happened, and a retry has since had the key but left it free. The journal has your finding, " +
+				"and the key is now closed: retries get response_not_kept, which says that it ran."
+		}
 		return twice + "Retries get the later attempt's result. Look for a second effect at the target."
 	case history.NextRuns:
 		return twice + "The key is free, so another retry would run: stop its caller."
@@ -109,6 +128,7 @@ type resolver struct {
 	backend *backend.Backend
 	guard   *idempotency.Guard
 	many    bool // so the journal is not searched for each
+	twins   map[idempotency.ID]*history.Run
 }
 
 // resolver opens the store and the journal for writing.
@@ -131,8 +151,33 @@ func (s *Sources) Resolve(ctx context.Context, d Decision) (Resolution, error) {
 	if err != nil {
 		return Resolution{}, err
 	}
-	v, err := r.resolve(ctx, d)
+	var v Resolution
+	if err = r.findTwins(ctx, d, d.ID); err == nil {
+		v, err = r.resolve(ctx, d)
+	}
 	return v, errors.Join(err, r.backend.Close())
+}
+
+// ErrTwin means that a key was not freed, since an equal write has been done under another.
+var ErrTwin = fmt.Errorf("%w: an equal write has been done under another key, so a retry of this one would repeat it", idempotency.ErrNotResolvable)
+
+func (r *resolver) findTwins(ctx context.Context, d Decision, ids ...idempotency.ID) (err error) {
+	if r.backend.Journal != nil && !d.Separate && !d.Elsewhere && !d.Acknowledge {
+		r.twins, err = history.Twins(ctx, r.backend.Journal, ids)
+	}
+	return err
+}
+
+// Twins is [history.Twins]. It finds none without a journal.
+func (s *Sources) Twins(ctx context.Context, records []Record) (map[idempotency.ID]*history.Run, error) {
+	if !s.HasJournal() {
+		return nil, nil
+	}
+	journal, err := s.Journal(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return history.Twins(ctx, journal, ViewAll(records, func(r Record) idempotency.ID { return r.ID }))
 }
 
 func (r *resolver) resolve(ctx context.Context, d Decision) (v Resolution, err error) {
@@ -141,14 +186,36 @@ func (r *resolver) resolve(ctx context.Context, d Decision) (v Resolution, err e
 	if err = r.backend.CheckSealing(ctx, id); err == nil {
 		info, err = g.Lookup(ctx, id)
 	}
-	if corrects := d.Happened && errors.Is(err, idempotency.ErrNotFound); err != nil && !corrects {
+	if err != nil && !errors.Is(err, idempotency.ErrNotFound) {
 		return v, err
 	}
-	v = Resolution{ID: id, Attempt: cmp.Or(strings.ToLower(strings.TrimSpace(d.Attempt)), info.Attempt)}
+	if err == nil || d.Happened {
+		v, err = r.resolveRecord(ctx, d, info)
+	}
+	// A record that is another attempt's may be a retry's, of which the operator has yet to learn.
+	gone := errors.Is(err, idempotency.ErrNotFound) || errors.Is(err, idempotency.ErrNotResolvable) && d.Overrule
+	if gone && d.attempt() != info.Attempt && !d.Acknowledge {
+		if corrected, correctErr := r.correctJournal(ctx, d, err); correctErr == nil || !errors.Is(correctErr, err) {
+			return corrected, correctErr
+		}
+	}
+	return v, err
+}
+
+// resolveRecord is given a zero info if there is no record.
+func (r *resolver) resolveRecord(ctx context.Context, d Decision, info idempotency.RecordInfo) (v Resolution, err error) {
+	id, g := d.ID, r.guard
+	v = Resolution{ID: id, Attempt: cmp.Or(d.attempt(), info.Attempt), Elsewhere: d.Elsewhere}
+	if twin := r.twins[id]; twin != nil {
+		v.Twin = new(ViewRun(twin))
+	}
 	v.StepOf, v.Step, v.Operation, v.Mark = info.StepOf, info.Step, info.Operation, history.IsMark(info)
 	ctx = idempotency.WithOperator(ctx, d.By)
 	if d.Overrule {
 		ctx = idempotency.WithOverrule(ctx, cmp.Or(d.Saved, info.Time))
+	}
+	if d.Elsewhere {
+		ctx = idempotency.WithEffectElsewhere(ctx)
 	}
 	switch loss, isLoss := history.LossOf(info.Front, info.Operation); {
 	case isLoss && d.Acknowledge:
@@ -163,6 +230,8 @@ func (r *resolver) resolve(ctx context.Context, d Decision) (v Resolution, err e
 		return v, fmt.Errorf("%w: it tells of no loss that waits to be acknowledged", idempotency.ErrNotResolvable)
 	case d.Happened:
 		err = r.happened(ctx, d, info, &v)
+	case v.Twin != nil && v.Attempt == info.Attempt && info.State != idempotency.StateRunning:
+		return v, ErrTwin
 	default:
 		v.Verdict = idempotency.VerdictResolvedDidNotHappen
 		v.Early, err = g.ResolveDidNotHappen(ctx, id, v.Attempt, d.Reason)
@@ -176,8 +245,13 @@ func (r *resolver) resolve(ctx context.Context, d Decision) (v Resolution, err e
 
 // happened fills in v. The info is zero if there is no record.
 func (r *resolver) happened(ctx context.Context, d Decision, info idempotency.RecordInfo, v *Resolution) (err error) {
-	if v.Answer, err = (Record{ID: d.ID, Front: info.Front}).Answer(d.Response); err != nil {
+	record := viewRecord(info)
+	record.ID = d.ID
+	if v.Answer, err = record.Answer(d.Response); err != nil {
 		return err
+	}
+	if d.Overrule && d.Response.Body == nil && info.Final && v.Attempt == info.Attempt && losesBody(info.Response, v.Answer) {
+		return invalid("the saved result has a body, which the default answer would replace; give the body that retries are to get")
 	}
 	v.Warning = v.Answer.Warning
 	if d.Attempt == "" && !d.Overrule && !info.Resolved && !r.many {
@@ -197,7 +271,7 @@ func (r *resolver) happened(ctx context.Context, d Decision, info idempotency.Re
 	if now, err := r.guard.Lookup(ctx, d.ID); errors.Is(err, idempotency.ErrNotFound) {
 		v.Next = history.NextRuns
 	} else if now.Final {
-		v.Next = history.NextReplays
+		v.Next, v.Mark = history.NextReplays, now.Attempt == v.Attempt
 	}
 	return nil
 }

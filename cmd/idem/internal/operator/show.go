@@ -130,7 +130,7 @@ func (s *Sources) addAction(ctx context.Context, v *Story) (err error) {
 	if err != nil {
 		return err
 	}
-	if v.Sharing = v.Finding.sharing; v.Action != nil {
+	if v.Sharing = v.Finding.Sharing; v.Action != nil {
 		v.Elsewhere = slices.DeleteFunc(slices.Concat(v.Action.Of.Runs, v.Action.Of.Others), func(r *history.Run) bool { return r.ID == v.ID })
 	}
 	return nil
