@@ -103,6 +103,7 @@ func (d *decoder) credentials(n node) (names []string) {
 // and a record is bound to the credentials that made it.
 type Scope struct {
 	Single  bool
+	Shared  bool   // as the zero Scope, but chosen, so that an intent may have it
 	Header  string // in canonical form
 	Trusted bool   // callers cannot set Header themselves
 }
@@ -117,7 +118,7 @@ func (s Scope) BindsCredentials() bool { return !s.Single && !s.Trusted }
 // of two, we might read one and the upstream the other.
 func (s Scope) Of(r *http.Request) string {
 	switch values := r.Header[s.Header]; {
-	case s.Single:
+	case s.Single, s.Shared:
 		return idempotency.SingleCaller(r)
 	case s.Header == "Host":
 		return strings.ToLower(r.Host)
@@ -131,6 +132,8 @@ func (s Scope) String() string {
 	switch {
 	case s.Single:
 		return "single"
+	case s.Shared:
+		return "shared, bound to credentials"
 	case s.Trusted:
 		return "header " + s.Header + ", trusted"
 	case s.Header != "":
@@ -142,8 +145,11 @@ func (s Scope) String() string {
 // scope never returns the zero Scope, so a wrong one is not also reported as missing.
 func (d *decoder) scope(n node) (s Scope) {
 	if n.Kind != yaml.MappingNode {
+		if n.Value == "shared" {
+			return Scope{Shared: true}
+		}
 		if n.Value != "single" {
-			d.want(n, "single or {header: NAME}")
+			d.want(n, "single or shared, or {header: NAME}")
 		}
 		return Scope{Single: true}
 	}
@@ -191,6 +197,6 @@ func (d *decoder) checkSpec(spec intent.Spec, given map[string]node) {
 // needScope reports an intent, given at n, that has no scope.
 func (d *decoder) needScope(n node, s Scope) {
 	if n.given() && s.IsZero() {
-		d.failf(n, `needs a scope, since a derived key can be guessed: add "scope: {header: NAME}" or, for one caller, "scope: single"`)
+		d.failf(n, `needs a scope, since a derived key can be guessed: add "scope: {header: NAME}" or, for one caller, "scope: single"; with "scope: shared", other credentials are refused`)
 	}
 }

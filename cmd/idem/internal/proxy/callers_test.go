@@ -38,6 +38,22 @@ func TestRoutesOnDifferentHostsKeepTheirKeysApart(t *testing.T) {
 	assert.Equal(t, "scope_missing", r.do("POST /pay", "", key).code)
 }
 
+func TestASharedScopeRunsOnceByAnyHostAndReplaysOnlyToItsCaller(t *testing.T) {
+	r := newRig(t, "routes: [{match: POST /pay, scope: shared, intent: {fields: [invoice]}}]", created)
+	pay := func(host, token string) answer {
+		req := r.request("POST /pay", `{"invoice":"A-7"}`, "Authorization: "+token)
+		req.Host = host
+		a, err := try(req)
+		require.NoError(t, err)
+		return a
+	}
+	pay("127.0.0.1:80", "alice")
+	assert.True(t, pay("localhost:81", "alice").replayed)
+	assert.Equal(t, "caller_mismatch", pay("alias.test", "alice").code)
+	assert.Equal(t, "caller_mismatch", pay("127.0.0.1:80", "bob").code)
+	assert.Len(t, r.sent(""), 1)
+}
+
 func TestANamedCredentialBindsARecord(t *testing.T) {
 	for _, rest := range []string{noRoutes, "scope: {header: X-Tenant}\nroutes: [{match: /pay, intent: {}}, {match: /b, scope: single}]"} {
 		r := newRig(t, "credentials: [x-auth-token]\n"+rest, created)
