@@ -39,6 +39,6 @@ func TestAFlushedRedisIsToldOfInTheLogAMetricANoticeAndEveryAnswer(t *testing.T)
 	loss := regexp.MustCompile(`idem show (\w+)`).FindStringSubmatch(notice.Text)[1]
 	assert.Regexp(t, loss+" +loss", ask("list"))
 	assert.Contains(t, ask("resolve", loss, "--acknowledge", "--reason", "audited"), "is acknowledged")
-	assert.Equal(t, "No records.\n", ask("list"))
+	assert.Regexp(t, `^No records in the store \S+\n$`, ask("list"))
 	assert.Contains(t, ask("find", "invoice=A-7"), "twice? Cannot tell.")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/cmd/idem/internal/backend"
 	"github.com/idempotency/idempotency/cmd/idem/internal/operator"
 	"github.com/idempotency/idempotency/cmd/idem/internal/printable"
 )
@@ -55,7 +56,7 @@ interrupted and no retry has come for it. With --state too, any record that is l
 			case ids:
 				err = printTargets(newPage(cmd), list.Records)
 			default:
-				err = printRecords(newPage(cmd), list.Records)
+				err = printRecords(newPage(cmd), list.Records, backend.Redact(flags.Store))
 			}
 			if err == nil && exitCode && slices.ContainsFunc(list.Records, func(r operator.Record) bool { return len(states) > 0 || r.NeedsSomeone() }) {
 				return errFinding
@@ -108,9 +109,10 @@ func fieldsText(r operator.Record) string {
 	return operator.FieldsText(r.Fields)
 }
 
-func printRecords(p *page, records []operator.Record) error {
+func printRecords(p *page, records []operator.Record, store string) error {
 	if len(records) == 0 {
-		p.linef("No records.")
+		// The wrong store looks just as healthy.
+		p.linef("No records in the store %s.", store)
 		return p.close()
 	}
 	p.row("ID", "STATE", "SINCE", "MAY STILL LAND", "WAITS FOR", "KEY", "SCOPE", "API", "OPERATION", "FIELDS")

@@ -108,7 +108,7 @@ func TestSavedFailuresAreListedWhileTheyBlockAKey(t *testing.T) {
 	assert.Regexp(t, `^ID .*(\n.*invoice=A-[23]){2}\n$`, d.text("list", "--state", "failed,unknown"))
 	d.text("resolve", deskID("failed"), "--did-not-happen", "--reason", "it was down")
 	d.pay("failed", "A-3", 201)
-	assert.Equal(t, "No records.\n", d.text("list", "--state", "failed"))
+	assert.Regexp(t, `^No records in the store \S+\n$`, d.text("list", "--state", "failed"))
 }
 
 func TestAnswersStopWhereAPrunedJournalBegins(t *testing.T) {

@@ -129,7 +129,7 @@ func TestAnOperatorSettlesUnknownOutcomes(t *testing.T) {
 			assert.Regexp(t, `(?s)State +freed.*invoice=A-3.*did not happen, an operator said`, d.text("show", deskID("dropped")))
 			assert.Equal(t, 201, d.pay("dropped", "A-3", 201).Code)
 
-			assert.Equal(t, "No records.\n", d.text("list"))
+			assert.Regexp(t, `^No records in the store \S+\n$`, d.text("list"))
 			assert.JSONEq(t, `{"attempts":12,"runs":4,"replays":4,"reconciled":0,"refusals":4,"resolutions":2,
 				"verdicts":{"ran":2,"unknown":2,"replayed":4,"outcome_unknown":3,"request_mismatch":1,"resolved_happened":1,"resolved_did_not_happen":1},
 				"unknown_outcomes":2,"unresolved":0,"unknown_per_thousand":500}`, d.text("stats", "--json"))

@@ -22,7 +22,7 @@ func TestASavedFailureThatHappenedCountsAsOneEffect(t *testing.T) {
 	assert.Regexp(t, `(?s)status 201 was saved.*1 run, 2 replays; 1 resolution.*happened, an operator said`, d.text("show", deskID("k")))
 	assert.Regexp(t, `(?s)"effects_at_least": ?1,.*"effects_at_most": ?1,`, d.text("find", "invoice=A-1", "--json"))
 	assert.Contains(t, d.text("stats"), "0 unknown outcomes in 1 write")
-	assert.Equal(t, "No records.\n", d.text("list", "--state", "failed"))
+	assert.Regexp(t, `^No records in the store \S+\n$`, d.text("list", "--state", "failed"))
 
 	export := filepath.Join(t.TempDir(), "effects.csv")
 	require.NoError(t, os.WriteFile(export, []byte("invoice,amount\nA-1,5\n"), 0o600))
