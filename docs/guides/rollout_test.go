@@ -123,19 +123,26 @@ func TestTheRolloutGuideStopsAnAgentsDuplicates(t *testing.T) {
 	assert.Equal(t, "idem.yaml is valid; routes: 2\n", r.run())
 	assert.Regexp(t, `key from +intent\n(?s:.*)ignored +note, sent_at`, r.run())
 
+	stop = r.serve(r.next("sh"))
+	runAgent(t, o, r.proxy, false)
+	stop()
+	assert.Regexp(t, `POST /v1/payments +38 +8 +8 +0 +0 +0 +0`, r.run(), "the dry run knows the reworded retries")
+
 	o.forget()
-	guarded := func(script string) {
+	guarded := func(script string, duplicates int) {
 		stop = r.serve(script)
 		runAgent(t, o, r.proxy, true)
-		assert.Zero(t, o.duplicates())
+		assert.Equal(t, duplicates, o.duplicates())
 		assert.Len(t, o.done, 60)
 		o.forget()
 	}
-	guarded("idem proxy --config idem.yaml --upstream " + o.URL)
+	guarded("idem proxy --config idem.yaml --upstream "+o.URL, 8) // of the reminders, whose rule is left out
 	stop()
 
+	r.write("idem.yaml", strings.ReplaceAll(r.output("cat idem.yaml"), "  #   ", "    "))
 	r.swaps = append(r.swaps, "postgres://idem@127.0.0.1:5432/idem", "'"+testenv.StartPostgres(t).URL+"'")
-	guarded(r.next("sh"))
+	guarded(r.next("sh"), 0)
 	r.run()
+	assert.Contains(t, r.run(), "shadowed")
 	stop()
 }

@@ -1,11 +1,5 @@
 package report
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-)
-
 // A Column is one of the [Counts], as the command and the console show and explain it.
 type Column struct {
 	Name    string `json:"name"`
@@ -49,8 +43,9 @@ func (op Operation) Notes() (notes []string) {
 	if op.EqualUnderNewKey > 0 {
 		notes = append(notes, counted(op.EqualUnderNewKey, "write", "writes")+" equalled an earlier one under a new key, which a guard stops only under an intent")
 	}
-	for _, code := range slices.Sorted(maps.Keys(op.Refusals)) {
-		notes = append(notes, fmt.Sprintf("%s would have got %s", counted(op.Refusals[code], "request", "requests"), code))
+	notes = append(notes, op.Causes...)
+	if op.Rule.Advice == Undecided && op.RepeatsWithoutKey+op.ChangedRetries+op.EqualUnderNewKey > 0 {
+		notes = append(notes, "the suggested config leaves its intent commented out, and says what to check")
 	}
 	if len(op.Rule.Labels) > 0 {
 		notes = append(notes, "the suggested config makes "+listed(op.Rule.Labels)+" searchable")

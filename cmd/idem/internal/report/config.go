@@ -24,8 +24,8 @@ func (r Report) Config() string {
 		return "# The journal has no shadowed writes in this period.\n# " + HowToStart + "\nroutes: []\n"
 	}
 	fmt.Fprintf(&file, `# Suggested from %s, %s to %s.
-# Read it before you use it: a write that differs from a recent one only in ignored
-# fields does not run. If you have a config, copy the rules into it.
+# Read it before you use it. "Will be refused" marks writes that pass today and will get an error.
+# "Left out" says what to check before you uncomment a rule. If you have a config, copy the rules into it.
 # Labels make writes searchable. Their values reach the journal and notices in the clear.
 `, counted(r.Total.Writes, "write", "writes"), r.First.Format(time.RFC3339), r.Last.Format(time.RFC3339))
 	if caveat := r.Caveat(); caveat != "" {
@@ -68,6 +68,9 @@ func (op Operation) block() string {
 		op.Name, counted(op.Writes, "write", "writes"), counted(op.Repeats, "repeat", "repeats"), op.RepeatsAfterLost))
 	for _, c := range op.Changes[:min(len(op.Changes), maxChangesShown)] {
 		comment(c.String() + ".")
+	}
+	for _, cause := range op.Causes {
+		comment("Will be refused: " + cause)
 	}
 	for _, sentence := range op.Rule.Evidence {
 		comment(sentence)
@@ -117,16 +120,24 @@ func (op Operation) settings() []string {
 }
 
 func (op Operation) intentSettings() (lines []string) {
-	if op.Kind == Route {
-		// Every request has a Host, and unlike `single` that scope gives no caller another's response.
-		lines = append(lines, "    scope: {header: Host} # other credentials get no replay; name your tenant's header if you have one")
+	var intent []string
+	if len(op.Rule.Fields) > 0 {
+		intent = append(intent, "fields: "+yamlList(op.Rule.Fields))
 	}
-	// With no `fields`, all that is not ignored makes the key, so a field that was never seen tells writes apart too.
-	intent := "{}"
 	if len(op.Rule.Ignore) > 0 {
-		intent = "{ignore: " + yamlList(op.Rule.Ignore) + "}"
+		intent = append(intent, "ignore: "+yamlList(op.Rule.Ignore))
 	}
-	return append(lines, "    intent: "+intent, fmt.Sprintf("    ttl: %.0fm # after that, the same write runs again", soon.Minutes()))
+	lines = append(lines, "    intent: {"+strings.Join(intent, ", ")+"}")
+	if op.Kind == Route {
+		// Under a header's scope, a retry with another value runs again. Under `single`, a caller gets another's response.
+		lines = append(lines,
+			"    scope: shared # other credentials are refused; to keep tenants apart, name their header instead",
+			"    effect: {4xx: done} # a 4xx may follow the effect, so it is replayed; remove this if your backend sends one only before it acts")
+	}
+	if len(op.Rule.Fields) == 0 {
+		lines = append(lines, fmt.Sprintf("    ttl: %.0fm # after that, the same write runs again", soon.Minutes()))
+	}
+	return lines
 }
 
 // yamlList quotes names. YAML reads valid UTF-8 that Go has quoted as Go does.

@@ -165,10 +165,13 @@ func (g *group) final() *group {
 	return g
 }
 
+// holding returns the group of a write, once all have been read.
+func (gs *groups) holding(w *write) *group { return gs.all[w.group].final() }
+
 // sorted hands each write to its group, and returns the groups that have any, the busiest first.
 func (gs *groups) sorted(writes []*write) (all []*group) {
 	for _, w := range writes {
-		g := gs.all[w.group].final()
+		g := gs.holding(w)
 		if g.writes = append(g.writes, w); len(g.writes) == 1 {
 			all = append(all, g)
 		}

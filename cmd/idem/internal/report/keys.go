@@ -11,7 +11,9 @@ var callerMismatch = unique.Make("caller_mismatch")
 
 // followKeys marks each write that would have met the record of an earlier one.
 // It takes all operations together, since they share their keys.
-func followKeys(writes []*write) {
+// For each operation that reuses the keys of another endpoint, it returns the operation of one.
+func followKeys(writes []*write, gs *groups) (keyFrom map[*group]*group) {
+	keyFrom = map[*group]*group{}
 	for same := range alike(writes, func(w *write) uint64 { return w.id }) {
 		var first, last *write // of the record, if there is one
 		for _, w := range same {
@@ -27,6 +29,10 @@ func followKeys(writes []*write) {
 				w.refusal = callerMismatch
 			case sameHashes && w.fingerprint != first.fingerprint:
 				w.traits |= reusesKey
+				if w.place != first.place {
+					w.traits |= keyFromElsewhere
+					keyFrom[gs.holding(w)] = gs.holding(first)
+				}
 			default:
 				w.traits |= repeatsKey
 				w.set(afterLost, last.has(lost))
@@ -34,6 +40,7 @@ func followKeys(writes []*write) {
 			}
 		}
 	}
+	return keyFrom
 }
 
 // lifetime is that of a write's record under the default settings, as an entry does not tell a route's own.

@@ -26,7 +26,7 @@ type sent struct {
 	lost   bool
 }
 
-// generate returns interleaved traffic, in which no field has a name that gives it away.
+// generate returns interleaved traffic, in which no name keeps a field from being ignored.
 func generate(rng *rand.Rand) (all []sent) {
 	pick := func(from ...float64) float64 { return from[rng.IntN(len(from))] }
 	var (
@@ -40,14 +40,14 @@ func generate(rng *rand.Rand) (all []sent) {
 	)
 	for n := range 20 + rng.IntN(200) {
 		now += time.Duration(rng.ExpFloat64() * pace * float64(time.Second))
-		s := sent{write: n, path: "/do", values: fields{"a": fmt.Sprint(n), "b": fmt.Sprint(rng.IntN(amounts)), "c": fmt.Sprint(rng.IntN(amounts))}}
+		s := sent{write: n, path: "/do", values: fields{"bill": fmt.Sprint(n), "b": fmt.Sprint(rng.IntN(amounts)), "c": fmt.Sprint(rng.IntN(amounts))}}
 		if paths > 0 {
 			s.path = fmt.Sprint("/do/", rng.IntN(int(paths)))
 		}
 		if n > 0 && rng.Float64() < twins {
 			old := firsts[rng.IntN(n)]
 			s.path, s.values = old.path, maps.Clone(old.values)
-			if name := []string{"a", "b", "c", ""}[rng.IntN(4)]; name != "" {
+			if name := []string{"bill", "b", "c", ""}[rng.IntN(4)]; name != "" {
 				s.values[name] = fmt.Sprint("twin", n)
 			} else {
 				now += 24 * time.Hour // the same again, much later
@@ -103,7 +103,7 @@ func TestNoDistinctWriteIsLostUnderTheSuggestion(t *testing.T) {
 			first, held := records[id.Key]
 			before := latest[id.Key]
 			latest[id.Key] = s
-			if !held || s.at-first.at > route.TTL {
+			if !held || s.at-first.at > cmp.Or(route.TTL, 24*time.Hour) {
 				records[id.Key] = s
 				continue
 			}

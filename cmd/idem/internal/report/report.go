@@ -83,6 +83,7 @@ type Operation struct {
 	Name string `json:"name"`
 	Counts
 	Refusals map[string]int `json:"refusals"` // Refused, by error code
+	Causes   []string       `json:"causes"`   // of KeysReused and Refused, with their remedies, in whole sentences
 	Changes  []Change       `json:"changes"`  // ChangedRetries, the commonest first
 	Rule     Rule           `json:"rule"`
 }
@@ -126,7 +127,8 @@ func Build(ctx context.Context, j idempotency.Journal, q idempotency.Query) (Rep
 	}
 	r.First, r.Last = time.UnixMicro(writes[0].start).UTC(), time.UnixMicro(writes[len(writes)-1].end).UTC()
 	r.HashKeys = countHashKeys(writes)
-	followKeys(writes)
+	keyFrom := followKeys(writes, t.groups)
+	actions := &actionFields{writes: writes, groups: t.groups, names: &t.names, sequels: map[nameID]map[*group]*group{}}
 
 	groups := t.groups.sorted(writes)
 	for _, g := range groups {
@@ -136,7 +138,8 @@ func Build(ctx context.Context, j idempotency.Journal, q idempotency.Query) (Rep
 		f := study(g.writes, &t.names)
 		op := summarize(g, f)
 		c := takeCensus(g.writes)
-		op.Rule = advise(g, f, c, groups, r.Truncated)
+		op.Causes = explainRefusals(g, keyFrom)
+		op.Rule = advise(g, f, c, groups, actions, r.Truncated)
 		op.Rule.addLabels(g, c, groups, &t.names)
 		r.Total.add(op.Counts)
 		r.Operations = append(r.Operations, op)

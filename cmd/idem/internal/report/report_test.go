@@ -55,7 +55,8 @@ func TestARetryUnderANewKey(t *testing.T) {
 	j.agent(pay, nil, func(e *idempotency.Entry) { key(e.Attempt)(e) })
 	r, c := j.read(t)
 	assert.Equal(t, "[8 retries differed only in the key]", fmt.Sprint(r.Operations[0].Changes))
-	assert.Len(t, ignored(c), 1)
+	assert.Empty(t, ignored(c), "two keys may be two writes")
+	assert.Contains(t, r.Config(), "keep it for its retries")
 }
 
 func TestEqualWritesUnderNewKeysAreCounted(t *testing.T) {
@@ -77,7 +78,7 @@ func TestEqualWritesUnderNewKeysAreCounted(t *testing.T) {
 	assert.Contains(t, r.Operations[0].Notes(), "2 writes equalled an earlier one under a new key, which a guard stops only under an intent")
 	assert.Empty(t, ignored(c), "they may have been meant")
 	assert.Contains(t, r.Config(), "#   intent: {}")
-	assert.NotContains(t, r.Config(), "send a key")
+	assert.NotContains(t, r.Config(), "Have callers send a key")
 }
 
 func TestEachColumnNamesItsMemberInJSON(t *testing.T) {
@@ -128,8 +129,9 @@ func TestOnePieceOfCounterEvidenceStopsARule(t *testing.T) {
 		"long after a lost answer":  {pair(2*time.Hour, second, []option{lost}, nil), "`sent_at` is not ignored"},
 		"the same on purpose":       {pair(0, first, nil, nil), "would be swallowed"},
 		"the same just past a ttl":  {pair(11*time.Minute, first, nil, nil), "would be swallowed"},
+		"the same hours later":      {pair(2*time.Hour, first, nil, nil), "does not name one action"},
 		"the same under a new key":  {pair(0, first, []option{key("1")}, []option{key("2")}), "would be swallowed"},
-		"a late retry with its key": {pair(2*time.Hour, first, []option{key("1")}, []option{key("1")}), "later than this ttl"},
+		"a late retry with its key": {pair(2*time.Hour, first, []option{key("1")}, []option{key("1")}), "came with a key"},
 		"two callers":               {pair(0, second, []option{lost}, []option{caller("b")}), "another caller"},
 		"another hash key":          {one(first, hashKey("2")), "different keys"},
 		"a key since a restart":     {pair(time.Hour, second, []option{hashKey("2")}, []option{hashKey("3")}), "for the last 1 write, or give every instance"},
@@ -159,12 +161,9 @@ func TestWhatIsNoCounterEvidence(t *testing.T) {
 	j.write(pay, fields{"bill": "rejected", "body": "2"})
 	j.write(pay, fields{"bill": "failed", "body": "1"}, status(500))
 	j.write(pay, fields{"bill": "failed", "body": "2"}, status(500))
-	j.write(pay, fields{"bill": "rent"})
-	j.now += 2 * time.Hour
-	j.write(pay, fields{"bill": "rent"})
 	r, c := j.read(t)
 	require.Equal(t, map[string][]string{pay: reworded}, ignored(c))
-	assert.Less(t, c.Routes[0].TTL, time.Hour)
+	assert.Contains(t, r.Config(), "1 write got through after a 4xx, and would not have run")
 	assert.Contains(t, r.Config(), "1 write came soon after a 5xx")
 }
 
@@ -252,7 +251,7 @@ func TestThinEvidenceLeavesARuleCommentedOut(t *testing.T) {
 	r, c := j.read(t)
 	assert.Empty(t, ignored(c))
 	assert.Contains(t, r.Config(), "the evidence is thin")
-	assert.Contains(t, r.Config(), "\n  #   intent: {}\n")
+	assert.Contains(t, r.Config(), "\n  #   intent: {fields: [\"bill\"]}\n")
 }
 
 func TestAToolThatIsRepeatedOnPurposeAsks(t *testing.T) {

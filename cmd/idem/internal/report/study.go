@@ -224,7 +224,7 @@ func nameable(name string, seen map[nameID]bool, names *names) bool {
 var (
 	word = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+`)
 
-	identityWord = regexp.MustCompile(`(?i)^(id|uuid|guid|number|no|ref|reference|code|sku|invoice|order|account|iban|card|customer|user|` +
+	identityWord = regexp.MustCompile(`(?i)^(idempotency|id|uuid|guid|number|no|ref|reference|code|sku|invoice|order|account|iban|card|customer|user|` +
 		`supplier|payee|to|cc|bcc|recipient|destination|email|phone|address|amount|total|price|quantity|currency|path|url)s?$`)
 	remarkWord = regexp.MustCompile(`(?i)^(note|memo|comment|description|reason|message|subject|body|text|html|at|timestamp)s?$`)
 	perAttempt = regexp.MustCompile(`(?i)(^|\.)(request|trace|span|attempt|correlation)[_-]?id$`)

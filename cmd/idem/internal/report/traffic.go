@@ -54,11 +54,13 @@ const (
 	partial                      // its fields do not cover it
 	intentKey
 	contentKey
+	callersKey
 	searchable // its entry has labels, or an intent's fields
 
 	// These come from followKeys.
 	repeatsKey
 	reusesKey
+	keyFromElsewhere // the key that it reuses was another endpoint's
 	afterLost
 )
 
@@ -80,6 +82,14 @@ type field uint64
 
 func (f field) name() nameID  { return nameID(f >> 48) }
 func (f field) value() uint64 { return uint64(f) << 16 }
+
+// value returns the hash of one of w's fields, or zero if it lacks that field.
+func (w *write) value(name nameID) uint64 {
+	if i := slices.IndexFunc(w.fields, func(f field) bool { return f.name() == name }); i >= 0 {
+		return w.fields[i].value()
+	}
+	return 0
+}
 
 type nameID uint16
 
@@ -171,6 +181,7 @@ func (t *traffic) add(e idempotency.Entry) {
 	w.set(partial, s.Partial || s.Fingerprint == "" || len(s.Fields) > maxFieldsOfWrite || len(e.Operation) >= cutOperationBytes)
 	w.set(intentKey, s.KeyFrom == "intent")
 	w.set(contentKey, s.KeyFrom == "content")
+	w.set(callersKey, s.KeyFrom == "caller" && !e.ID.IsZero() || s.Refusal == "key_invalid")
 	w.set(searchable, len(e.Fields) > 0)
 
 	for name, value := range s.Fields {

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// soon is how long after a write its retries come. It is also the ttl that a rule gets.
+	// soon is how long after a write its retries come. It is also the ttl of a rule in which no field names the action.
 	soon = 10 * time.Minute
 
 	// muchLater is when an equal write is safely beyond that ttl, however long the first one ran.
@@ -30,7 +30,9 @@ type trial struct {
 	names   *names
 
 	retries int              // soon after a lost answer
-	changes map[fieldSet]int // those of them that a guard takes for new writes
+	changes map[fieldSet]int // those of them that a guard takes for new writes, or refuses
+
+	retriesUnderNewKey int // those of the changes that it would run
 
 	// A write is recovered if retries follow its lost answer, and the last of them is answered.
 	// That counts once, so one outage is not many pieces of evidence, and not at all if a
@@ -99,6 +101,9 @@ func (t *trial) follow(writes []*write) {
 				t.keylessAfterLost++
 			} else if !keyless && !w.has(repeatsKey) {
 				t.changes[changed]++
+				if w.refusal == noRefusal && !w.has(reusesKey) {
+					t.retriesUnderNewKey++
+				}
 			}
 			if c.last.has(unknown) {
 				t.afterUnknown++
@@ -178,7 +183,7 @@ func sharedByCallers(writes []*write, ignored []nameID) (n int) {
 		return w.without(ignored)
 	}) {
 		for i, w := range same[1:] {
-			if before := same[i]; before.caller != w.caller && w.since(before) <= muchLater {
+			if before := same[i]; before.caller != w.caller && w.since(before) <= settings.TTL {
 				n++
 			}
 		}
