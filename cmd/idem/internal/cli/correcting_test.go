@@ -104,7 +104,8 @@ func TestAKeyWhoseWorkWasDoneUnderAnotherIsNotFreed(t *testing.T) {
 		assert.Contains(t, d.text("find", invoice), "it was done once.")
 	}
 
-	d.text("resolve", deskID("lost A-3")+":"+d.attempt("lost A-3"), "--did-not-happen", "--overrule", "--reason", "an instalment")
+	_, stderr = d.idem(0, "resolve", deskID("lost A-3")+":"+d.attempt("lost A-3"), "--did-not-happen", "--overrule", "--reason", "an instalment")
+	assert.Contains(t, stderr, "a retry of this one will now run")
 	assert.Equal(t, 201, d.pay("lost A-3", "A-3", 201).Code)
 }
 

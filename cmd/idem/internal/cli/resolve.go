@@ -145,7 +145,9 @@ func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg s
 	if v.Answer.Warning != "" && !v.Late() {
 		warnf(cmd, "%s; to correct it, run this again with --overrule", v.Answer.Warning)
 	}
-	if v.Twin != nil {
+	if v.Twin != nil && !d.Happened {
+		warnf(cmd, "an equal write was done under another key, and a retry of this one will now run; if that would repeat it, run this again with --done-elsewhere")
+	} else if v.Twin != nil {
 		warnf(cmd, "an equal write was done under another key; if the effect that you found is that one's, run this again with --done-elsewhere --overrule")
 	}
 	if v.EarlierFreed != "" {

@@ -55,7 +55,7 @@ type Resolution struct {
 	EarlierFreed string `json:"earlier_freed,omitempty"`
 
 	Elsewhere bool `json:"elsewhere,omitzero"` // as in the decision
-	Twin      *Run `json:"twin,omitempty"`     // an equal write under another key, whose effect may be the one that was found
+	Twin      *Run `json:"twin,omitempty"`     // an equal write that was done under another key
 	Expired   bool `json:"expired,omitzero"`   // the attempt's record is gone, so only the journal has changed
 
 	Loss *history.Loss `json:"loss,omitempty"` // the one that was acknowledged
@@ -162,7 +162,7 @@ func (s *Sources) Resolve(ctx context.Context, d Decision) (Resolution, error) {
 var ErrTwin = fmt.Errorf("%w: an equal write has been done under another key, so a retry of this one would repeat it", idempotency.ErrNotResolvable)
 
 func (r *resolver) findTwins(ctx context.Context, d Decision, ids ...idempotency.ID) (err error) {
-	if r.backend.Journal != nil && !d.Separate && !d.Elsewhere && !d.Acknowledge {
+	if r.backend.Journal != nil && !d.Elsewhere && !d.Acknowledge {
 		r.twins, err = history.Twins(ctx, r.backend.Journal, ids)
 	}
 	return err
@@ -230,7 +230,7 @@ func (r *resolver) resolveRecord(ctx context.Context, d Decision, info idempoten
 		return v, fmt.Errorf("%w: it tells of no loss that waits to be acknowledged", idempotency.ErrNotResolvable)
 	case d.Happened:
 		err = r.happened(ctx, d, info, &v)
-	case v.Twin != nil && v.Attempt == info.Attempt && info.State != idempotency.StateRunning:
+	case v.Twin != nil && !d.Separate && v.Attempt == info.Attempt && info.State != idempotency.StateRunning:
 		return v, ErrTwin
 	default:
 		v.Verdict = idempotency.VerdictResolvedDidNotHappen
