@@ -94,10 +94,13 @@ type Call struct {
 	step *stepCall
 }
 
-// A FormerCall is what an earlier release of a front made of the same request.
+// A FormerCall is what an earlier release of a front, or other settings, made of the same request.
 type FormerCall struct {
 	Key            string // empty if it has not changed
 	Params, Caller Digest // zero if they have not
+
+	// Likeness, if set, is the one that the request had. Its group is read and judged, but not joined.
+	Likeness *Likeness
 }
 
 // Work says what an unfinished record is for, so that a person or a look-up can find out what
@@ -173,6 +176,9 @@ type Result struct {
 
 	// Text says a failure in words, if Body does not. An unknown record keeps the start of it.
 	Text string
+
+	// TTL keeps this result for longer than the call's TTL, but at most for its UnknownTTL.
+	TTL time.Duration
 
 	// NotKept saves the status alone: retries get [ErrResponseNotKept].
 	NotKept bool

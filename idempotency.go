@@ -599,7 +599,7 @@ func (a *attempt) conclude(ctx context.Context, res Result) answer {
 			HasLookUp: a.call.Reconcile != nil, KeyDerived: a.call.KeyDerived,
 		}))
 	}
-	res.Effect = effectOf(e)
+	res.Effect, a.resultTTL = effectOf(e), max(a.resultTTL, min(res.TTL, a.unknownTTL))
 	ans := a.actOn(ctx, res)
 	ans.Unexplained = e.byDefault != 0 && e.returned == 0 && e.declared == 0 && !e.cutShort
 	return ans

@@ -119,7 +119,11 @@ func (c *Call) identify(params []byte, in *Intent, labels []string) error {
 	}
 	id, err := in.spec(labels).JSON(params, nil)
 	if c.Fields = id.Fields; err != nil { // what could be read
-		return unclearIntent(err)
+		refusal := unclearIntent(err)
+		if e, ok := errors.AsType[*intent.Error](err); ok && e.IsOfLetterCase() && c.Front == frontDo {
+			refusal.Detail += " An intent names the fields of Params as JSON does: give each struct field a json tag with the intent's name for it."
+		}
+		return refusal
 	}
 	c.Key, c.Params, c.KeyDerived, c.Likeness = id.Key, id.Params, true, likenessOf(id)
 	return nil

@@ -41,8 +41,8 @@ type NearCall struct {
 const (
 	frontGroup = "group"
 
-	// A group keeps its latest maxSettledMembers calls that have a result or were freed. It forgets no call
-	// whose outcome is open, so at maxGroupMembers it refuses new ones.
+	// A group keeps its latest maxSettledMembers calls that have a result or were freed, and as many
+	// failures. It forgets no call whose outcome is open, so at maxGroupMembers it refuses new ones.
 	maxSettledMembers = 32
 	maxGroupMembers   = 256
 
@@ -84,8 +84,8 @@ func groupWrite(id ID, members []member, ttl time.Duration) Write {
 	return Write{ID: id, Owner: members[0].owner, Data: rec.appendTo(nil), TTL: ttl}
 }
 
-func (a *attempt) groupID() ID {
-	return hashID("group", a.call.Scope, string(a.call.Likeness.Group[:]))
+func (a *attempt) groupID(like *Likeness) ID {
+	return hashID("group", a.call.Scope, string(like.Group[:]))
 }
 
 // longGroupTTL outlasts the attempt's record, also if that is unknown and is settled on its last day.
@@ -104,12 +104,13 @@ func (a *attempt) groupTTL() time.Duration {
 
 // prolongGroup follows an attempt that has ended with this verdict.
 func (a *attempt) prolongGroup(ctx context.Context, verdict Verdict) {
-	if a.call.Likeness == nil || a.g.store.isRemote() || verdict != VerdictUnknown && verdict != VerdictInterrupted {
+	outlastsTTL := verdict == VerdictUnknown || verdict == VerdictInterrupted || verdict == VerdictRan && a.resultTTL > a.ttl
+	if a.call.Likeness == nil || a.g.store.isRemote() || !outlastsTTL {
 		return
 	}
 	err := errChanging
 	for errors.Is(err, errChanging) { // each time, another call has made progress
-		err = a.g.amend(ctx, a.groupID(), func(*foundRecord) (Owner, time.Duration, error) {
+		err = a.g.amend(ctx, a.groupID(a.call.Likeness), func(*foundRecord) (Owner, time.Duration, error) {
 			return newOwner(time.Now()), a.longGroupTTL(), nil
 		})
 	}
@@ -119,13 +120,13 @@ func (a *attempt) prolongGroup(ctx context.Context, verdict Verdict) {
 // holds it back. That takes one write if it has none. An attempt that resumes another joins
 // too, as that one may have been lost between its claim and its joining.
 func (a *attempt) joinGroup(ctx context.Context) (*Error, error) {
-	if a.call.Likeness == nil {
-		return nil, nil
+	if refusal, err := a.judgeFormerGroup(ctx); refusal != nil || err != nil || a.call.Likeness == nil {
+		return refusal, err
 	}
 	// A new token changes the record each time, so whoever found this key free must look again.
 	began := time.Now()
 	self := []member{{claimKey{a.id, newOwner(began)}, a.call.Likeness.Note}}
-	id := a.groupID()
+	id := a.groupID(a.call.Likeness)
 	a.g.store.written.noteJoining(a.id, id, a.groupTTL())
 	seen := map[claimKey]*NearCall{} // nil for one that has no record
 	for time.Since(began) < min(a.timeout, a.g.cfg.Lease) {
@@ -142,7 +143,7 @@ func (a *attempt) joinGroup(ctx context.Context) (*Error, error) {
 		if err != nil {
 			return nil, err
 		}
-		if refusal := a.judge(ctx, earlier); refusal != nil {
+		if refusal := a.judge(ctx, a.call.Likeness, earlier); refusal != nil {
 			return refusal, nil
 		}
 		if len(kept) >= maxGroupMembers {
@@ -154,6 +155,25 @@ func (a *attempt) joinGroup(ctx context.Context) (*Error, error) {
 		}
 	}
 	return nil, errChanging
+}
+
+// judgeFormerGroup returns why a call of the group of [FormerCall.Likeness] holds this one back, if one does.
+func (a *attempt) judgeFormerGroup(ctx context.Context) (*Error, error) {
+	if a.call.Former == nil || a.call.Former.Likeness == nil {
+		return nil, nil
+	}
+	like := a.call.Former.Likeness
+	group, err := a.g.read(ctx, a.groupID(like), false)
+	if errors.Is(err, ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	_, earlier, err := a.standing(ctx, readMembers(group.body), map[claimKey]*NearCall{})
+	if err != nil {
+		return nil, err
+	}
+	return a.judge(ctx, like, earlier), nil
 }
 
 // rejoinGroup comes before a commit. If the attempt has been without its key, a near repeat may have
@@ -168,7 +188,7 @@ func (a *attempt) rejoinGroup(ctx context.Context) (*Error, error) {
 // standing returns the other members that a group must keep, and describes those whose records stand.
 // A freed one holds nothing back, but is kept: its attempt or an operator may yet supply a result.
 func (a *attempt) standing(ctx context.Context, all []member, seen map[claimKey]*NearCall) (kept []member, calls []NearCall, err error) {
-	settled := 0
+	settled := map[bool]int{} // by whether they failed, so that successes push out no failure
 	for _, m := range all {
 		call, known := seen[m.claimKey]
 		if !known && m.id != a.id {
@@ -184,7 +204,8 @@ func (a *attempt) standing(ctx context.Context, all []member, seen map[claimKey]
 			calls = append(calls, *call)
 		}
 		if call.State == StateDone || call.State == StateFreed {
-			if settled++; settled >= maxSettledMembers {
+			failed := call.Response != nil && call.Response.Status >= 400
+			if settled[failed]++; settled[failed] >= maxSettledMembers {
 				continue
 			}
 		}
@@ -221,8 +242,7 @@ func (a *attempt) nearCall(ctx context.Context, m member) (*NearCall, error) {
 	return nil, errChanging
 }
 
-func (a *attempt) judge(ctx context.Context, earlier []NearCall) *Error {
-	like := a.call.Likeness
+func (a *attempt) judge(ctx context.Context, like *Likeness, earlier []NearCall) *Error {
 	if like.Judge != nil && len(earlier) > 0 {
 		return like.Judge(ctx, earlier)
 	}

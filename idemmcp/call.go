@@ -146,7 +146,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 	c.call = tool.Call{
 		Settings: c.g.settingsOf(&c.tool), Tool: c.name, Arguments: args, RepeatOf: idIn(c.repeatOf), Key: key, Header: c.who.header,
 		Front: front, Scope: c.who.scope, SecretScope: c.who.secretScope, Caller: c.who.url, FormerCaller: c.who.credentials, Sender: c.who.sender,
-		HidesLine: hasStructuredContent, Answer: c.who.answer,
+		HidesLine: hasStructuredContent, Answer: c.who.answer, Hints: c.g.hinted.recall(c.name).hints,
 	}
 	if c.listed != nil && c.listed.ownRepeat {
 		c.call.Repeatable, c.call.TakesRepeatOf = false, false
@@ -155,7 +155,7 @@ func (c *toolCall) identify(ctx context.Context) (idempotency.Call, *idempotency
 		c.call.RepeatOf = idempotency.ID{}
 	}
 	if c.tool.Reconcile != nil {
-		c.call.LookUp = c.lookUp
+		c.call.LookUp, c.call.CheckLookUp = c.lookUp, func() error { return c.checkLookUp(ctx) }
 	}
 	call, refusal := c.g.calls.Identify(&c.call)
 	refuse := func(why error, detail string) (idempotency.Call, *idempotency.Error) {

@@ -174,7 +174,7 @@ func TestUnknownOutcomeBlocksForADayOrUntilAnOperatorSettlesIt(t *testing.T) {
 	eachFront(t, idemmcp.Config{}, func(t *testing.T, r *rig) {
 		r.answer = always("")
 		r.tools = `{"name":"send"},{"name":"typed","outputSchema":{"type":"object"}}`
-		lost, typed, other := r.call("send", toAlice), r.call("typed", toAlice), r.call("send", `{}`)
+		lost, typed, other := r.call("send", toAlice), r.call("typed", toAlice), r.call("send", `{"to":"bob"}`)
 		time.Sleep(23 * time.Hour)
 		for _, got := range []reply{lost, r.call("send", toAlice), r.call("send", `{"to":"alice","repeat_of":"`+lost.id+`"}`)} {
 			assert.Equal(t, "outcome_unknown", got.verdict)
@@ -195,7 +195,7 @@ func TestUnknownOutcomeBlocksForADayOrUntilAnOperatorSettlesIt(t *testing.T) {
 
 		time.Sleep(2 * time.Hour)
 		r.set(func() { r.answer = numbered })
-		again := r.call("send", `{}`)
+		again := r.call("send", `{"to":"bob"}`)
 		assert.Equal(t, []string{"ran", other.id}, []string{again.verdict, again.id})
 	})
 }

@@ -158,8 +158,9 @@ type Guard struct {
 	names       toolNames
 	calls       *tool.Guard
 	shadows     shadows
-	anyShadow   bool // some tool is in shadow mode
-	amendsLists bool // some tool may be offered repeat_of
+	hinted      toolMemory // see noteHints
+	anyShadow   bool       // some tool is in shadow mode
+	amendsLists bool       // some tool may be offered repeat_of
 }
 
 // New returns a Guard that keeps its records through guard. It reports every

@@ -130,7 +130,7 @@ func (t Tool) warnOfLookup(log *slog.Logger, name string) {
 func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	l := c.tool.Reconcile
 	if c.g.guards(l.Tool, func() bool { return c.findTool(ctx, l.Tool).readOnly }) {
-		return idempotency.Result{}, fmt.Errorf("the look-up tool %q is not known to be read-only", l.Tool)
+		return idempotency.Result{}, notReadOnly(l.Tool)
 	}
 	spec := c.tool.spec(c.name)
 	fields, _ := lookup.SplitHeaders(l.asked(), spec.Fields, spec.Headers)
@@ -144,13 +144,9 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 	if omitted := lookup.Omitted(spec.Fields, fields); len(omitted) > 0 {
 		search.IsAnothers = c.knownWrites(ctx, omitted)
 	}
-	var args []string
-	for name, path := range l.Arguments {
-		v := c.askedValue(path)
-		if v.Kind() == jsontree.Missing || v.Kind() == jsontree.Null {
-			return idempotency.Result{}, fmt.Errorf("the call has no one value for %q, which the look-up needs", path)
-		}
-		args = append(args, string(mcpwire.Quote(name))+":"+v.Raw())
+	args, err := c.lookUpArguments()
+	if err != nil {
+		return idempotency.Result{}, err
 	}
 	answer, err := c.ask(ctx, mcpwire.MethodCall, l.Tool, fmt.Sprintf(`"name":%s,"arguments":{%s},`, mcpwire.Quote(l.Tool), strings.Join(args, ",")))
 	if err != nil {
@@ -164,6 +160,33 @@ func (c *toolCall) lookUp(ctx context.Context) (idempotency.Result, error) {
 		return idempotency.Result{}, err
 	}
 	return idempotency.Result{Status: http.StatusOK, Body: []byte(textResult(l.Tool + lookUpShows + shown).Raw())}, nil
+}
+
+func notReadOnly(name string) error {
+	return fmt.Errorf("the look-up tool %q is not known to be read-only: the server must list it with readOnlyHint, or the config give it guard: never", name)
+}
+
+// checkLookUp says why lookUp would not reach its tool, however often the model called again.
+func (c *toolCall) checkLookUp(ctx context.Context) error {
+	name := c.tool.Reconcile.Tool
+	if c.g.guards(name, func() bool { d := c.findTool(ctx, name); return d.readOnly || d.unanswered }) {
+		return notReadOnly(name)
+	}
+	_, searchErr := c.search()
+	_, err := c.lookUpArguments()
+	return cmp.Or(searchErr, err)
+}
+
+// lookUpArguments returns the members of the look-up's arguments.
+func (c *toolCall) lookUpArguments() (args []string, _ error) {
+	for name, path := range c.tool.Reconcile.Arguments {
+		v := c.askedValue(path)
+		if v.Kind() == jsontree.Missing || v.Kind() == jsontree.Null {
+			return nil, fmt.Errorf("the call has no one value for %q, which the look-up needs", path)
+		}
+		args = append(args, string(mcpwire.Quote(name))+":"+v.Raw())
+	}
+	return args, nil
 }
 
 // lookUpShows stands between the look-up's name and what it found, in a saved result.

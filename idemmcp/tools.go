@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
 	"github.com/idempotency/idempotency/internal/mcpwire"
 	"github.com/idempotency/idempotency/internal/tool"
@@ -32,6 +33,7 @@ type definition struct {
 	unlisted     bool           // its whole list lacks the tool
 	inputSchema  jsontree.Value // only from a list of this call
 	headers      []paramHeader
+	hints        intent.Hints // only in Guard.hinted
 }
 
 func outputSchemaOf(entry jsontree.Value) string {
@@ -89,6 +91,12 @@ func (m *toolMemory) forget() {
 	m.tools = nil
 }
 
+// noteHints keeps what a schema says for the tool's calls. A retry must be read as its first call was,
+// also if the server is then too busy to list its tools.
+func (g *Guard) noteHints(name string, schema jsontree.Value) {
+	g.hinted.note(name, definition{hints: tool.HintsOf(schema)})
+}
+
 // definition asks the server about the tool, once in each call: a list can differ
 // by caller, and change without a word, and a stale "read-only" would let a write through.
 func (c *toolCall) definition(ctx context.Context) definition {
@@ -118,6 +126,7 @@ func (c *toolCall) findTool(ctx context.Context, name string) definition {
 			d, listed := define(entry), entry.Get("name").Text()
 			if c.who.memory.note(listed, d); listed == name {
 				d.inputSchema = entry.Get("inputSchema")
+				c.g.noteHints(name, d.inputSchema)
 				found = &d
 			}
 		}
@@ -189,6 +198,7 @@ func (g *Guard) listTools(ctx context.Context, up upstream, who caller, m *mcpwi
 		for entry := range response.Get("result").Get("tools").Items() {
 			d, name, schema := define(entry), entry.Get("name").Text(), entry.Get("inputSchema")
 			who.memory.note(name, d)
+			g.noteHints(name, schema)
 			if !g.guards(name, func() bool { return d.readOnly }) || !g.offersRepeat(g.tool(name)) || d.ownRepeat || g.tool(name).Shadow {
 				continue
 			}

@@ -93,6 +93,7 @@ func TestTheGuideToAnAgentsTools(t *testing.T) {
 	configureHost()
 	mail(7, "It has shipped.")
 	assert.Contains(t, mail(7, "It is on its way."), `"verdict":"repeated"`)
+	mail(13, "It has shipped.") // the server dies, and only then does the tool get its intent
 
 	r.run()
 	assert.Contains(t, r.output("cat idem.yaml"), "send_email")
@@ -100,9 +101,9 @@ func TestTheGuideToAnAgentsTools(t *testing.T) {
 	configureHost()
 	mail(881, "It has shipped.")
 	assert.Contains(t, mail(881, "It is on its way."), "The new text was not sent")
-	mail(13, "It has shipped.")
-	assert.Contains(t, mail(13, "It is on its way."), `"verdict":"reconciled"`)
-	assert.Equal(t, "a@example.com 7\na@example.com 881\na@example.com 13\n", r.output("cat outbox"))
+	assert.Contains(t, mail(13, "It is on its way."), `"verdict":"repeated"`)
+	assert.Contains(t, mail(13, "It has shipped."), `"verdict":"reconciled"`)
+	assert.Equal(t, "a@example.com 7\na@example.com 13\na@example.com 881\n", r.output("cat outbox"))
 	assert.Contains(t, r.run(), "2 attempts")
 
 	r.write("idem.yaml", r.next("yaml"))
@@ -115,6 +116,14 @@ func TestTheGuideToAnAgentsTools(t *testing.T) {
 	assert.Equal(t, "sent\n", r.output(command))
 	assert.Contains(t, r.output(command), "sent\n")
 	assert.Equal(t, "sent\n", r.output("cat reports"))
+}
+
+func TestAStructWithoutTagsIsToldOfThem(t *testing.T) {
+	type untagged struct{ Order int }
+	_, _, err := idempotency.Do(t.Context(), guardOn(t, idempotency.NewMemoryStore(idempotency.MemoryConfig{})), idempotency.Task[untagged, string]{
+		Name: "send_email", Scope: "acme", Params: untagged{881}, Intent: &idempotency.Intent{Fields: []string{"order"}},
+	}, func(context.Context, untagged) (string, error) { return "", nil })
+	assert.ErrorContains(t, err, "json tag")
 }
 
 func TestARewordedCallOfAFunctionRunsOnce(t *testing.T) {

@@ -23,7 +23,7 @@ const (
 	// DefaultWindow is how long an equal call with no intent and no key counts as a retry.
 	DefaultWindow = 10 * time.Minute
 
-	// unknownWindow is how long an unknown outcome blocks such a call.
+	// unknownWindow is how long such a call is remembered if it may or may not have taken effect.
 	unknownWindow = 24 * time.Hour
 )
 
@@ -48,6 +48,7 @@ type Settings struct {
 	Repeatable      bool // an equal call can run again, given repeat_of
 	TakesRepeatOf   bool // a near repeat can
 	ReadBeforeWrite bool
+	ForProgram      bool // its caller cannot be asked, and changes no lone word when it retries
 
 	Window, TTL, Wait, Timeout, Settle time.Duration
 }
@@ -69,6 +70,7 @@ type Call struct {
 	RepeatOf  idempotency.ID // zero if it gave none
 	Key       string         // the client's own, if it sent one beside the arguments
 	Header    http.Header    // for the intent; nil if there is none
+	Hints     intent.Hints   // from the tool's input schema, if it has one
 
 	// These are as in [idempotency.Call]. FormerCaller is its Former.Caller.
 	Front, Scope         string
@@ -76,6 +78,9 @@ type Call struct {
 	Caller, FormerCaller idempotency.Digest
 	Sender               idempotency.Sender
 	LookUp               func(context.Context) (idempotency.Result, error)
+
+	// CheckLookUp, if set, says why LookUp would not even look, in words for the model.
+	CheckLookUp func() error
 
 	// HidesLine, if set, reports whether a client may show a saved body without the line that is added to it.
 	HidesLine func(body []byte) bool
@@ -99,6 +104,9 @@ type Call struct {
 	skipsRing      bool // it counts on its group to show any repeat of it
 	metRepeat      bool // and the group has shown one
 	near           *nearRepeat
+
+	before         *Call // under an intent: the same call without it
+	mayPassFailure bool  // an equal call from then ended in an error, and repeat_of gets past that
 }
 
 // KeyArguments are the names under which tools take an idempotency key of their own.
@@ -114,6 +122,9 @@ func (g *Guard) Identify(c *Call) (idempotency.Call, *idempotency.Error) {
 	}
 	if err := c.identify(); err != nil {
 		return c.call, Unclear(err)
+	}
+	if c.Intent != nil {
+		c.identifyBefore()
 	}
 	return c.call, nil
 }
@@ -144,8 +155,10 @@ func (c *Call) identify() error {
 	}
 	if c.Intent != nil {
 		spec.Near = intent.NearnessOf(c.Intent.Exact)
-	} else if !clientsKey {
+	} else if !clientsKey && c.ForProgram {
 		spec.Near = intent.Prose
+	} else if !clientsKey {
+		spec.Near, spec.Hints = intent.Words, c.Hints
 	}
 	id, err := spec.JSON(c.Arguments, c.Header)
 	if call.Fields, call.Params = id.Fields, id.Params; err != nil {
@@ -207,27 +220,23 @@ func (c *Call) Run(ctx context.Context, send func(context.Context) idempotency.R
 	c.skipsRing = c.looksFirst(ctx)
 	reply, err := c.run(ctx, send)
 	if c.metRepeat {
-		c.skipsRing, c.metRepeat = false, false
+		if c.skipsRing, c.metRepeat = false, false; c.before != nil {
+			c.before.skipsRing = false
+		}
 		return c.run(ctx, send)
 	}
 	return reply, err
 }
 
 func (c *Call) run(ctx context.Context, send func(context.Context) idempotency.Result) (Reply, error) {
-	call, turn := c.call, 0
-	if (c.repeatable() || c.repeats.notesDelivery()) && !c.skipsRing {
-		var refusal *idempotency.Error
-		if turn, refusal = c.pickTurn(ctx, call.Key); refusal != nil {
-			call.Key = ""
-			c.g.guard.Refuse(ctx, call, refusal)
-			return c.Refusal(refusal), nil
-		}
-	}
-	if call.Key = turnKey(call.Key, turn); turn > 0 {
-		call.Former = &idempotency.FormerCall{Caller: c.FormerCaller}
+	call, isRepeat, refusal := c.pickRecord(ctx)
+	if refusal != nil {
+		call.Key = ""
+		c.g.guard.Refuse(ctx, call, refusal)
+		return c.Refusal(refusal), nil
 	}
 	// A look-up cannot tell a deliberate repeat from the action that it repeats.
-	if c.lookedUp = c.LookUp != nil && turn == 0; c.lookedUp {
+	if c.lookedUp = c.LookUp != nil && !isRepeat; c.lookedUp {
 		call.ReadBeforeWrite = c.ReadBeforeWrite && !c.asksForRepeat()
 		call.Reconcile = func(ctx context.Context) (idempotency.Result, error) {
 			found, err := c.LookUp(ctx)
@@ -248,6 +257,9 @@ func (c *Call) run(ctx context.Context, send func(context.Context) idempotency.R
 			return idempotency.Result{Status: http.StatusServiceUnavailable, Effect: idempotency.EffectNone}
 		}
 		res := send(ctx)
+		if res.Status >= 400 && res.Effect == 0 { // if it is saved, nobody knows whether it took effect
+			res.TTL = unknownWindow
+		}
 		c.noteWrite(res)
 		return c.withWording(res)
 	})
@@ -266,6 +278,22 @@ func (c *Call) run(ctx context.Context, send func(context.Context) idempotency.R
 		return c.Refusal(idempotency.NewError(idempotency.ErrRequestCanceled, out.ID, "")), nil
 	}
 	return c.reply(ctx, out), nil
+}
+
+// pickRecord returns the call under the key where it belongs, and whether that is a deliberate repeat's.
+func (c *Call) pickRecord(ctx context.Context) (call idempotency.Call, isRepeat bool, refusal *idempotency.Error) {
+	call, turn := c.call, 0
+	if (c.repeatable() || c.repeats.notesDelivery()) && !c.skipsRing {
+		if turn, refusal = c.pickTurn(ctx, call.Key); refusal != nil {
+			return call, false, refusal
+		}
+	}
+	if call.Key = turnKey(call.Key, turn); turn > 0 {
+		call.Former = &idempotency.FormerCall{Caller: c.FormerCaller}
+		return call, true, nil
+	}
+	isRepeat, refusal = c.followBefore(ctx, &call)
+	return call, isRepeat, refusal
 }
 
 // Conclude is Run for a call that has run under another process, whose end that process did not see.

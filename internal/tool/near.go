@@ -13,15 +13,21 @@ import (
 type nearRepeat struct {
 	idempotency.NearCall
 	differing []string
+	sameKey   bool
 	older     []idempotency.NearCall // those that would hold it back too
 }
 
 // judge is the call's [idempotency.Likeness.Judge]. We cannot know whether a near repeat is a retry, so the
 // model is asked. The question tells of every call that this one may be a retry of, and names the latest.
 func (c *Call) judge(ctx context.Context, earlier []idempotency.NearCall) *idempotency.Error {
+	return c.judgeAs(ctx, c, earlier)
+}
+
+// judgeAs is judge for the group of as, which is c or c.before.
+func (c *Call) judgeAs(ctx context.Context, as *Call, earlier []idempotency.NearCall) *idempotency.Error {
 	var near *nearRepeat
 	for i, other := range earlier {
-		if other.ID == c.RepeatOf && near == nil {
+		if (other.ID == c.RepeatOf || as != c && other.ID == c.repeatOfEqual()) && near == nil {
 			// The model has answered for this call and the older ones, and has been shown their results.
 			// A later one may be its own first try at this action, and has been judged.
 			for _, answered := range earlier[i:] {
@@ -29,17 +35,19 @@ func (c *Call) judge(ctx context.Context, earlier []idempotency.NearCall) *idemp
 			}
 			return nil
 		}
-		compared := intent.Compare(c.call.Likeness.Note, other.Note)
+		compared := intent.Compare(as.call.Likeness.Note, other.Note)
 		switch {
-		case compared.SameKey && c.skipsRing:
+		case compared.SameKey && as.skipsRing:
 			c.metRepeat = true
 			return idempotency.NewError(idempotency.ErrInProgress, other.ID, "A deliberate repeat of this call stands.")
-		case compared.SameKey, other.OtherCaller && !compared.Respelt:
+		case compared.SameKey && (c.Intent == nil || c.isInRing(other.ID)): // else it has its key from before the intent
+		case compared.Distinct:
+		case other.OtherCaller && !compared.Respelt:
 		case other.OtherCaller:
 			return idempotency.NewError(idempotency.ErrCallerMismatch, other.ID, "Another caller has made nearly the same call.")
 		case !c.isHeldBy(ctx, other, compared.Respelt):
 		case near == nil:
-			near = &nearRepeat{NearCall: other, differing: compared.Differing}
+			near = &nearRepeat{NearCall: other, differing: compared.Differing, sameKey: compared.SameKey}
 		default:
 			near.older = append(near.older, other)
 		}
@@ -73,14 +81,14 @@ func (c *Call) heldKeyOf(other idempotency.NearCall) heldKey {
 	return heldKey{c.Answer.session, resultAt(other.ID, other.Time)}
 }
 
-// isHeldBy reports whether this call may be a retry of another, which is respelt or else differs in prose.
+// isHeldBy reports whether this call may be a retry of another, which is respelt or else reworded.
 func (c *Call) isHeldBy(ctx context.Context, other idempotency.NearCall, respelt bool) bool {
 	if c.Intent != nil {
 		return true
 	}
 	memory, result := &c.g.answers, resultAt(other.ID, other.Time)
 	done := other.State == idempotency.StateDone
-	if done && time.Since(other.Time) > c.window() { // only a key among its arguments has kept it so long
+	if done && other.Response.Status < 400 && time.Since(other.Time) > c.window() { // only a key among its arguments has kept it so long
 		return false
 	}
 	if done && c.Repeats == Run {

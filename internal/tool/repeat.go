@@ -41,6 +41,15 @@ func turnKey(key string, turn int) string {
 	return key + "\x00" + strconv.Itoa(turn)
 }
 
+func (c *Call) isInRing(id idempotency.ID) bool {
+	for turn := range turns {
+		if id == idempotency.RecordID(c.Scope, turnKey(c.call.Key, turn)) {
+			return true
+		}
+	}
+	return false
+}
+
 func (c *Call) repeatable() bool { return c.Repeatable && c.ownKey == "" }
 
 func (c *Call) asksForRepeat() bool { return !c.RepeatOf.IsZero() && c.repeatable() }

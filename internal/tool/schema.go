@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/idempotency/idempotency/internal/identity/intent"
 	"github.com/idempotency/idempotency/internal/jsontree"
 )
 
@@ -29,6 +30,11 @@ var dialects = []string{
 func CheckArguments(schema jsontree.Value, arguments []byte) error {
 	_, misfit := check(schema, arguments)
 	return misfit
+}
+
+// HintsOf returns what an input schema says about which calls are near each other.
+func HintsOf(schema jsontree.Value) intent.Hints {
+	return intent.HintsOf(schema, (&measure{root: schema}).follow)
 }
 
 // Fits reports whether an object is known to fit a schema.

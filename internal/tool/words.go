@@ -40,6 +40,15 @@ const Quoting = "\nThe server said: "
 
 const checkFirst = "Check first whether it happened, with a tool that reads or by asking the user."
 
+const unknownOutcome = "The outcome of this action is unknown: it may have happened. Do not retry it, and do not reword it. Check whether it happened, or "
+
+func (c *Call) checkLookUp() error {
+	if c.CheckLookUp == nil {
+		return nil
+	}
+	return c.CheckLookUp()
+}
+
 func at(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 // again says how to go on with a call that is no retry of the one with this id.
@@ -70,7 +79,7 @@ func (c *Call) replay(out idempotency.Outcome, ask bool) Reply {
 	switch {
 	case c.repeats == Run:
 		r.Line += " Only if " + condition + ", call again."
-	case c.repeatable():
+	case c.repeatable(), c.mayPassFailure:
 		r.Line += again(condition, out.ID)
 	case c.ownKey != "" && c.Key == "":
 		r.Line += " Only if " + condition + ", call again with a new idempotency key."
@@ -78,16 +87,18 @@ func (c *Call) replay(out idempotency.Outcome, ask bool) Reply {
 	return r
 }
 
-// tellOfUnsentText answers a call for an action that is done, whose ignored arguments are new.
+// tellOfUnsentText answers a call for an action that has a result, whose ignored arguments are new.
+// A result may tell of a failure in its own way, so no text here calls one a success.
 func (c *Call) tellOfUnsentText(out idempotency.Outcome) Reply {
 	r := Reply{Kind: Question, Outcome: out}
 	r.Verdict = VerdictRepeated
-	r.Line = fmt.Sprintf("Not run: this action was already done at %s, with other values of %s. The new text was not sent. What follows is the first result.",
+	r.Line = fmt.Sprintf("Not run: a call for this action already ran, with other values of %[2]s, and ended at %[1]s. "+
+		"The new text was not sent. What follows is what that call returned.",
 		at(out.DoneAt), quotedNames(c.Intent.Ignore))
 	if c.repeatable() {
 		r.Line += again("this is to be done as well", out.ID)
 	} else {
-		r.Line += " This tool does such an action once, so tell the user if the new text must go out."
+		r.Line += " This tool runs once for such an action, so tell the user if the new text must go out."
 	}
 	return r
 }
@@ -102,6 +113,9 @@ func (c *Call) askAboutNearRepeat() Reply {
 		differs = quotedNames(other.differing)
 	}
 	r.Line = "Not run: this may be a retry of an earlier call, from which it differs only in " + differs + ". "
+	if other.sameKey && len(other.differing) == 0 {
+		r.Line = "Not run: an earlier call was for this same action. "
+	}
 	condition := "this is another action, which is to happen as well"
 	if other.State == idempotency.StateDone {
 		r.DoneAt, r.Result = other.Time, idempotency.Result{Status: other.Response.Status, Body: other.Response.Body, Meta: frontsMeta(other.Response.Meta)}
@@ -110,9 +124,9 @@ func (c *Call) askAboutNearRepeat() Reply {
 	case other.State == idempotency.StateRunning:
 		r.Line += "That call is still running. If this is a retry, call with its arguments to get its result."
 	case other.State == idempotency.StateDone && r.Result.Status < 400:
-		r.Line += "That call succeeded at " + at(other.Time) + ", and its result follows. If that was this same action, it is done: carry on. " +
+		r.Line += "That call ran, and ended at " + at(other.Time) + ". What it returned follows. If that was this same action, go by that result. " +
 			"If you did not make that call and its result does not show, check with a tool that reads or ask the user."
-	case c.LookUp != nil && other.State == idempotency.StateUnknown:
+	case c.LookUp != nil && other.State == idempotency.StateUnknown && c.checkLookUp() == nil:
 		r.Line += "That call's outcome is not known yet. If this is a retry, call with its arguments: that checks first, and does not do it twice."
 	default:
 		r.Line += "That call failed or was lost, but may have taken effect. " + checkFirst
@@ -138,7 +152,7 @@ func olderCalls(calls []idempotency.NearCall) string {
 	var each []string
 	for _, call := range calls[:min(len(calls), maxOlderCalls)] {
 		if succeeded(call) {
-			each = append(each, fmt.Sprintf("one succeeded at %s with %.200q", at(call.Time), call.Response.Body))
+			each = append(each, fmt.Sprintf("one ended at %s and returned %.200q", at(call.Time), call.Response.Body))
 		} else {
 			each = append(each, "one at "+at(call.Time)+" may have taken effect, so check that first")
 		}
@@ -175,11 +189,13 @@ func (c *Call) advice(e *idempotency.Error, earlier idempotency.RecordInfo) stri
 		return "An earlier call with these arguments is still running. It has not failed. Call again with the same arguments to get its result, " +
 			"which is safe. Do not change them. If it goes on running, tell the user that it is pending."
 	case e.Is(idempotency.ErrOutcomeUnknown) && c.lookedUp:
+		if err := c.checkLookUp(); err != nil {
+			return unknownOutcome + person + " Tell them that the automatic check cannot run: " + err.Error() + "."
+		}
 		return "The outcome of this action is not known yet: it may have happened. Call again with the same arguments: " +
 			"that checks first, and does not do it twice. Do not reword it. If it stays unknown, " + person
 	case e.Is(idempotency.ErrOutcomeUnknown), e.Is(idempotency.ErrRecordUnreadable):
-		return "The outcome of this action is unknown: it may have happened. Do not retry it, and do not reword it. " +
-			"Check whether it happened, or " + person
+		return unknownOutcome + person
 	case e.Is(idempotency.ErrResponseNotKept):
 		return "This call ran, but its result could not be kept. Do not repeat it. Check what it did, or " + person
 	case e.Is(idempotency.ErrCallerMismatch):

@@ -24,7 +24,7 @@ type derivation struct {
 // derive reads the labels, the headers and the named fields. If the spec names
 // no fields, the caller adds what stands for all of them.
 func (s Spec) derive(header http.Header, find finder) *derivation {
-	d := &derivation{input: newInput(), like: newLikening(s.Near), fields: labels(s.Labels, find)}
+	d := &derivation{input: newInput(), like: newLikening(s.Near, s.Hints), fields: labels(s.Labels, find)}
 	d.input.text("", s.Name)
 	d.like.field("the action or its path", s.Name)
 	for _, name := range sortedLower(s.Headers) {

@@ -18,6 +18,7 @@ const (
 	Exact    Nearness = iota // none
 	Spelling                 // those whose values are only spelled differently
 	Prose                    // those that differ in text with spaces in it
+	Words                    // those that differ in a lone word that may be prose, or in an argument that may be a default: see wording.go
 )
 
 // NearnessOf returns that of an intent, which the user may have said is exact.
@@ -34,7 +35,8 @@ type Likeness struct {
 	Group [32]byte
 
 	// Note is for [Compare]. It has a hash of the key, one of the values whatever their
-	// spelling, and the name and a short hash of each field, as far as those fit.
+	// spelling, for Words one of each lone word, and the name
+	// and a short hash of each field, as far as those fit.
 	Note []byte
 }
 
@@ -53,6 +55,7 @@ func (l *Likeness) SetKey(key string) {
 type Comparison struct {
 	SameKey   bool
 	Respelt   bool     // they differ at most in spelling, and in no prose
+	Distinct  bool     // they are not near after all, as one says "open" where the other says "closed"
 	Differing []string // names of fields, in order; it may lack some
 }
 
@@ -63,6 +66,8 @@ func Compare(a, b []byte) Comparison {
 		SameKey: bytes.Equal(ra.Take(noteHashBytes), rb.Take(noteHashBytes)),
 		Respelt: bytes.Equal(ra.Take(noteHashBytes), rb.Take(noteHashBytes)),
 	}
+	wordsA, wordsB := ra.Counted(), rb.Counted()
+	c.Distinct = !c.Respelt && (contradicts(wordsA, wordsB) || contradicts(wordsB, wordsA))
 	count := map[string]int{} // by name and hash
 	for sign, r := range map[int]*counted.Reader{1: &ra, -1: &rb} {
 		for len(r.Rest) > 0 {
@@ -83,32 +88,33 @@ func Compare(a, b []byte) Comparison {
 
 // A likening builds a [Likeness] beside a key. Its methods do nothing on nil.
 type likening struct {
-	spelling, prose *input // the latter only for Prose
-	fields          []byte
+	spelling *input
+	wording  *wording // only from Prose up
+	fields   []byte
 }
 
-func newLikening(near Nearness) *likening {
+func newLikening(near Nearness, hints Hints) *likening {
 	switch near {
 	case Spelling:
 		return &likening{spelling: newInput()}
-	case Prose:
-		return &likening{spelling: newInput(), prose: newInput()}
+	case Prose, Words:
+		return &likening{spelling: newInput(), wording: &wording{near: near, hints: hints, group: newInput()}}
 	default:
 		return nil
 	}
 }
 
-// write calls f for each input, and says whether that leaves prose out.
-func (l *likening) write(f func(in *input, lessProse bool)) {
-	if f(l.spelling, false); l.prose != nil {
-		f(l.prose, true)
+// write calls f for each input that must have all of a value.
+func (l *likening) write(f func(in *input)) {
+	if f(l.spelling); l.wording != nil {
+		f(l.wording.group)
 	}
 }
 
 // exactly adds what must be the same to the letter.
 func (l *likening) exactly(name, text string) {
 	if l != nil {
-		l.write(func(in *input, _ bool) {
+		l.write(func(in *input) {
 			in.text("X", name)
 			in.text("", text)
 		})
@@ -130,11 +136,11 @@ func (l *likening) field(name, text string) {
 	if l.note(name, text); isBlank(text) {
 		return
 	}
-	l.write(func(in *input, lessProse bool) {
+	l.write(func(in *input) {
 		if in.text("F", strings.ToLower(name)); doc.Kind() == jsontree.Missing {
 			in.alikeText(text)
 		} else {
-			in.alikeJSON(doc, new(jsontree.Edits), lessProse)
+			in.alikeJSON(doc, new(jsontree.Edits))
 		}
 	})
 }
@@ -162,7 +168,9 @@ func (l *likening) document(doc jsontree.Value, removed *jsontree.Edits) {
 	if l == nil {
 		return
 	}
-	l.write(func(in *input, lessProse bool) { in.alikeJSON(doc, removed, lessProse) })
+	if l.spelling.alikeJSON(doc, removed); l.wording != nil {
+		eachValue(doc, removed, 0, 0, l.wording.add)
+	}
 	for name, member := range doc.Members() {
 		if len(l.fields) >= maxNoteBytes-fieldHashBytes {
 			break
@@ -187,9 +195,12 @@ func (l *likening) likeness(key string) *Likeness {
 		return nil
 	}
 	spelling := l.spelling.sum()
-	like := &Likeness{Group: spelling, Note: slices.Concat(make([]byte, noteHashBytes), spelling[:noteHashBytes], l.fields)}
-	if like.SetKey(key); l.prose != nil {
-		like.Group = l.prose.sum()
+	like := &Likeness{Group: spelling}
+	var words []byte
+	if w := l.wording; w != nil {
+		like.Group, words = w.group.sum(), w.words
 	}
+	like.Note = slices.Concat(make([]byte, noteHashBytes), spelling[:noteHashBytes], counted.Append(nil, words), l.fields)
+	like.SetKey(key)
 	return like
 }

@@ -24,7 +24,7 @@ func TestSpellingsOfOneValueAreAlikeAndNoOthers(t *testing.T) {
 	for i, spellings := range [][]string{
 		{`"Ann Lee"`, `" ann  LEE "`, `["ann lee"]`, `"ann\nlee"`},
 		{`"annlee"`},
-		{`174`, `"174.00"`, `"$174.00"`, `"174 €"`, `"174.00 USD"`, `"EUR 174"`, `"174,00"`, `1.74e2`},
+		{`174`, `"174.00"`, `"$174.00"`, `"174 €"`, `"174.00 USD"`, `"EUR 174"`, `"174,00"`, `1.74e2`, `"#174"`, `"№ 174"`},
 		{`"INV 174"`},
 		{`"2027-01-05 14:00"`, `"2027-01-05T14:00:00"`},
 		{`-174`, `"-$174"`},
@@ -69,7 +69,7 @@ func TestAnAmountIsAlikeHoweverItIsGrouped(t *testing.T) {
 			text.WriteRune(digit)
 		}
 		spelt := fmt.Sprintf(`"%s%s%s%02d"`, []string{"", "$", "€ "}[r.IntN(3)], &text, marks[1], cents)
-		for _, near := range []intent.Nearness{intent.Spelling, intent.Prose} {
+		for _, near := range []intent.Nearness{intent.Spelling, intent.Prose, intent.Words} {
 			require.Equal(t, likenessOf(t, near, fmt.Sprintf("%s.%02d", whole, cents)).Group, likenessOf(t, near, spelt).Group, spelt)
 			require.NotEqual(t, likenessOf(t, near, fmt.Sprintf("%s.%02d1", whole, cents)).Group, likenessOf(t, near, spelt).Group, spelt)
 		}

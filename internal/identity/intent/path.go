@@ -64,11 +64,12 @@ func formPath(name string) string {
 }
 
 const (
-	givenTwice = "is given twice"
-	isEmpty    = "is empty"
+	givenTwice    = "is given twice"
+	isEmpty       = "is empty"
+	inAnotherCase = "is given in another letter case"
 )
 
-func spelled(name string) string { return fmt.Sprintf("is given in another letter case, as %q", name) }
+func spelled(name string) string { return fmt.Sprintf("%s, as %q", inAnotherCase, name) }
 
 // A search finds the values that one path leads to in a document.
 type search struct {

@@ -21,6 +21,7 @@ type Spec struct {
 	Ignore  []string
 	Labels  []string
 	Near    Nearness
+	Hints   Hints // only for Words
 }
 
 // An Identity is what a [Spec] makes of a request. With an error only its Fields
@@ -51,6 +52,9 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Reason }
+
+// IsOfLetterCase reports whether the request has the field, but under a name in another letter case.
+func (e *Error) IsOfLetterCase() bool { return strings.Contains(e.Reason, inAnotherCase) }
 
 func fieldError(path, problem string) error {
 	return &Error{path, fmt.Sprintf("the field %q %s", path, problem)}

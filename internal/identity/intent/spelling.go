@@ -13,8 +13,8 @@ import (
 // This file writes values so that the spellings of one give the same bytes. It guesses, and
 // may do so: two requests that it takes for alike cost a question or a refusal, never a replay.
 
-// alikeJSON writes v less what is removed or says nothing, and perhaps less its prose.
-func (in *input) alikeJSON(v jsontree.Value, removed *jsontree.Edits, lessProse bool) {
+// alikeJSON writes v less what is removed or says nothing.
+func (in *input) alikeJSON(v jsontree.Value, removed *jsontree.Edits) {
 	switch v.Kind() {
 	case jsontree.Array:
 		var first jsontree.Value
@@ -26,44 +26,39 @@ func (in *input) alikeJSON(v jsontree.Value, removed *jsontree.Edits, lessProse 
 			}
 			if items == 2 {
 				in.raw("[")
-				in.alikeJSON(first, removed, lessProse)
+				in.alikeJSON(first, removed)
 			}
-			in.alikeJSON(item, removed, lessProse)
+			in.alikeJSON(item, removed)
 		}
 		if items == 1 {
-			in.alikeJSON(first, removed, lessProse)
+			in.alikeJSON(first, removed)
 		} else {
 			in.raw("]")
 		}
 	case jsontree.Object:
 		in.raw("{")
 		v.Sorted(unicode.ToLower, func(name string, member jsontree.Value) {
-			if !removed.Removed(member) && !saysNothing(member, lessProse) {
+			if !removed.Removed(member) && !saysNothing(member) {
 				in.text("", strings.ToLower(name))
-				in.alikeJSON(member, removed, lessProse)
+				in.alikeJSON(member, removed)
 			}
 		})
 		in.raw("}")
 	case jsontree.Number:
 		in.number(v.Raw())
 	case jsontree.String:
-		if text := v.Text(); lessProse && isProse(text) {
-			in.raw("p")
-		} else {
-			in.alikeText(text)
-		}
+		in.alikeText(v.Text())
 	default:
 		in.alikeText(v.Raw())
 	}
 }
 
 // saysNothing reports whether a member counts as absent.
-func saysNothing(v jsontree.Value, lessProse bool) bool {
+func saysNothing(v jsontree.Value) bool {
 	if v.Kind() != jsontree.String {
 		return v.Kind() == jsontree.Null || v.Empty()
 	}
-	text := v.Text()
-	return isBlank(text) || lessProse && isProse(text)
+	return isBlank(v.Text())
 }
 
 // unspacedScripts are written without spaces between words.
@@ -71,7 +66,7 @@ var unspacedScripts = []*unicode.RangeTable{unicode.Han, unicode.Hiragana, unico
 
 // isProse reports whether text may have several words, and is no number such as "€ 1 200" and no time.
 func isProse(text string) bool {
-	text = strings.TrimSpace(text)
+	text = withoutNumberSign(strings.TrimSpace(text))
 	if !strings.ContainsFunc(text, func(c rune) bool {
 		return unicode.IsSpace(c) || c > unicode.MaxLatin1 && unicode.In(c, unspacedScripts...)
 	}) {
@@ -88,7 +83,7 @@ var zeroSeconds = regexp.MustCompile(`(\d:\d\d):00(?:\.0+)?([^\d.]|$)`)
 const maxSpeltBytes = 64
 
 func (in *input) alikeText(text string) {
-	if text = strings.TrimSpace(text); len(text) <= maxSpeltBytes {
+	if text = withoutNumberSign(strings.TrimSpace(text)); len(text) <= maxSpeltBytes {
 		if number, ok := asNumber(text); ok {
 			in.number(number)
 			return
@@ -115,6 +110,16 @@ func (in *input) alikeText(text string) {
 		}
 	}
 	in.raw("\xff") // which no UTF-8 has
+}
+
+// withoutNumberSign returns 881 for #881.
+func withoutNumberSign(text string) string {
+	for _, sign := range [...]string{"#", "№"} {
+		if rest, ok := strings.CutPrefix(text, sign); ok && rest != "" && !strings.HasPrefix(rest, sign) && (rest[0] != ' ' || jsontree.IsNumber(rest[1:])) {
+			return strings.TrimSpace(rest)
+		}
+	}
+	return text
 }
 
 // asTime returns a date with a time in one spelling, which is in UTC if it names its zone.

@@ -100,7 +100,7 @@ func (f *function) settings() (tool.Settings, error) {
 		return time.Duration(*s * float64(time.Second))
 	}
 	s := tool.Settings{
-		Labels: f.Labels, Repeats: f.Repeats, Repeatable: true, TakesRepeatOf: true,
+		Labels: f.Labels, Repeats: f.Repeats, Repeatable: true, TakesRepeatOf: true, ForProgram: !f.Tool,
 		TTL: seconds("ttl", f.TTL, 0), Timeout: seconds("timeout", f.Timeout, 0),
 		Settle: seconds("settle", f.Settle, time.Millisecond), Wait: seconds("wait", f.Wait, -1),
 	}

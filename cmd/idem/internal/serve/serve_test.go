@@ -316,3 +316,43 @@ func TestOpenCallsAreBounded(t *testing.T) {
 		assert.Equal(t, "store_unavailable", c.call(mail, `{}`).expect("error").Code)
 	})
 }
+
+func TestAddingFieldsRunsNoEarlierCallAgain(t *testing.T) {
+	for result, verdict := range map[string]string{done: "replayed", failed: "outcome_unknown", "": "in_progress"} {
+		inBubble(t, func(t *testing.T, start func() *client) {
+			before := start().call(`{"name":"refund","tool":true}`, order)
+			if result == "" {
+				before.expect("run")
+			} else {
+				before.runs(result)
+			}
+			after := start()
+			assert.Equal(t, verdict, after.call(refundTool, order).expect("answer").Verdict)
+			assert.Equal(t, "repeated", after.call(refundTool, reworded).expect("answer").Verdict)
+			after.call(refundTool, `{"order":8,"note":"a b"}`).runs(done)
+		})
+	}
+}
+
+func TestOnlyAModelIsAskedAboutAChangedWord(t *testing.T) {
+	inBubble(t, func(t *testing.T, start func() *client) {
+		c := start()
+		c.call(mailTool, `{"order":1,"subject":"Shipped"}`).runs(failed)
+		assert.Equal(t, "repeated", c.call(mailTool, `{"order":1,"subject":"Order shipped"}`).expect("answer").Verdict)
+		c.call(mail, `{"user":"Alice"}`).runs(failed)
+		c.call(mail, `{"user":"Bob"}`).runs(done)
+	})
+}
+
+func TestAValueThatAFunctionReturnedIsNotCalledASuccess(t *testing.T) {
+	for function, again := range map[string]string{refundTool: reworded, mailTool: `{"order":"7","note":"a b"}`} {
+		inBubble(t, func(t *testing.T, start func() *client) {
+			c := start()
+			c.call(function, order).runs(`{"outcome":"done","value":{"error":"timed out"}}`)
+			time.Sleep(time.Second)
+			text := c.call(function, again).expect("answer").Text
+			assert.Contains(t, text, "timed out")
+			assert.NotRegexp(t, "done|succe", text)
+		})
+	}
+}
