@@ -64,8 +64,8 @@ type Config struct {
 	NoRepeat bool
 
 	// Window is how long a call with no intent and no explicit key counts as a
-	// retry of an equal one. The default is 10 minutes. An unknown outcome blocks
-	// such a call for a day, or for the window if that is longer.
+	// retry of an equal one. The default is 10 minutes. An unknown outcome, or an error that
+	// may have taken effect, holds such a call back for a day, or for the window if that is longer.
 	Window time.Duration
 
 	// MaxMessageBytes bounds each message that the guard must read. The default
