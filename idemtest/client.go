@@ -1,11 +1,14 @@
 package idemtest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,9 +17,10 @@ import (
 )
 
 const (
-	// A client's pauses double, so it gives up after about two hours: long past any Timeout and Settle of a test's.
-	maxAttempts = 14
-	firstPause  = time.Second
+	// A client's pauses double, and it gives up two hours after the last fault: long past any Timeout and Settle of a test's.
+	firstPause   = time.Second
+	longestPause = 15 * time.Minute
+	persistence  = 2 * time.Hour
 
 	// patience is how long it waits for one answer.
 	patience = time.Hour
@@ -28,6 +32,7 @@ type answer struct {
 	kind       answerKind
 	replayed   bool
 	retryAfter time.Duration
+	attempt    int
 }
 
 type answerKind uint8
@@ -37,6 +42,7 @@ const (
 	success
 	refusal // for good, and the request is to blame
 	failure // for good
+	busy    // for good, though its status says that nothing was done and to come again
 )
 
 func (a answer) String() string {
@@ -49,13 +55,13 @@ func (a answer) String() string {
 // retryUntilItEnds is one client.
 func (w *World) retryUntilItEnds() {
 	var last answer
-	for try := range maxAttempts {
+	for pause, goOn := firstPause/2, true; goOn; pause = min(2*pause, longestPause) {
 		var struck int
 		w.locked(func() { struck = w.struck })
 		p := w.alive()
 		got := w.send(p)
 		if got.text != "" {
-			if s, _ := w.visit(atAnswer, "the answer"); s == drop {
+			if s, _ := w.visit(atAnswer, "the answer"); s.mishap == drop {
 				w.note("the answer is lost: %v", got)
 				got = answer{}
 			} else if got.text != last.text {
@@ -65,19 +71,20 @@ func (w *World) retryUntilItEnds() {
 		if last = got; got.kind != tryAgain {
 			break
 		}
-		time.Sleep(max(got.retryAfter, firstPause<<max(try-1, 0)))
+		time.Sleep(max(got.retryAfter, firstPause, pause))
 		if w.restartsAfter(struck) {
 			w.kill(p)
 		}
+		w.locked(func() { goOn = time.Since(w.lastStruck) < persistence })
 	}
 	w.locked(func() { w.answers = append(w.answers, last) })
 }
 
-// restartsAfter reports whether a fault has struck since so many had. A duplicate is none of the service's.
+// restartsAfter reports whether a fault that calls for a restart has struck since so many had.
 func (w *World) restartsAfter(struck int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.struck > struck && w.plan.faults[w.struck-1].strike != duplicate
+	return slices.ContainsFunc(w.plan.faults[struck:w.struck], func(f fault) bool { return f.restart })
 }
 
 func (w *World) send(p *process) answer {
@@ -96,7 +103,8 @@ func (w *World) send(p *process) answer {
 			}
 			answered <- got
 		}()
-		got = w.service.serve(from, other)
+		got = w.serve(from, other)
+		got.attempt = from.attempt
 	}()
 	select {
 	case got := <-answered:
@@ -108,7 +116,8 @@ func (w *World) send(p *process) answer {
 	return answer{}
 }
 
-func (s *Service) serve(from origin, other bool) answer {
+func (w *World) serve(from origin, other bool) answer {
+	s := &w.service
 	request, call := s.Request, s.Call
 	if other {
 		request, call = s.OtherRequest, s.OtherCall
@@ -119,13 +128,43 @@ func (s *Service) serve(from origin, other bool) answer {
 		return answerOfError(call(ctx, from.process.guard))
 	}
 	r, recorder := request(), httptest.NewRecorder()
-	ctx, cancel := context.WithCancel(context.WithValue(r.Context(), originKey{}, from))
+	// Only the values of its context are kept. One from outside the bubble, such as the test's, must never cancel one inside.
+	ctx, cancel := context.WithCancel(context.WithValue(context.WithoutCancel(r.Context()), originKey{}, from))
 	defer cancel()
-	if r.Body == nil { // a server's request always has one
-		r.Body = http.NoBody
-	}
-	from.process.handler.ServeHTTP(recorder, r.WithContext(ctx))
+	r = r.Clone(ctx)
+	w.noteRequest(r, from.attempt)
+	from.process.handler.ServeHTTP(recorder, r)
 	return answerOfResponse(recorder)
+}
+
+// A sentRequest is the parts of a request that the other caller's must share.
+type sentRequest struct{ method, url, key, body string }
+
+func (r sentRequest) differsFrom(first sentRequest) string {
+	switch {
+	case r.method != first.method || r.url != first.url:
+		return "method or URL"
+	case r.key != first.key:
+		return "key"
+	default:
+		return "" // a body may name its caller, and one that matters gets request_mismatch
+	}
+}
+
+// noteRequest gives r a body as a server would, and checks that a retry still has one.
+func (w *World) noteRequest(r *http.Request, attempt int) {
+	var body []byte
+	if r.Body != nil {
+		body, _ = io.ReadAll(r.Body) // one that was closed reads as empty
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	w.locked(func() {
+		if attempt == 1 {
+			w.request = sentRequest{r.Method, r.URL.RequestURI(), r.Header.Get("Idempotency-Key"), string(body)}
+		} else if len(body) == 0 && w.request.body != "" {
+			w.mistake = errors.New("the retry has an empty body, as the first attempt has read it. Make the request and its body in Request")
+		}
+	})
 }
 
 func answerOfResponse(r *httptest.ResponseRecorder) answer {
@@ -137,13 +176,16 @@ func answerOfResponse(r *httptest.ResponseRecorder) answer {
 	if seconds, err := strconv.Atoi(r.Header().Get("Retry-After")); err == nil {
 		a.retryAfter = time.Duration(seconds) * time.Second
 	}
-	busy := r.Code == http.StatusRequestTimeout || r.Code == http.StatusTooEarly || r.Code == http.StatusTooManyRequests
+	later := r.Code == http.StatusRequestTimeout || r.Code == http.StatusTooEarly || r.Code == http.StatusTooManyRequests
 	switch {
+	case r.Code == http.StatusAccepted && !a.replayed: // it promises nothing until it is saved
 	case r.Code < 400:
 		a.kind = success
-	case (r.Code >= 500 || busy) && a.replayed:
+	case later && a.replayed:
+		a.kind = busy
+	case r.Code >= 500 && a.replayed:
 		a.kind = failure
-	case r.Code < 500 && !busy && a.retryAfter == 0:
+	case r.Code < 500 && !later && (a.retryAfter == 0 || a.replayed):
 		a.kind = refusal
 	}
 	return a

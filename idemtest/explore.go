@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,82 +20,143 @@ const (
 	// afterwards is how long a scenario goes on once its clients have ended, for work that the handler left behind.
 	afterwards = 10 * time.Minute
 
-	// realLimit is how long a scenario may take on the real clock. Only one whose virtual clock has stopped comes near it.
-	realLimit = 30 * time.Second
+	// maxPlays is how often a scenario is played until its faults strike. Work in parallel may take another course.
+	maxPlays = 3
 )
 
 type explorer struct {
 	t       *testing.T
 	setup   func(*World) Service
-	service Service // the last one, for its settings
-	normal  trace   // of the run without faults
+	service Service        // the last one, for its settings
+	hurry   map[point]bool // where a duplicate waits for a mutex
 	report  Report
 }
 
-func (e *explorer) explore() {
-	e.t.Helper()
-	e.t.Context().Done() // made on first use, it would belong to one bubble, and be fatal to use in the next
-	e.normal = e.play(plan{})
-	if len(e.normal.effects) == 0 || e.normal.answers[0].kind == tryAgain {
-		e.t.Fatalf("idemtest: without any fault, the request must end and have an effect, which a fake reports with World.Effect:\n%s",
-			strings.Join(e.normal.events, "\n"))
+// explore returns an error if the service cannot be explored.
+func explore(t *testing.T, setup func(*World) Service) (Report, error) {
+	t.Context().Done() // made on first use, it would belong to one bubble, and be fatal to use in the next
+	e := explorer{t: t, setup: setup, hurry: map[point]bool{}}
+	normal, err := e.playWithoutFaults()
+	if err != nil {
+		return Report{}, err
 	}
-	e.branch(plan{}, e.normal)
-	if e.service.OtherRequest != nil || e.service.OtherCall != nil {
-		e.branch(plan{other: true}, e.play(plan{other: true}))
+	j := &judge{normal: &normal, service: e.service, swallowed: map[string]bool{}}
+	if err := e.branch(j, plan{}, normal); err != nil || e.service.OtherRequest == nil && e.service.OtherCall == nil {
+		return e.report, err
 	}
+	e.report.hasOtherCaller = true
+	other, err := e.play(plan{other: true})
+	if err == nil {
+		err = e.branch(j, plan{other: true}, other)
+	}
+	return e.report, err
+}
+
+// playWithoutFaults returns the run that the others are compared with.
+func (e *explorer) playWithoutFaults() (trace, error) {
+	normal, err := e.play(plan{})
+	switch {
+	case err != nil:
+		return normal, err
+	case normal.tooLate != "":
+		return normal, fmt.Errorf("without any fault, %q is called with a context that has ended, so a real provider would never get it. "+
+			"Finish it before the handler returns:\n%s", normal.tooLate, normal.story())
+	case len(normal.effects) == 0 || normal.answers[0].kind == tryAgain:
+		return normal, fmt.Errorf("without any fault, the request must end and have an effect, which a fake reports with World.Effect:\n%s", normal.story())
+	case !normal.claimed && !normal.effects[0].record.IsZero():
+		return normal, errors.New("the service uses a guard of its own, whose store idemtest cannot crash or keep. Use the guard that Start or Call is given")
+	}
+	again, err := e.play(plan{})
+	if err == nil && (len(again.effects) != len(normal.effects) || again.answers[0].kind != normal.answers[0].kind) {
+		err = fmt.Errorf("two runs without any fault differ, so something outlasts a scenario. "+
+			"Make the fakes in the setup function, and the request and its body in Request.\nThe first:\n%s\nThe second:\n%s", normal.story(), again.story())
+	}
+	return normal, err
 }
 
 // branch judges a scenario, and plays each that has one more fault, at a point that came after its last.
-func (e *explorer) branch(p plan, played trace) {
-	e.t.Helper()
-	if e.report.add(judge(p, &played, &e.normal)); len(e.report.scenarios) > maxScenarios {
-		e.t.Fatalf("idemtest: there are more than %d scenarios: lower Service.Faults", maxScenarios)
+// It goes no further than a scenario that fails, so that a finding never blames a fault that played no part.
+func (e *explorer) branch(j *judge, p plan, played trace) error {
+	s := j.judge(p, &played)
+	if e.report.add(s); len(e.report.scenarios) > maxScenarios {
+		return fmt.Errorf("there are more than %d scenarios: lower Service.Faults", maxScenarios)
 	}
-	if len(p.faults) == max(e.service.Faults, 1) {
-		return
+	failed := s.outcome.fails() && (s.outcome != unchecked || s.subject == "other caller")
+	if failed || played.outage || played.struck < len(p.faults) {
+		return nil
 	}
 	for _, at := range played.ahead {
+		limit := max(e.service.Faults, 1)
+		if at.kind == atLookUp { // which runs only after a fault
+			limit = max(limit, 2)
+		}
+		if len(p.faults) >= limit {
+			continue
+		}
 		for _, s := range strikesAt[at.kind] {
 			next := plan{faults: append(slices.Clip(p.faults), fault{s, at}), other: p.other}
-			e.branch(next, e.play(next))
+			played, err := e.play(next)
+			if err == nil {
+				err = e.branch(j, next, played)
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
-// play plays one scenario in a bubble of its own.
-func (e *explorer) play(p plan) (played trace) {
-	e.t.Helper()
+func (e *explorer) play(p plan) (played trace, err error) {
+	at, duplicates := p.duplicateAt()
+	for range maxPlays {
+		p.hurried = duplicates && e.hurry[at]
+		if played, err = e.playOnce(p); errors.Is(err, errDuplicateWaits) {
+			e.hurry[at], p.hurried = true, true
+			played, err = e.playOnce(p)
+		}
+		if err != nil {
+			return played, fmt.Errorf("%v: %w", p, err)
+		}
+		if played.struck == len(p.faults) {
+			break
+		}
+	}
+	return played, nil
+}
+
+// playOnce plays a scenario in a bubble of its own.
+func (e *explorer) playOnce(p plan) (trace, error) {
+	var (
+		world  atomic.Pointer[World]
+		played trace
+	)
 	ended := make(chan error, 1)
 	go func() {
 		err := errors.New("it ended the test")
 		defer func() {
 			// A crashed handler stays blocked, which synctest reports by a panic once the scenario is over.
-			if why := recover(); why != nil && err != nil {
+			if why := recover(); why != nil && err != nil && world.Load().misuse() == nil {
 				err = fmt.Errorf("%v", why)
 			}
 			ended <- err
 		}()
-		synctest.Test(e.t, func(t *testing.T) { played, err = e.playInBubble(t, p) })
+		synctest.Test(e.t, func(t *testing.T) {
+			w := newWorld(t)
+			world.Store(w)
+			played, err = w.playScenario(e.setup, p)
+		})
 	}()
-	select {
-	case err := <-ended:
-		if err != nil {
-			e.t.Fatalf("idemtest: %v: %v", p, err)
-		}
-	case <-time.After(realLimit):
-		e.t.Fatalf("idemtest: %v: virtual time has stopped. Something waits for a sync.Mutex, the network or the test's own context, "+
-			"as when a fake holds its lock while it calls World.Effect: a crash never releases that. Take the lock inside Effect's function", p)
+	if err := await(ended, &world, p); err != nil {
+		return trace{}, err
 	}
-	return played
+	e.service = world.Load().service
+	return played, nil
 }
 
-func (e *explorer) playInBubble(t *testing.T, p plan) (trace, error) {
-	w := &World{t: t, starting: make(chan struct{}, 1), visits: map[point]int{}, began: time.Now()}
-	w.service = e.setup(w)
-	e.service = w.service
-	store := cmp.Or[idempotency.Store](w.service.Store, idempotency.NewMemoryStore(idempotency.MemoryConfig{}))
-	w.store = &sharedStore{Store: store, world: w, claims: map[idempotency.ID]*claim{}, transactions: map[idempotency.Tx]*transaction{}}
+func (w *World) playScenario(setup func(*World) Service, p plan) (trace, error) {
+	w.service = setup(w)
+	w.store = share(cmp.Or[idempotency.Store](w.service.Store, idempotency.NewMemoryStore(idempotency.MemoryConfig{})), w)
 	if err := w.service.validate(); err != nil {
 		return trace{}, err
 	}
@@ -109,7 +170,9 @@ func (e *explorer) playInBubble(t *testing.T, p plan) (trace, error) {
 
 // play serves one caller.
 func (w *World) play(p plan) (played trace) {
-	w.locked(func() { w.plan, w.struck, w.trace, w.visits, w.began = p, 0, trace{}, map[point]int{}, time.Now() })
+	w.locked(func() {
+		w.plan, w.trace, w.visits, w.began, w.lastStruck = p, trace{}, map[point]int{}, time.Now(), time.Now()
+	})
 	w.retryUntilItEnds()
 	time.Sleep(afterwards)
 	w.clients.Wait()

@@ -4,7 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
 	"strings"
+	"syscall"
 )
 
 // A point is a place where a fault can strike: the nth time that a scenario comes to one thing.
@@ -17,15 +23,18 @@ type point struct {
 type pointKind uint8
 
 const (
-	atEffect pointKind = iota
+	atEffect     pointKind = iota
+	atHTTPEffect           // behind World.Transport
 	atTxEffect
+	atLookUp
 	atWrite
+	atRenewal
 	atAnswer
 )
 
 func (p point) String() string {
 	name := p.name
-	if p.kind == atEffect || p.kind == atTxEffect {
+	if p.kind <= atLookUp {
 		name = fmt.Sprintf("%q", name)
 	}
 	if p.nth > 1 {
@@ -34,42 +43,107 @@ func (p point) String() string {
 	return name
 }
 
-// A strike is what happens at a point. Its text goes before the point's name.
-type strike string
+// A mishap is what goes wrong at a point.
+type mishap string
 
 const (
-	crashBefore   strike = "crash before"
-	crashAfter    strike = "crash after"
-	failBefore    strike = "error before"
-	failAfter     strike = "error after"
-	timeOutBefore strike = "timeout before"
-	timeOutAfter  strike = "timeout after"
-	duplicate     strike = "duplicate request at"
-	drop          strike = "loss of"
+	crash     mishap = "crash"
+	duplicate mishap = "duplicate request at"
+	drop      mishap = "loss of"
+
+	// The rest reach the handler as an error.
+	providerError  mishap = "error"
+	badGateway     mishap = "502"
+	unavailable    mishap = "503"
+	gatewayTimeout mishap = "504"
+	timeout        mishap = "timeout" // of the provider's client: the handler's context goes on
+	silence        mishap = "silence" // until the handler's context ends
+	reset          mishap = "connection reset"
+	hangUp         mishap = "EOF"
+	rollback       mishap = "rollback" // the write is then made, and must fail
 )
 
-var strikesAt = map[pointKind][]strike{
-	atEffect:   {crashBefore, crashAfter, failBefore, failAfter, timeOutBefore, timeOutAfter, duplicate},
-	atTxEffect: {crashBefore, crashAfter, failBefore, failAfter, duplicate},
-	atWrite:    {crashBefore, crashAfter, duplicate},
-	atAnswer:   {drop},
+// A strike is a mishap, and when it comes. The zero value is none.
+type strike struct {
+	mishap  mishap
+	after   bool // the effect or the write has been made
+	restart bool // the service restarts before the retry
 }
 
-// err returns what an effect that meets s tells its caller. That does not show whether it landed.
-func (s strike) err() error {
-	switch s {
-	case failBefore, failAfter:
+var (
+	writeStrikes  = slices.Concat(eitherSide(crash, false), []strike{{mishap: duplicate}})
+	errorStrikes  = slices.Concat(writeStrikes, eitherSide(providerError, false), eitherSide(providerError, true))
+	effectStrikes = slices.Concat(errorStrikes, eitherSide(timeout, false), eitherSide(timeout, true),
+		eitherSide(silence, false), eitherSide(reset, false), eitherSide(hangUp, false))
+
+	strikesAt = map[pointKind][]strike{
+		atEffect:     effectStrikes,
+		atHTTPEffect: slices.Concat(effectStrikes, eitherSide(badGateway, false), eitherSide(unavailable, false), eitherSide(gatewayTimeout, false)),
+		atTxEffect:   slices.Concat(errorStrikes, []strike{{mishap: rollback}}),
+		atLookUp:     {{mishap: providerError}, {mishap: timeout}, {mishap: reset}},
+		atWrite:      writeStrikes,
+		atRenewal:    writeStrikes,
+		atAnswer:     {{mishap: drop}, {mishap: drop, restart: true}},
+	}
+
+	// statusOf has the mishaps in which an HTTP provider does answer.
+	statusOf = map[mishap]int{
+		providerError: http.StatusInternalServerError, badGateway: http.StatusBadGateway,
+		unavailable: http.StatusServiceUnavailable, gatewayTimeout: http.StatusGatewayTimeout,
+	}
+)
+
+func eitherSide(m mishap, restart bool) []strike {
+	return []strike{{m, false, restart}, {m, true, restart}}
+}
+
+// err returns what a call that meets m tells its caller, in the form that a real one has. That does not show whether it landed.
+func (m mishap) err() error {
+	switch m {
+	case providerError, badGateway, unavailable, gatewayTimeout:
 		return errors.New("idemtest: the provider answered with an internal error")
-	case timeOutBefore, timeOutAfter:
-		return fmt.Errorf("idemtest: the provider did not answer: %w", context.DeadlineExceeded)
+	case timeout, silence:
+		return &net.OpError{Op: "read", Net: "tcp", Err: timeoutError{}}
+	case reset:
+		return &net.OpError{Op: "read", Net: "tcp", Err: os.NewSyscallError("read", syscall.ECONNRESET)}
+	case hangUp:
+		return io.EOF
+	case rollback:
+		return errors.New("idemtest: the transaction has been rolled back")
 	default:
 		return nil
 	}
 }
 
+// A timeoutError passes each of the usual tests for a timeout.
+type timeoutError struct{}
+
+func (timeoutError) Error() string   { return "i/o timeout" }
+func (timeoutError) Timeout() bool   { return true }
+func (timeoutError) Temporary() bool { return true }
+func (timeoutError) Is(target error) bool {
+	return target == context.DeadlineExceeded || target == os.ErrDeadlineExceeded
+}
+
 type fault struct {
-	strike strike
-	point  point
+	strike
+	point point
+}
+
+func (f fault) String() string {
+	link, end := " before ", ""
+	switch {
+	case f.mishap == duplicate || f.mishap == drop:
+		link = " "
+	case f.point.kind == atLookUp:
+		link = " at the look-up "
+	case f.after:
+		link = " after "
+	}
+	if f.restart {
+		end = " and a restart"
+	}
+	return string(f.mishap) + link + f.point.String() + end
 }
 
 // A plan is what one scenario does.
@@ -78,12 +152,26 @@ type plan struct {
 
 	// other says that the faults are for the other caller, who comes after the first has been served.
 	other bool
+
+	// hurried says that idemtest waits for nothing on the virtual clock while a request is served,
+	// because the duplicate waits for a mutex, and that stops the clock.
+	hurried bool
+}
+
+// duplicateAt returns the point of the plan's first duplicate.
+func (p plan) duplicateAt() (point, bool) {
+	for _, f := range p.faults {
+		if f.mishap == duplicate {
+			return f.point, true
+		}
+	}
+	return point{}, false
 }
 
 func (p plan) String() string {
 	var each []string
 	for _, f := range p.faults {
-		each = append(each, string(f.strike)+" "+f.point.String())
+		each = append(each, f.String())
 	}
 	text := strings.Join(each, ", then ")
 	if text == "" {

@@ -2,7 +2,7 @@
 //
 // [Check] plays one request many times, in the virtual time of [testing/synctest]. Each time it puts a fault in another
 // place: it crashes the service before and after each effect and each write to the store, fails each effect before and after
-// it lands, drops the answer, and sends a duplicate. It then restarts the service, retries as a well-behaved client would,
+// it lands, fails each look-up, drops the answer, and sends a duplicate. It then retries as a well-behaved client would,
 // and counts the effects.
 package idemtest
 
@@ -17,11 +17,12 @@ import (
 
 // A Service is the code under test. It needs Start and Request, or else Call.
 type Service struct {
-	// Start returns the service's routes. It is called again after each fault, with a new guard on the
+	// Start returns the service's routes. It is called again at each restart, with a new guard on the
 	// same store. So make in it what a restart would lose, and make outside it what would last.
 	Start func(*idempotency.Guard) http.Handler
 
-	// Request returns the request, with its key. It is called for each attempt.
+	// Request returns the request, with its key. It is called for each attempt, and must make a new body each time.
+	// The values of its context are kept, and its deadline is not.
 	Request func() *http.Request
 
 	// OtherRequest, if set, returns the same request with the same key, from another caller. That caller must be
@@ -41,18 +42,27 @@ type Service struct {
 
 	// Faults is how many faults a scenario may have, from 1 to 3. The default is 1. With more, the recovery meets
 	// faults too, and the number of scenarios is raised to about that power.
+	// A failing look-up may follow a single fault even at the default, as only a fault makes a look-up run.
 	Faults int
+
+	// Undoes names the effects that take another back, as in {"refund": "charge"}. An effect that
+	// is undone counts as not having happened, and to undo one that did not happen is a finding.
+	Undoes map[string]string
+
+	// Accept names the findings that are intended, such as "FALSE SUCCESS mail" for a mail that may be lost.
+	// Each finding ends with its name. An accepted one is in none of the Report's counts, and hides no other.
+	Accept []string
 }
 
 // A Report says how the scenarios ended. Each count is of scenarios.
 type Report struct {
-	// Duplicates had an effect more often than a run without faults has it.
+	// Duplicates had an effect more often than a run without faults has it, or one that such a run lacks.
 	Duplicates int
 
 	// FalseSuccesses told the client of a success, and lack an effect.
 	FalseSuccesses int
 
-	// FalseRefusals told the client that its request was refused, with a 4xx, though an effect that seemed to fail had landed.
+	// FalseRefusals told the client that its request was refused, with a 4xx, though an effect had landed.
 	FalseRefusals int
 
 	// Leaks gave the other caller a success without effects of their own.
@@ -61,11 +71,13 @@ type Report struct {
 	// Stuck left the client with an unknown outcome or a replayed 5xx. That is safe, but needs a person.
 	Stuck int
 
-	scenarios []scenario
+	scenarios      []scenario
+	hasOtherCaller bool
 }
 
 // Check explores the service that setup returns, and fails the test on anything but a safe end or a stuck one.
-// Each finding comes with the events that led to it, and a likely cure. The log has a table of all scenarios.
+// Each finding comes with the events that led to it, and a likely cure or the possible causes.
+// The log, which go test -v shows, has the stuck ones and a table of all scenarios.
 //
 // setup is called afresh for each scenario, inside a synctest bubble. Make your fakes in it: they outlive a crash.
 func Check(t *testing.T, setup func(*World) Service) {
@@ -75,19 +87,26 @@ func Check(t *testing.T, setup func(*World) Service) {
 	for _, f := range report.findings() {
 		if f.outcome == stuck {
 			t.Log("\n" + f.String())
-		} else {
+		} else if f.outcome != unchecked { // which Explore has reported
 			t.Error("\n" + f.String())
 		}
 	}
 }
 
-// Explore is [Check] without its judgement. It fails the test only if the service cannot be explored,
-// as when the request has no effect even without a fault.
+// Explore is [Check] without its judgement. It fails the test only if the service cannot be explored, as when the request
+// has no effect even without a fault, or if a check could not be made, as the counts would then prove nothing.
 func Explore(t *testing.T, setup func(*World) Service) Report {
 	t.Helper()
-	e := explorer{t: t, setup: setup}
-	e.explore()
-	return e.report
+	report, err := explore(t, setup)
+	if err != nil {
+		t.Fatal("idemtest:", err)
+	}
+	for _, f := range report.findings() {
+		if f.outcome == unchecked {
+			t.Error("\n" + f.String())
+		}
+	}
+	return report
 }
 
 // String returns the table of scenarios, and the findings.

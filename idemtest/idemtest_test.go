@@ -2,15 +2,14 @@ package idemtest_test
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -34,7 +33,10 @@ func (b *bank) charge(ctx context.Context, reference string) error {
 	return b.world.Effect(ctx, "charge", func() { b.charges.Store(reference, true) })
 }
 
-func (b *bank) find(reference string) (*idempotency.Response, error) {
+func (b *bank) find(ctx context.Context, reference string) (*idempotency.Response, error) {
+	if err := b.world.LookUp(ctx, "find"); err != nil {
+		return nil, err
+	}
 	if _, ok := b.charges.Load(reference); !ok {
 		return nil, idempotency.ErrDidNotHappen
 	}
@@ -50,6 +52,9 @@ type shop struct {
 	key     func() string
 	outside func(context.Context) // runs before the guard
 	faults  int
+	handle  http.HandlerFunc                // in place of pay and onError
+	wrap    func(http.Handler) http.Handler // outside the guard, made at each start
+	adjust  func(*idemtest.Service)
 }
 
 func accountOf(r *http.Request) string { return r.Header.Get("Account") }
@@ -59,9 +64,17 @@ func shopWith(change func(*shop)) func(*idemtest.World) idemtest.Service {
 		s := &shop{bank: &bank{world: w}, onError: 500, key: func() string { return "order-42" }, outside: func(context.Context) {}}
 		s.pay = func(ctx context.Context) error { return s.charge(ctx, reference(ctx)) }
 		s.route = idempotency.Route{
-			Scope:     accountOf,
-			Reconcile: func(r *http.Request) (*idempotency.Response, error) { return s.find(reference(r.Context())) },
+			Scope: accountOf,
+			Reconcile: func(r *http.Request) (*idempotency.Response, error) {
+				return s.find(r.Context(), reference(r.Context()))
+			},
 		}
+		s.handle = func(w http.ResponseWriter, r *http.Request) {
+			if s.pay(r.Context()) != nil {
+				w.WriteHeader(s.onError)
+			}
+		}
+		s.wrap, s.adjust = func(h http.Handler) http.Handler { return h }, func(*idemtest.Service) {}
 		change(s)
 		request := func(account string) func() *http.Request {
 			return func() *http.Request {
@@ -71,13 +84,9 @@ func shopWith(change func(*shop)) func(*idemtest.World) idemtest.Service {
 				return r
 			}
 		}
-		return idemtest.Service{
+		service := idemtest.Service{
 			Start: func(g *idempotency.Guard) http.Handler {
-				guarded := g.Middleware(s.route)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-					if s.pay(r.Context()) != nil {
-						w.WriteHeader(s.onError)
-					}
-				}))
+				guarded := s.wrap(g.Middleware(s.route)(s.handle))
 				return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					s.outside(r.Context())
 					guarded.ServeHTTP(w, r)
@@ -85,11 +94,18 @@ func shopWith(change func(*shop)) func(*idemtest.World) idemtest.Service {
 			},
 			Request: request("ann"), OtherRequest: request("bob"), Faults: s.faults,
 		}
+		s.adjust(&service)
+		return service
 	}
 }
 
 func counts(r idemtest.Report) [5]int {
 	return [5]int{r.Duplicates, r.FalseSuccesses, r.FalseRefusals, r.Leaks, r.Stuck}
+}
+
+// findingsOf returns a report without its table.
+func findingsOf(r idemtest.Report) string {
+	return regexp.MustCompile(`(?m)^\|.*\n`).ReplaceAllString(r.String(), "")
 }
 
 func TestASoundServiceEndsWellUnderAnyTwoFaults(t *testing.T) {
@@ -98,6 +114,7 @@ func TestASoundServiceEndsWellUnderAnyTwoFaults(t *testing.T) {
 	require.Zero(t, counts(report), report)
 	for _, scenario := range []string{
 		`crash after "charge", then crash before the store's save`, `timeout before "charge"`, "loss of the answer",
+		`error after "charge" and a restart`, `crash after "charge", then timeout at the look-up "find"`,
 		`duplicate request at "charge"`, "other caller: crash after the store's claim",
 	} {
 		assert.Contains(t, report.String(), "| "+scenario)
@@ -109,85 +126,6 @@ func TestWithoutALookUpAServiceIsSafeButStuck(t *testing.T) {
 	assert.Equal(t, [5]int{4: report.Stuck}, counts(report), report)
 	assert.Contains(t, report.String(), "500 outcome_unknown")
 	assert.Positive(t, report.Stuck)
-}
-
-func TestOrdinaryMistakesAreCaughtWithTheirCure(t *testing.T) {
-	step := func(ctx context.Context, name string, known []error, do func(context.Context) error) error {
-		_, err := idempotency.Step(ctx, idempotency.Task[int, int]{Name: name, Errors: known}, func(ctx context.Context, _ int) (int, error) {
-			return 0, do(ctx)
-		})
-		return err
-	}
-	errDown := errors.New("the provider is down")
-	for name, tc := range map[string]struct {
-		mistake       func(*shop)
-		finding, cure string
-	}{
-		"no effect is declared after any error": {func(s *shop) {
-			s.pay = func(ctx context.Context) error {
-				err := s.charge(ctx, reference(ctx))
-				if err != nil {
-					idempotency.Declare(ctx, idempotency.EffectNone)
-				}
-				return err
-			}
-		}, "DUPLICATE", "The key was freed"},
-		"an error is a 400 under an intent": {func(s *shop) {
-			s.route.Intent, s.onError = &idempotency.Intent{Fields: []string{"invoice"}}, 400
-		}, "FALSE REFUSAL", "is no refusal"},
-		"the look-up goes by another key": {func(s *shop) {
-			s.route.Reconcile = func(r *http.Request) (*idempotency.Response, error) { return s.find(r.Header.Get("Idempotency-Key")) }
-		}, "DUPLICATE", "If a look-up said so"},
-		"the look-up always finds": {func(s *shop) {
-			s.route.Reconcile = func(*http.Request) (*idempotency.Response, error) { return &idempotency.Response{Status: 200}, nil }
-		}, "FALSE SUCCESS", "A look-up has reported"},
-		"the look-up ignores the account": {func(s *shop) {
-			s.pay = func(ctx context.Context) error { return s.charge(ctx, "invoice 7") }
-			s.route.Reconcile = func(*http.Request) (*idempotency.Response, error) { return s.find("invoice 7") }
-		}, "LEAK", "another caller's effect"},
-		"all callers have one scope": {func(s *shop) { s.route.Scope = idempotency.SingleCaller }, "LEAK", "a Scope that names"},
-		"a fallback follows any error": {func(s *shop) {
-			s.pay = func(ctx context.Context) error {
-				if s.charge(ctx, reference(ctx)) == nil {
-					return nil
-				}
-				return s.charge(ctx, reference(ctx))
-			}
-		}, "DUPLICATE", "fell back"},
-		"a step lists an outage as a known error": {func(s *shop) {
-			s.route.Resume = time.Hour
-			s.pay = func(ctx context.Context) error {
-				err := step(ctx, "first", []error{errDown}, func(ctx context.Context) error {
-					if s.charge(ctx, "") != nil {
-						return errDown
-					}
-					return nil
-				})
-				if err != nil {
-					err = step(ctx, "second", nil, func(ctx context.Context) error { return s.charge(ctx, "") })
-				}
-				return err
-			}
-		}, "DUPLICATE", "fell back"},
-		"an effect of a resumable call is in no step": {func(s *shop) { s.route.Resume = time.Hour }, "DUPLICATE", "in a Step"},
-		"an error is ignored":                         {func(s *shop) { s.onError = 200 }, "FALSE SUCCESS", "ignores an error"},
-		"the effect comes after the answer": {func(s *shop) {
-			s.pay = func(ctx context.Context) error {
-				time.AfterFunc(time.Second, func() { s.charge(context.Background(), "") })
-				return nil
-			}
-		}, "FALSE SUCCESS", "answers before the effect"},
-		"each attempt has a new key": {func(s *shop) { s.key = rand.Text }, "DUPLICATE", "another key"},
-		"a mail is sent outside the guard": {func(s *shop) {
-			s.outside = func(ctx context.Context) { s.world.Effect(ctx, "mail", func() {}) }
-		}, "DUPLICATE", "outside guarded work"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			report := idemtest.Explore(t, shopWith(tc.mistake))
-			assert.Positive(t, report.Duplicates+report.FalseSuccesses+report.FalseRefusals+report.Leaks)
-			assert.Regexp(t, `(?m)^`+tc.finding+`: .*\n(.+\n)+Likely cure: .*`+tc.cure, report.String())
-		})
-	}
 }
 
 func TestACrashedHandlerRunsNoDeferredCall(t *testing.T) {
@@ -216,7 +154,7 @@ func TestAFunctionIsExploredAsAHandlerIs(t *testing.T) {
 			call := func(scope string) func(context.Context, *idempotency.Guard) error {
 				return func(ctx context.Context, g *idempotency.Guard) error {
 					task := idempotency.Task[int, bool]{Name: "pay", Key: "job-1", Scope: scope, Reconcile: func(ctx context.Context, _ int) (bool, error) {
-						_, err := b.find(reference(ctx))
+						_, err := b.find(ctx, reference(ctx))
 						if !sound {
 							err = idempotency.ErrDidNotHappen
 						}

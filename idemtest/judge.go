@@ -3,8 +3,8 @@ package idemtest
 import (
 	"fmt"
 	"slices"
-	"strings"
-	"text/tabwriter"
+
+	"github.com/idempotency/idempotency"
 )
 
 // An outcome is how a scenario ended.
@@ -13,152 +13,182 @@ type outcome string
 const (
 	leak         outcome = "LEAK"
 	duplicated   outcome = "DUPLICATE"
+	extraEffect  outcome = "EXTRA EFFECT"
 	falseSuccess outcome = "FALSE SUCCESS"
 	falseRefusal outcome = "FALSE REFUSAL"
+	unchecked    outcome = "UNCHECKED"
 	stuck        outcome = "stuck"
+	accepted     outcome = "accepted"
+	notReached   outcome = "not reached"
 	safe         outcome = "ok"
 )
 
-type scenario struct {
-	plan    plan
+func (o outcome) fails() bool { return o != stuck && o != accepted && o != notReached && o != safe }
+
+// A problem is one thing that is wrong with a scenario.
+type problem struct {
 	outcome outcome
-	problem string
-	cure    string
-	effects string
-	answer  answer
-	events  []string
+	subject string // an effect's name, or what was not checked
+	text    string
+	advice  advice
 }
 
-// judge compares a scenario with the run that had no fault.
-func judge(p plan, played, normal *trace) scenario {
-	s := scenario{plan: p, outcome: safe, effects: played.summary(), answer: played.answers[len(played.answers)-1], events: played.events}
-	told := func(kind answerKind) bool {
-		return slices.ContainsFunc(played.answers, func(a answer) bool { return a.kind == kind })
-	}
-	// An effect that the normal run lacks, such as a refund that undoes a charge, may happen once.
-	extra := slices.IndexFunc(played.effects, func(e effect) bool { return played.times(e.name) > max(normal.times(e.name), 1) })
-	missing := slices.IndexFunc(normal.effects, func(e effect) bool { return played.times(e.name) < normal.times(e.name) })
-	asNormal := normal.answers[0].kind
+// name is the problem's in Service.Accept.
+func (p problem) name() string { return string(p.outcome) + " " + p.subject }
 
-	switch {
-	case p.other && told(success) && len(played.effects) == 0 && !played.ignoredAnError() && !played.crashedAfterAnswer:
-		s.outcome, s.problem, s.cure = leak, "the other caller is told of a success that is the first caller's", cureOfLeak(played)
-	case extra >= 0:
-		name := played.effects[extra].name
-		s.outcome, s.problem = duplicated, fmt.Sprintf("%q took effect %d times, where %d is right", name, played.times(name), max(normal.times(name), 1))
-		s.cure = cureOfDuplicate(played, played.named(name))
-	case missing >= 0 && told(success):
-		s.outcome, s.problem = falseSuccess, fmt.Sprintf("the client is told of a success, but %q is missing", normal.effects[missing].name)
-		s.cure = cureOfFalseSuccess(played)
-	case told(refusal) && asNormal == success && played.failedButLanded:
-		s.outcome, s.problem = falseRefusal, "the client is told that its request was refused, but an effect has landed"
-		s.cure = "An error or a timeout is no refusal, and the client may now try again under a new key. Answer with a 4xx only what the provider has declined."
-	case told(tryAgain) || told(failure) && asNormal != failure:
-		s.outcome, s.problem = stuck, "the client never learns the outcome"
-		s.cure = "Nothing is repeated, but a person must settle it. A look-up (Reconcile) lets the guard find out by itself."
+// A judge compares each scenario with the first caller's run that had no fault.
+type judge struct {
+	normal  *trace
+	service Service
+
+	// swallowed has the effects that the first caller's success can lack. If the other caller's lacks one, that shows no leak.
+	swallowed map[string]bool
+}
+
+// judge gives a scenario the first of its problems that is not accepted, so that to accept one hides no other.
+func (j *judge) judge(p plan, t *trace) scenario {
+	s := scenario{problem: problem{outcome: safe}, plan: p, effects: t.summary(), answer: t.answers[len(t.answers)-1], events: t.events}
+	for _, found := range slices.Concat(j.surplus(t), j.falsehoods(p, t), j.gaps(p, t), j.deadEnd(t)) {
+		if !slices.Contains(j.service.Accept, found.name()) {
+			s.problem = found
+			return s
+		}
+		s.outcome = accepted
+	}
+	if s.outcome == safe && t.struck < len(p.faults) {
+		s.outcome = notReached
 	}
 	return s
 }
 
-// ignoredAnError is for a trace that ends in a success.
-func (t *trace) ignoredAnError() bool { return t.failed && t.attempts == 1 }
-
-func cureOfLeak(t *trace) string {
-	if t.attempts > 1 {
-		return "The look-up has found another caller's effect. Search by DownstreamKey, or by the account too."
-	}
-	return "Give the route or the task a Scope that names the authenticated caller, and authenticate outside the guard."
-}
-
-func cureOfDuplicate(t *trace, each []effect) string {
-	first, last := each[0], each[len(each)-1]
-	switch {
-	case last.attempt != 0 && last.record.IsZero():
-		return "The effect is outside guarded work. Wrap the handler that has it, send a key, and set Required."
-	case last.attempt != 0 && first.attempt == last.attempt:
-		return "One attempt tried again, or fell back, after an error that does not prove that nothing happened. " +
-			"Return that error. Fall back only on a refusal that you know, and list only those in Task.Errors."
-	case first.record != last.record:
-		return "The retry ran under another key. Keep the key, the scope and the intent's fields the same in every attempt."
-	case t.released:
-		return "The key was freed after the effect. Declare EffectNone, or answer a 4xx under an intent, only where nothing can have happened."
-	case t.tookOver:
-		return "The guard was told that it is safe to run again. If a look-up said so, it must search by what the effect was made with, " +
-			"and return ErrDidNotHappen only when it is sure. Under Resume or Transactional, put each outside effect in a Step with a look-up."
-	}
-	return "Make the effect inside the guarded work, with its context, and keep the key the same in every attempt."
-}
-
-func cureOfFalseSuccess(t *trace) string {
-	switch {
-	case t.crashedAfterAnswer:
-		return "The handler answers before the effect, which a crash then loses. Finish the effect first, or hand it to a durable queue."
-	case t.ignoredAnError():
-		return "The handler ignores an error of the effect. Return it."
-	}
-	return "A look-up has reported a result that it did not find, or has found one effect of several. " +
-		"Return ErrDidNotHappen for what is absent, and give each effect a Step with its own look-up."
-}
-
-func (t *trace) summary() string {
-	var each []string
+// standing returns how often each effect has landed and not been undone, and the effects that found nothing to undo.
+// What the normal run undoes does not count.
+func (j *judge) standing(t *trace) (standing map[string]int, stray map[string]bool) {
+	standing, stray = map[string]int{}, map[string]bool{}
 	for _, e := range t.effects {
-		if text := fmt.Sprintf("%s ×%d", e.name, t.times(e.name)); !slices.Contains(each, text) {
-			each = append(each, text)
+		standing[e.name]++
+		switch undone, undoes := j.service.Undoes[e.name]; {
+		case !undoes || standing[e.name] <= j.normal.times(e.name):
+		case standing[undone] == 0:
+			stray[e.name] = true
+		default:
+			standing[undone]--
 		}
 	}
-	if len(each) == 0 {
-		return "none"
-	}
-	return strings.Join(each, ", ")
+	return standing, stray
 }
 
-func (r *Report) add(s scenario) {
-	r.scenarios = append(r.scenarios, s)
-	counts := map[outcome]*int{
-		duplicated: &r.Duplicates, falseSuccess: &r.FalseSuccesses, falseRefusal: &r.FalseRefusals, leak: &r.Leaks, stuck: &r.Stuck,
+// surplus finds the effects that should not have happened.
+func (j *judge) surplus(t *trace) (found []problem) {
+	if t.outlived != "" {
+		found = append(found, problem{extraEffect, t.outlived, fmt.Sprintf("%q was written after its transaction had been rolled back", t.outlived),
+			cure("The write is not in the guard's transaction, so a retry repeats it. Make it with what TxFromContext returns, not with the pool.")})
 	}
-	if count := counts[s.outcome]; count != nil {
-		*count++
-	}
-}
-
-// A finding is the shortest scenario of those that have one problem and one cure.
-type finding struct {
-	scenario
-	alike int
-}
-
-func (r *Report) findings() (found []finding) {
-	for _, s := range r.scenarios {
-		i := slices.IndexFunc(found, func(f finding) bool { return f.problem == s.problem && f.cure == s.cure })
+	standing, stray := j.standing(t)
+	for _, name := range t.names() {
+		times, right := standing[name], j.normal.times(name)
+		undone, undoes := j.service.Undoes[name]
 		switch {
-		case s.outcome == safe:
-		case i < 0:
-			found = append(found, finding{s, 1})
-		case len(s.events) < len(found[i].events):
-			found[i] = finding{s, found[i].alike + 1}
-		default:
-			found[i].alike++
+		case stray[name]:
+			found = append(found, problem{extraEffect, name, fmt.Sprintf("%q took effect with no %q to undo", name, undone), causes(
+				"the handler undoes an effect without knowing that it landed, or undoes it twice",
+				"the provider would do nothing then, and the fake should not report an effect")})
+		case undoes:
+		case times > max(right, 1):
+			found = append(found, problem{duplicated, name, fmt.Sprintf("%q took effect %d times, where %d is right", name, times, right), adviseOnDuplicate(t, t.named(name))})
+		case times > right:
+			found = append(found, problem{extraEffect, name, fmt.Sprintf("%q took effect, and does not in the first caller's run without faults", name), causes(
+				"it undoes another effect, as a refund does: say so in Service.Undoes, so that both are judged",
+				"it is a fallback that does the same as another effect: give both one name")})
 		}
 	}
 	return found
 }
 
-func (f finding) String() string {
-	return fmt.Sprintf("%s: %s.\nScenario: %v (%d of this kind)\n%s\nLikely cure: %s\n",
-		f.outcome, f.problem, f.plan, f.alike, strings.Join(f.events, "\n"), f.cure)
+// falsehoods finds the answers that the effects belie.
+func (j *judge) falsehoods(p plan, t *trace) (found []problem) {
+	yes, succeeded := t.told(success)
+	no, refused := t.told(refusal, busy)
+	all, _ := j.standing(t)
+	for _, name := range j.normal.names() {
+		standing := all[name]
+		switch missing := succeeded && standing < j.normal.times(name); {
+		case missing && p.other && !j.swallowed[name] && (len(p.faults) == 0 || t.saw(idempotency.VerdictReconciled) || t.saw(idempotency.VerdictReplayed)):
+			found = append(found, problem{leak, name, fmt.Sprintf("the other caller is told of a success without a %q of their own", name), adviseOnLeak(t)})
+		case missing:
+			s := problem{falseSuccess, name, fmt.Sprintf("the client is told of a success, but %q is missing", name), adviseOnFalseSuccess(t, j.normal, name, yes)}
+			if standing < t.times(name) {
+				s.text = fmt.Sprintf("the client is told of a success, but %q has been undone", name)
+				s.advice = adviseOnUndoneSuccess(t)
+			}
+			// An effect that is done once for all callers is missing in each of the other caller's scenarios.
+			if !p.other || !slices.Contains(j.service.Accept, problem{outcome: leak, subject: name}.name()) {
+				found = append(found, s)
+			}
+			j.swallowed[name] = j.swallowed[name] || !p.other
+		case refused && standing > 0 && j.normal.answers[0].kind == success:
+			found = append(found, problem{falseRefusal, name, fmt.Sprintf("the client is told that its request was refused, but %q has landed", name), adviseOnRefusal(t, no)})
+		}
+	}
+	return found
 }
 
-// table is in Markdown, so that it can go into a review.
-func (r *Report) table() string {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 1, ' ', 0)
-	cell := strings.NewReplacer("|", `\|`, "\t", " ", "\n", " ")
-	fmt.Fprint(w, "| Scenario\t| Effects\t| Last answer\t| Outcome\t|\n| ---\t| ---\t| ---\t| ---\t|\n")
-	for _, s := range r.scenarios {
-		fmt.Fprintf(w, "| %s\t| %s\t| %s\t| %s\t|\n", cell.Replace(s.plan.String()), cell.Replace(s.effects), cell.Replace(s.answer.String()), s.outcome)
+// gaps finds the checks that did not take place.
+func (j *judge) gaps(p plan, t *trace) (found []problem) {
+	gap := func(subject, text string, a advice) { found = append(found, problem{unchecked, subject, text, a}) }
+	no, refused := t.told(refusal)
+	switch {
+	case len(p.faults) > 0 && t.struck == 0:
+		gap("fault", "the fault never struck, as the request took another course than it does without faults", causes(
+			"a fake, a cache or the request outlasts a scenario: make it in the setup function", "the service's course depends on chance"))
+	case p.other && len(p.faults) == 0:
+		if how := j.howOtherDiffers(t); how != "" {
+			gap("other caller", "nothing shows whether the other caller could get the first one's result: "+how,
+				cure("Let the other caller send the same request under the same key, with valid credentials of their own."))
+		}
+	case refused && !p.other && no.attempt > 1 && !no.replayed && len(t.failedIn) == 0 && !t.outage && j.normal.answers[0].kind == success:
+		gap("retry", "the retry was refused, so nothing shows what it would have done", adviseOnRefusal(t, no))
 	}
-	_ = w.Flush() // a Builder takes everything
-	return text.String()
+	if t.saw(idempotency.VerdictReconciled) && t.lookUps == 0 {
+		gap("look-up", "a look-up ran that idemtest cannot make fail, so nothing shows what it says when the provider is down",
+			cure("Have the fake's search call World.LookUp first, and return its error."))
+	}
+	if t.bareHTTP != "" {
+		gap("transport", fmt.Sprintf("%q is behind a RoundTripper of the test's own, so the service does not meet each fault both as a 5xx and as a broken connection", t.bareHTTP),
+			cure("Write the fake provider as an http.Handler, and give the client World.Transport."))
+	}
+	return found
+}
+
+// howOtherDiffers says why the other caller's run without faults is no test of leaks. It is empty if it is one.
+func (j *judge) howOtherDiffers(t *trace) string {
+	if len(j.normal.verdicts) == 0 {
+		return "" // nothing is guarded, which shows as a duplicate
+	}
+	if len(t.verdicts) == 0 {
+		return "their request never reached the guard"
+	}
+	if part := t.request.differsFrom(j.normal.request); part != "" {
+		return "their request has another " + part
+	}
+	first, other := j.normal.verdicts[len(j.normal.verdicts)-1], t.verdicts[len(t.verdicts)-1]
+	unscoped := j.service.Call != nil && first.KeyHash.IsZero() && other.KeyHash.IsZero() && first.Scope == other.Scope
+	switch {
+	case other.ID.IsZero() || other.Verdict == mismatch:
+		return fmt.Sprintf("the guard refused their request as %s", other.Verdict)
+	case !first.KeyHash.IsZero() && !other.KeyHash.IsZero() && first.KeyHash != other.KeyHash, unscoped && first.ID != other.ID:
+		return "their request has another key"
+	}
+	return ""
+}
+
+// deadEnd finds a request that a person must settle.
+func (j *judge) deadEnd(t *trace) []problem {
+	if last, ok := t.told(tryAgain); ok {
+		return []problem{{stuck, "unknown", "the client never learns the outcome", adviseOnUnknown(t, last)}}
+	}
+	if last, ok := t.told(failure, busy); ok && last.kind != j.normal.answers[0].kind {
+		return []problem{{stuck, "failure", "a failure is saved, and each retry gets it again", adviseOnSavedFailure(t)}}
+	}
+	return nil
 }

@@ -16,12 +16,21 @@ type sharedStore struct {
 
 	mu           sync.Mutex
 	claims       map[idempotency.ID]*claim
+	reopened     map[idempotency.ID]reopening
 	transactions map[idempotency.Tx]*transaction
+}
+
+func share(store idempotency.Store, w *World) *sharedStore {
+	return &sharedStore{
+		Store: store, world: w, claims: map[idempotency.ID]*claim{},
+		reopened: map[idempotency.ID]reopening{}, transactions: map[idempotency.Tx]*transaction{},
+	}
 }
 
 type claim struct {
 	write          idempotency.Write
 	began, renewed time.Time
+	freed          bool
 }
 
 func (s *sharedStore) noteClaim(w idempotency.Write) {
@@ -34,6 +43,41 @@ func (s *sharedStore) noteClaim(w idempotency.Write) {
 	}
 	c.write, c.renewed = w, time.Now()
 	c.write.Data = append([]byte(nil), w.Data...)
+}
+
+// noteFreshClaim notes a claim of a key that had no record. If it had one before that nobody freed, that has expired.
+func (s *sharedStore) noteFreshClaim(w idempotency.Write) {
+	s.mu.Lock()
+	c := s.claims[w.ID]
+	if c != nil && c.freed {
+		s.reopened[w.ID] = freed
+	} else if c != nil && c.write.Owner != w.Owner {
+		s.reopened[w.ID] = expired
+	}
+	s.mu.Unlock()
+	s.noteClaim(w)
+	s.world.locked(func() { s.world.claimed = true })
+}
+
+func (s *sharedStore) noteFreed(id idempotency.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.claims[id]; c != nil {
+		c.freed = true
+	}
+}
+
+func (s *sharedStore) noteTakeOver(w idempotency.Write) {
+	s.noteClaim(w)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reopened[w.ID] = takenOver
+}
+
+func (s *sharedStore) reopeningOf(id idempotency.ID) reopening {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reopened[id]
 }
 
 // lapse ends the lease of a record in the store, if virtual time has.
@@ -82,8 +126,14 @@ type processStore struct {
 	p      *process
 }
 
+const renewal = "the store's renewal"
+
 func (s processStore) write(ctx context.Context, name string, id idempotency.ID, do func(idempotency.Store) error) (err error) {
-	s.shared.world.pass(s.p, atWrite, name, func(strike) {
+	kind := atWrite
+	if name == renewal {
+		kind = atRenewal
+	}
+	s.shared.world.pass(s.p, kind, name, func(strike) {
 		s.shared.lapse(ctx, id)
 		err = do(s.shared.Store)
 	})
@@ -93,7 +143,7 @@ func (s processStore) write(ctx context.Context, name string, id idempotency.ID,
 func (s processStore) Claim(ctx context.Context, w idempotency.Write) (held idempotency.Record, claimed bool, err error) {
 	err = s.write(ctx, "the store's claim", w.ID, func(store idempotency.Store) (err error) {
 		if held, claimed, err = store.Claim(ctx, w); claimed {
-			s.shared.noteClaim(w)
+			s.shared.noteFreshClaim(w)
 		}
 		return err
 	})
@@ -111,7 +161,7 @@ func (s processStore) Renew(ctx context.Context, w idempotency.Write) error {
 	if w.Lease == 0 {
 		return s.write(ctx, "the store's mark of an open outcome", w.ID, renew)
 	}
-	return s.write(ctx, "the store's renewal", w.ID, renew)
+	return s.write(ctx, renewal, w.ID, renew)
 }
 
 func (s processStore) Finish(ctx context.Context, w idempotency.Write) error {
@@ -120,7 +170,7 @@ func (s processStore) Finish(ctx context.Context, w idempotency.Write) error {
 
 func (s processStore) Release(ctx context.Context, id idempotency.ID, owner idempotency.Owner) error {
 	return s.write(ctx, "the store's release", id, func(store idempotency.Store) error {
-		s.shared.world.locked(func() { s.shared.world.released = true })
+		s.shared.noteFreed(id)
 		s.shared.world.note("the guard frees a key, as nothing is said to have happened")
 		return store.Release(ctx, id, owner)
 	})
@@ -130,8 +180,7 @@ func (s processStore) TakeOver(ctx context.Context, from idempotency.Owner, w id
 	return s.write(ctx, "the store's take-over", w.ID, func(store idempotency.Store) error {
 		err := store.TakeOver(ctx, from, w)
 		if err == nil {
-			s.shared.noteClaim(w)
-			s.shared.world.locked(func() { s.shared.world.tookOver = true })
+			s.shared.noteTakeOver(w)
 			s.shared.world.note("the guard takes a key over from an earlier attempt")
 		}
 		return err
@@ -143,7 +192,10 @@ func (s processStore) Replace(ctx context.Context, old idempotency.Record, w ide
 }
 
 func (s processStore) Forget(ctx context.Context, id idempotency.ID, owner idempotency.Owner) error {
-	return s.write(ctx, "the store's deletion", id, func(store idempotency.Store) error { return store.Forget(ctx, id, owner) })
+	return s.write(ctx, "the store's deletion", id, func(store idempotency.Store) error {
+		s.shared.noteFreed(id)
+		return store.Forget(ctx, id, owner)
+	})
 }
 
 func (s processStore) Get(ctx context.Context, id idempotency.ID) (idempotency.Record, error) {

@@ -120,6 +120,7 @@ func authenticate(next http.Handler) http.Handler {
 // A fakeBank charges for every call, also under a reference that it has seen.
 type fakeBank struct {
 	effect   func(ctx context.Context, name string, land func()) error
+	lookUp   func(ctx context.Context, name string) error
 	receipts sync.Map
 }
 
@@ -128,7 +129,10 @@ func (b *fakeBank) Charge(ctx context.Context, reference string, _ Order) ([]byt
 	return receipt, b.effect(ctx, "charge", func() { b.receipts.Store(reference, receipt) })
 }
 
-func (b *fakeBank) Find(_ context.Context, reference string) ([]byte, error) {
+func (b *fakeBank) Find(ctx context.Context, reference string) ([]byte, error) {
+	if err := b.lookUp(ctx, "find"); err != nil {
+		return nil, err
+	}
 	if receipt, ok := b.receipts.Load(reference); ok {
 		return receipt.([]byte), nil
 	}
@@ -137,11 +141,14 @@ func (b *fakeBank) Find(_ context.Context, reference string) ([]byte, error) {
 
 // bankThat returns a bank whose charges land, are counted, and end with err.
 func bankThat(count *int, err error) *fakeBank {
-	return &fakeBank{effect: func(_ context.Context, _ string, land func()) error {
-		*count++
-		land()
-		return err
-	}}
+	return &fakeBank{
+		effect: func(_ context.Context, _ string, land func()) error {
+			*count++
+			land()
+			return err
+		},
+		lookUp: func(context.Context, string) error { return nil },
+	}
 }
 
 func guardOn(t *testing.T, store idempotency.Store) *idempotency.Guard {
@@ -171,9 +178,9 @@ func post(h http.Handler, body string) *httptest.ResponseRecorder {
 func TestChargesOnce(t *testing.T) {
 	const order = `{"invoice":"A-7","amount":500}`
 	idemtest.Check(t, func(w *idemtest.World) idemtest.Service {
-		bank := &fakeBank{effect: w.Effect} // it outlives a crash
+		bank := &fakeBank{effect: w.Effect, lookUp: w.LookUp} // it outlives a crash
 		return idemtest.Service{
-			Start:        service{bank}.routes, // called again after each fault
+			Start:        service{bank}.routes, // called again at each restart
 			Request:      func() *http.Request { return request("acme", order) },
 			OtherRequest: func() *http.Request { return request("globex", order) },
 		}

@@ -25,20 +25,21 @@ type fakeProviders struct {
 	done  sync.Map // by the payment's key, or "mail"
 }
 
-func (p *fakeProviders) RoundTrip(r *http.Request) (*http.Response, error) {
+func (p *fakeProviders) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	name, key := "mail", "mail"
 	if r.URL.Host == "payments" {
 		name, key = "charge", r.Header.Get("Idempotency-Key")
 	}
-	status := http.StatusOK
 	switch _, done := p.done.Load(key); {
+	case r.Method == http.MethodGet && p.world.LookUp(r.Context(), name) != nil:
+		return // the transport answers for a fault
 	case r.Method == http.MethodGet && !done:
-		status = http.StatusNotFound
+		w.WriteHeader(http.StatusNotFound)
 	case r.Method == http.MethodGet, name == "charge" && done:
 	case p.world.Effect(r.Context(), name, func() { p.done.Store(key, true) }) != nil:
-		status = http.StatusInternalServerError
+		return
 	}
-	return &http.Response{StatusCode: status, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(`{"id":"1"}`)), Request: r}, nil
+	io.WriteString(w, `{"id":"1"}`)
 }
 
 func TestNoFaultRepeatsOrStrandsAnOrder(t *testing.T) {
@@ -58,7 +59,7 @@ func TestNoFaultRepeatsOrStrandsAnOrder(t *testing.T) {
 			assert.Equal(t, 1, orders)
 			db.Close()
 		})
-		client.Transport = &idemclient.Transport{MaxAttempts: 1, Base: &fakeProviders{world: w}}
+		client.Transport = &idemclient.Transport{MaxAttempts: 1, Base: w.Transport(&fakeProviders{world: w})}
 		s := shop{payments: "http://payments", mail: "http://mail"}
 		return idemtest.Service{
 			Store: store,

@@ -1,0 +1,4 @@
+package idemtest
+
+// TryExplore is Explore, but leaves it to the caller to fail the test.
+var TryExplore = explore

@@ -1,0 +1,78 @@
+package idemtest
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"sync"
+)
+
+// Transport returns a transport that serves each request with provider, in the process. Give it to the
+// http.Client with which the service calls that provider.
+//
+// provider calls [World.Effect] or [World.LookUp] with its request's context, and just returns if that fails.
+// The client then gets what it would from a real provider: a 500, 502, 503 or 504 in some scenarios, and
+// a timeout or a broken connection in others.
+func (w *World) Transport(provider http.Handler) http.RoundTripper { return transport{provider} }
+
+type transport struct{ provider http.Handler }
+
+func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	x, recorder := new(exchange), httptest.NewRecorder()
+	served := r.Clone(context.WithValue(r.Context(), exchangeKey{}, x))
+	if served.Body == nil {
+		served.Body = http.NoBody
+	}
+	defer served.Body.Close()
+	t.provider.ServeHTTP(recorder, served)
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if status, answers := statusOf[x.mishap]; answers {
+		recorder = httptest.NewRecorder()
+		http.Error(recorder, http.StatusText(status), status)
+	} else if x.err != nil {
+		return nil, x.err
+	}
+	response := recorder.Result()
+	response.Request = r
+	return response, nil
+}
+
+// An exchange is one request through a transport, and what went wrong with it.
+type exchange struct {
+	mu     sync.Mutex
+	mishap mishap
+	err    error
+}
+
+type exchangeKey struct{}
+
+// exchangeOf returns nil for a call that did not come through a transport.
+func exchangeOf(ctx context.Context) *exchange {
+	x, _ := ctx.Value(exchangeKey{}).(*exchange)
+	return x
+}
+
+// fail returns err.
+func (x *exchange) fail(m mishap, err error) error {
+	if x != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.mishap, x.err = m, err
+	}
+	return err
+}
+
+// isBehindHTTPClient reports whether the caller runs inside an http.Client's RoundTripper.
+func isBehindHTTPClient() bool {
+	var callers [64]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers[:])])
+	for {
+		frame, more := frames.Next()
+		if found := frame.Function == "net/http.(*Client).Do"; found || !more {
+			return found
+		}
+	}
+}
