@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -133,10 +134,10 @@ func (e *explorer) playOnce(p plan) (trace, error) {
 	)
 	ended := make(chan error, 1)
 	go func() {
-		err := errors.New("it ended the test")
+		err := errors.New("the setup function ended the test")
 		defer func() {
 			// A crashed handler stays blocked, which synctest reports by a panic once the scenario is over.
-			if why := recover(); why != nil && err != nil && world.Load().misuse() == nil {
+			if why := recover(); why != nil && err != nil && !strings.Contains(fmt.Sprint(why), "main bubble goroutine has exited") {
 				err = fmt.Errorf("%v", why)
 			}
 			ended <- err
