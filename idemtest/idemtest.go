@@ -9,6 +9,7 @@ package idemtest
 import (
 	"context"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -111,11 +112,11 @@ func Explore(t *testing.T, setup func(*World) Service) Report {
 
 // String returns the table of scenarios, and the findings.
 func (r Report) String() string {
-	text := r.table()
+	parts := []string{r.table()}
 	for _, f := range r.findings() {
-		text += "\n" + f.String()
+		parts = append(parts, f.String())
 	}
-	return text
+	return strings.Join(parts, "\n")
 }
 
 // Run calls fn once inside a guarded call of its own, so that a step's function or a piece of a handler can be unit-tested:
