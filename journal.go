@@ -99,6 +99,7 @@ type Entry struct {
 
 	// Request tells a repeat from another request with the same Fields. It is "intent" if
 	// the ID does that, and else the [Shadow.HashKey], a colon and the [Shadow.Fingerprint].
+	// It is empty if no fields were asked for.
 	Request string `json:"request,omitempty"`
 
 	// Lists has more of those Fields that are JSON lists and were cut: 8 KiB in all.

@@ -213,7 +213,7 @@ func (a *attempt) makeFindable(e *Entry) {
 		e.BareScope = ScopeHash(bare)
 	}
 	switch {
-	case len(c.Fields) == 0:
+	case c.Fields == nil: // an empty map says that the call lacks the fields that are kept
 	case c.KeyDerived:
 		e.Request = entryjson.RequestIsIntent
 	case c.Params != (Digest{}):

@@ -39,7 +39,7 @@ func (s Spec) derive(header http.Header, find finder) *derivation {
 		d.input.text("F", path)
 		v.canonical(d.input)
 		d.like.field(path, v.text)
-		d.fields[path] = strings.Clone(v.text)
+		d.keep(path, strings.Clone(v.text))
 	}
 	return d
 }
@@ -71,7 +71,7 @@ func (d *derivation) header(lower string, values []string, labelled bool) {
 		d.input.text("", text)
 		d.like.exactly(lower, text)
 		if labelled {
-			d.fields[name] = text
+			d.keep(name, text)
 		}
 		return
 	}
@@ -85,4 +85,12 @@ func (d *derivation) identity(params [32]byte) (Identity, error) {
 	sum := d.input.sum()
 	key := "intent1_" + hex.EncodeToString(sum[:])
 	return Identity{Key: key, Params: params, Fields: d.fields, Likeness: d.like.likeness(key)}, nil
+}
+
+// keep notes a field's text for the journal.
+func (d *derivation) keep(name, text string) {
+	if d.fields == nil {
+		d.fields = map[string]string{}
+	}
+	d.fields[name] = text
 }

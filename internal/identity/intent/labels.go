@@ -5,8 +5,11 @@ import (
 	"strings"
 )
 
-// labels returns the text of those fields that are there, and not ambiguous.
+// labels returns the text of those fields that are there, and not ambiguous. It is nil only if there are no paths.
 func labels(paths []string, find finder) map[string]string {
+	if len(paths) == 0 {
+		return nil
+	}
 	fields := map[string]string{}
 	for _, path := range paths {
 		if v, _ := find(path, true); v.present() {

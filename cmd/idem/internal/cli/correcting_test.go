@@ -138,6 +138,7 @@ func TestANoPointsToWritesThatTheSearchLeftOut(t *testing.T) {
 func TestRunsFromBeforeARouteHadLabelsRuleOutANo(t *testing.T) {
 	d := sqliteDesk(t)
 	d.send(idempotency.Route{}, "malformed", "{}", 400, "")
+	d.send(idempotency.Route{Labels: []string{"invoice"}}, "of no invoice", "{}", 201, "")
 	d.pay("a", "A-1", 201)
 	assert.Contains(t, d.text("find", "A-1", "--json"), `"twice": "no"`)
 	d.send(idempotency.Route{}, "before", `{"invoice":"A-2"}`, 201, "")

@@ -15,13 +15,12 @@ const unlabelledSample = 1000
 // its caller that no search can find, as before its route had labels. It samples from a day before r.
 func RanWithoutFields(ctx context.Context, j idempotency.Journal, r *Run) (bool, error) {
 	l := NewLedger(func(e idempotency.Entry) (string, bool) {
-		return "", len(e.Fields) == 0 && e.Step == 0 && e.ID != r.ID && e.Operation == r.Operation && r.write.mayShareCaller(&write{scope: e.Scope})
+		return "", len(e.Fields) == 0 && e.Request == "" && e.Step == 0 && e.ID != r.ID && e.Operation == r.Operation && r.write.mayShareCaller(&write{scope: e.Scope})
 	})
 	if err := visitSome(ctx, j, idempotency.Query{Since: r.Began.Add(-twinWindow)}, unlabelledSample, l.Add); err != nil {
 		return false, err
 	}
 	return slices.ContainsFunc(l.Finish(), func(other *Run) bool {
-		// A request without the fields is most often a malformed one, which is refused.
 		refused := other.Effect == Failed && other.Status < http.StatusInternalServerError
 		return other.Effect != None && !refused
 	}), nil
