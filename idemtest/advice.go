@@ -41,15 +41,16 @@ func adviseOnDuplicate(t *trace, each []effect) advice {
 			"and before that work returns. Timeout and Settle must cover the longest that it can take.")
 	case last.reopened == expired:
 		return cure("The record had expired when the retry came. Make TTL longer than a client goes on retrying.")
+	case last.reopened != 0 && slices.ContainsFunc(t.verdicts, func(v verdict) bool { return v.ID == last.record && v.Transactional }):
+		return cure("Transactional work runs again after a rollback, and this effect is not in the transaction. " +
+			"Make it there, as with an outbox, or put it in a Step with a look-up.")
 	case last.reopened == freed && t.saw(idempotency.VerdictNoEffect):
 		return cure("The key was freed after the effect. Declare EffectNone, or answer a 4xx under an intent, only where nothing can have happened.")
 	case last.reopened != 0 && t.outage:
 		return cure("The work ran again while its look-up was failing. Return ErrDidNotHappen only when the provider says so, and else return its error.")
-	case last.reopened == takenOver && t.txWrites:
-		return cure("Transactional work runs again after a rollback, and this effect is not in the transaction. Put it in a Step with a look-up, or in an outbox.")
 	case last.reopened != 0:
 		return causes("a look-up returned ErrDidNotHappen: it must search by what the effect was made with",
-			"the work has Resume or Transactional, which say that it is safe to run again: put the effect in a Step with a look-up")
+			"the work has Resume, which says that it is safe to run again: put the effect in a Step with a look-up")
 	}
 	return causes("the effect is made without the guarded work's context", "the key changes between attempts", "the service tries again by itself")
 }

@@ -3,6 +3,7 @@ package idemtest_test
 import (
 	"context"
 	"database/sql"
+	"strings"
 	"testing"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
@@ -52,6 +53,8 @@ func TestOnlyAnEffectOutsideTheTransactionIsRepeated(t *testing.T) {
 		assert.Equal(t, mails, report.Duplicates > 0, report)
 		assert.Zero(t, report.FalseSuccesses, report)
 		assert.NotContains(t, report.String(), "order ×2")
+		assert.NotContains(t, findingsOf(report), "The key was freed")
+		assert.Equal(t, mails, strings.Contains(findingsOf(report), "not in the transaction"))
 		if !mails {
 			assert.NotContains(t, findingsOf(report), "look-up")
 		}

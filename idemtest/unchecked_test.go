@@ -118,6 +118,7 @@ func TestASetupThatCannotBeExploredSaysWhy(t *testing.T) {
 				return own.Middleware(s.route)(s.handle)
 			}
 		},
+		"Start panics: idempotency: Transactional needs": func(s *shop) { s.route.Reconcile, s.route.Transactional = nil, true },
 		"a context that has ended": func(s *shop) {
 			s.outside = func(ctx context.Context) {
 				time.AfterFunc(time.Second, func() { s.world.Effect(ctx, "mail", func() {}) })

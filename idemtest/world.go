@@ -174,9 +174,20 @@ func (w *World) alive() *process {
 	}
 	w.locked(func() { w.current = p })
 	if w.service.Start != nil {
-		p.handler = w.service.Start(p.guard)
+		p.handler = w.start(p.guard)
 	}
 	return p
+}
+
+// start turns a panic, as of a route with a mistake in its settings, into a failure of this test alone.
+func (w *World) start(guard *idempotency.Guard) (routes http.Handler) {
+	defer func() {
+		if why := recover(); why != nil {
+			w.misused(fmt.Errorf("Service.Start panics: %v", why))
+			routes = http.NotFoundHandler()
+		}
+	}()
+	return w.service.Start(guard)
 }
 
 func quiet(cfg idempotency.Config) idempotency.Config {
