@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
 // VerdictResolvedHappenedLate is the journal's note of an [ErrResolvedLate].
@@ -148,6 +150,7 @@ func (g *Guard) findFreeing(ctx context.Context, id ID, attempt string) (freeing
 			return Entry{}, false, err
 		}
 		switch {
+		case e.Front == entryjson.FrontJournal:
 		case e.Attempt == attempt:
 			ttl = e.TTL
 		case e.Verdict == VerdictResolvedDidNotHappen:

@@ -52,7 +52,7 @@ type Entry struct {
 	ID        ID        `json:"id,omitzero"`        // the record's; zero if the request had no usable key
 	Attempt   string    `json:"attempt"`            // unique to the attempt
 	Scope     string    `json:"scope,omitempty"`    // a hash of the scope
-	Front     string    `json:"front,omitempty"`    // "http", "rpc", "do", "step", "mcp", "function", "run", or "store" for a loss
+	Front     string    `json:"front,omitempty"`    // "http", "rpc", "do", "step", "mcp", "function", "run", "store" for a loss, or "journal"
 	Operation string    `json:"operation,omitzero"` // the intent's name, or the method and path
 
 	// Fields has the values of the intent's fields and of the labels. Values are

@@ -15,6 +15,9 @@ const Shadowed = "shadowed"
 // RequestIsIntent is the Request of an entry whose key was derived.
 const RequestIsIntent = "intent"
 
+// FrontJournal is the Front of an operator's entry that corrects the journal, and has changed no record.
+const FrontJournal = "journal"
+
 // Version returns the lowest version whose readers judge an entry with this
 // verdict rightly. Those of version 1 take a verdict that they do not know to mean
 // "no effect". Other entries stay at 1, so that older programs can still read them.

@@ -183,7 +183,7 @@ func (w *world) forgot(p *process) bool {
 
 // isForgotten reports whether nobody may remember one of the runs under a key. The caller holds mu.
 func (w *world) isForgotten(k *keyTruth) bool {
-	return k.joinedAcrossLoss || w.happened > 0 && slices.ContainsFunc(k.calls, func(a *actor) bool {
+	return k.claimedAcrossLoss || w.happened > 0 && slices.ContainsFunc(k.calls, func(a *actor) bool {
 		return w.forgot(a.process) && (a.truth != nil || a.worker().landed || a.worker().mayLand)
 	})
 }

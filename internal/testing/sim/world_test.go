@@ -62,9 +62,9 @@ type keyTruth struct {
 	// cannot be withdrawn, and a guard remembers only the last of its attempts under an id.
 	mayComeBack bool
 
-	// joinedAcrossLoss says that a loss came between a respelt call's claim and its work. A store
+	// claimedAcrossLoss says that a loss came between a respelt call's claim and its work. A store
 	// holds only claims after a loss, so the call may have found its group empty.
-	joinedAcrossLoss bool
+	claimedAcrossLoss bool
 }
 
 // An actor is a move being made, and what it really did.

@@ -84,7 +84,7 @@ func TestAKeyWhoseWorkWasDoneUnderAnotherIsNotFreed(t *testing.T) {
 	}
 	d.pay("alone", "A-4", 0)
 	v := d.console()
-	assert.Equal(t, 3, strings.Count(v.read("/settle"), "An equal write was done under another key"))
+	assert.Equal(t, 3, strings.Count(v.read("/settle"), "An equal write was done."))
 
 	d.stdin = d.text("list", "--ids")
 	stdout, _ := d.idem(2, "resolve", "-", "--did-not-happen", "--reason", "r")
@@ -93,20 +93,71 @@ func TestAKeyWhoseWorkWasDoneUnderAnotherIsNotFreed(t *testing.T) {
 	assert.Contains(t, stderr, "--done-elsewhere")
 
 	_, stderr = d.idem(0, "resolve", deskID("lost A-1"), "--happened", "--reason", "r")
-	assert.Contains(t, stderr, "--done-elsewhere --overrule")
+	assert.Contains(t, stderr, "overrule this as done elsewhere")
 	d.text("resolve", deskID("lost A-1"), "--done-elsewhere", "--overrule", "--reason", "r")
 
 	page := v.get("/records/" + deskID("lost A-2"))
-	assert.Contains(t, v.settle(400, deskID("lost A-2"), filledIn(page, "did-not-happen")), "an equal write was done under another key")
+	assert.Contains(t, v.settle(400, deskID("lost A-2"), filledIn(page, "did-not-happen")), "an equal write was done")
 	assert.Contains(t, v.settle(200, deskID("lost A-2"), filledIn(page, "done-elsewhere")), "Settled as done elsewhere")
 	for _, invoice := range []string{"A-1", "A-2"} {
 		assert.Equal(t, 200, d.pay("lost "+invoice, invoice, 201).Code)
 		assert.Contains(t, d.text("find", invoice), "it was done once.")
 	}
 
-	_, stderr = d.idem(0, "resolve", deskID("lost A-3")+":"+d.attempt("lost A-3"), "--did-not-happen", "--overrule", "--reason", "an instalment")
-	assert.Contains(t, stderr, "a retry of this one will now run")
+	d.text("resolve", deskID("lost A-1"), "--happened", "--overrule", "--reason", "a typo", "--body", "{}")
+	assert.Contains(t, d.text("find", "A-1"), "it was done once.", "a new answer does not make it a second effect")
+	d.text("resolve", deskID("lost A-1"), "--happened", "--overrule", "--separate", "--reason", "both are on the statement", "--body", "{}")
+	assert.Contains(t, d.text("find", "A-1"), "Yes.")
+
+	d.text("resolve", deskID("lost A-3"), "--did-not-happen", "--separate", "--reason", "an instalment")
 	assert.Equal(t, 201, d.pay("lost A-3", "A-3", 201).Code)
+}
+
+func TestARetryIsNotFreedOnceAnEarlierEffectWasFound(t *testing.T) {
+	d := sqliteDesk(t)
+	d.pay("k", "A-1", 0)
+	first := deskID("k") + ":" + d.attempt("k")
+	d.text("resolve", first, "--did-not-happen", "--reason", "not on page one")
+	d.pay("k", "A-1", 0)
+	d.pay("other key", "A-1", 0)
+	d.idem(1, "resolve", first, "--happened", "--reason", "on page two")
+	assert.Contains(t, d.text("find", "A-1"), "It was done 1 to 3 times")
+	for _, key := range []string{"k", "other key"} {
+		_, stderr := d.idem(2, "resolve", deskID(key), "--did-not-happen", "--reason", "r")
+		assert.Contains(t, stderr, "an equal write has been done")
+		d.text("resolve", deskID(key), "--done-elsewhere", "--reason", "r")
+	}
+	assert.Contains(t, d.text("find", "A-1"), "it was done once.")
+}
+
+func TestATwinIsFoundThoughTheLabelsHaveChanged(t *testing.T) {
+	const body = `{"invoice":"A-1","amount":5}`
+	none, one, two := idempotency.Route{}, idempotency.Route{Labels: []string{"invoice"}}, idempotency.Route{Labels: []string{"invoice", "amount"}}
+	for _, routes := range [][2]idempotency.Route{{one, two}, {two, one}, {none, one}} {
+		d := sqliteDesk(t)
+		d.send(routes[0], "lost", body, 500, "")
+		d.send(routes[1], "lost", body, 500, "")
+		d.send(routes[1], "again", body, 201, "")
+		_, stderr := d.idem(2, "resolve", deskID("lost"), "--did-not-happen", "--reason", "r")
+		assert.Contains(t, stderr, "an equal write has been done")
+	}
+}
+
+func TestAnOperatorIsToldWhatTwinsLeaveOpen(t *testing.T) {
+	d := sqliteDesk(t)
+	d.pay("a", "A-1", 0)
+	d.pay("b", "A-1", 0)
+	d.text("resolve", deskID("a"), "--did-not-happen", "--reason", "r")
+	_, stderr := d.idem(0, "resolve", deskID("b"), "--happened", "--reason", "r")
+	assert.Contains(t, stderr, "Settle the record "+deskID("a"))
+
+	d.pay("alone", "A-2", 0)
+	d.stdin = deskID("alone")
+	stdout, _ := d.idem(2, "resolve", "-", "--done-elsewhere", "--reason", "r")
+	assert.Contains(t, stdout, "0 settled")
+	_, stderr = d.idem(0, "resolve", deskID("alone"), "--done-elsewhere", "--reason", "r")
+	assert.Contains(t, stderr, "shows no equal write")
+	assert.Contains(t, d.text("find", "A-2"), "no run here shows that")
 }
 
 func TestAnotherRequestWithTheSameLabelsIsNoTwin(t *testing.T) {
@@ -144,6 +195,8 @@ func TestRunsFromBeforeARouteHadLabelsRuleOutANo(t *testing.T) {
 	d.send(idempotency.Route{}, "before", `{"invoice":"A-2"}`, 201, "")
 	d.pay("after", "A-2", 201)
 	assert.Contains(t, d.text("find", "A-2", "--json"), `"doubt": "runs_without_fields"`)
+	d.pay("before", "A-2", 201) // a replay, which has the fields that its run lacked
+	assert.Contains(t, d.text("find", "A-2", "--json"), `"twice": "yes"`)
 }
 
 func TestTheJournalCanBeCorrectedOnceARecordHasExpired(t *testing.T) {
@@ -159,6 +212,8 @@ func TestTheJournalCanBeCorrectedOnceARecordHasExpired(t *testing.T) {
 	assert.Contains(t, stderr, "give its --attempt")
 	assert.Contains(t, d.text("resolve", deskID("refused"), "--attempt", refused, "--did-not-happen", "--reason", "r"), "changes only the journal")
 	assert.Contains(t, d.text("find", "A-1"), "it was done once.")
+	assert.Contains(t, d.text("resolve", deskID("refused"), "--attempt", refused, "--happened", "--reason", "r"), "changes only the journal")
+	assert.Contains(t, d.text("find", "A-1"), "Yes.")
 
 	v := d.console()
 	form := filledIn(v.get("/records/"+deskID("failed")), "happened")

@@ -29,6 +29,7 @@ type resolveFlags struct {
 	happened, didNotHappen bool
 	doneElsewhere          bool
 	acknowledge, overrule  bool
+	separate               bool
 	attempt, reason, by    string
 	body, bodyFile         string
 	status                 int
@@ -49,7 +50,7 @@ Check it only once "idem show" no longer says that the attempt may still have it
 
 --did-not-happen frees the key of an unknown outcome or a saved failure, so the next retry runs.
 A resumable call keeps its key and its steps instead, and the next retry goes on with it.
-If the journal shows that an equal write was done under another key, it needs --overrule.
+If the journal shows that an equal write was done under another key, it needs --separate.
 
 --done-elsewhere is for that case: the attempt had no effect, and the work is no longer owed. It saves
 a response as --happened does, but the journal does not count the attempt as a second effect.
@@ -94,6 +95,7 @@ standard input, as "idem list --ids" prints them. One that is refused does not s
 	flags.BoolVar(&f.doneElsewhere, "done-elsewhere", false, "the attempt had no effect, but its work was done under another key")
 	flags.BoolVar(&f.acknowledge, "acknowledge", false, "take the record of a store's loss off the list")
 	flags.BoolVar(&f.overrule, "overrule", false, "change a saved success or an operator's answer")
+	flags.BoolVar(&f.separate, "separate", false, "an equal write under another key is a separate one")
 	flags.StringVar(&f.attempt, "attempt", "", "refuse unless the record is still that of this `ATTEMPT`")
 	flags.StringVar(&f.reason, "reason", "", "how you know, for the journal (required)")
 	flags.StringVar(&f.by, "by", "", "the `NAME` of who decided, for the journal (default: the system's user)")
@@ -128,8 +130,7 @@ func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg s
 		return fmt.Errorf("there is no record %s: it has expired, was freed, or is in another store; "+
 			`to correct what the journal says of an expired attempt, give its --attempt, from "idem show"`, d.ID)
 	case errors.Is(err, operator.ErrTwin):
-		return fmt.Errorf(`%w; see "idem show %s". If that did this attempt's work, say --done-elsewhere. If they are separate writes, add --overrule --attempt %s`,
-			err, d.ID, v.Attempt)
+		return fmt.Errorf(`%w; see "idem show %s". If that did this attempt's work, say --done-elsewhere. If they are separate writes, add --separate`, err, d.ID)
 	case errors.Is(err, idempotency.ErrResultFinal):
 		return fmt.Errorf("%w; if you are sure that it is wrong, add --overrule --attempt %s", err, v.Attempt)
 	case err != nil:
@@ -145,10 +146,8 @@ func (f *resolveFlags) resolveOne(cmd *cobra.Command, d operator.Decision, arg s
 	if v.Answer.Warning != "" && !v.Late() {
 		warnf(cmd, "%s; to correct it, run this again with --overrule", v.Answer.Warning)
 	}
-	if v.Twin != nil && !d.Happened {
-		warnf(cmd, "an equal write was done under another key, and a retry of this one will now run; if that would repeat it, run this again with --done-elsewhere")
-	} else if v.Twin != nil {
-		warnf(cmd, "an equal write was done under another key; if the effect that you found is that one's, run this again with --done-elsewhere --overrule")
+	if note := v.TwinText(); note != "" && !d.Separate {
+		warnf(cmd, "%s", note)
 	}
 	if v.EarlierFreed != "" {
 		warnf(cmd, "an earlier attempt was settled as not happened; if the effect may be that one's, say so too, with --attempt %s", v.EarlierFreed)
@@ -188,10 +187,10 @@ func printResolution(p *page, v operator.Resolution) error {
 
 func resolutionText(v operator.Resolution) string {
 	as := "settled as happened"
-	if v.Late() {
-		as = "noted as happened"
-	} else if v.Elsewhere {
+	if v.Elsewhere {
 		as = "settled as done elsewhere"
+	} else if v.Late() {
+		as = "noted as happened"
 	} else if v.Verdict == idempotency.VerdictResolvedDidNotHappen {
 		as = "settled as not having happened"
 	}
@@ -218,7 +217,7 @@ func (f *resolveFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--acknowledge, --overrule and --attempt go with one id; give several attempts as ID:ATTEMPT")
 	case isMany(args) && (given("body") || given("body-file") || given("header")):
 		return errors.New("--body, --body-file and --header go with one id, since no caller may get another's response")
-	case f.doneElsewhere && (f.happened || f.didNotHappen || f.acknowledge):
+	case f.doneElsewhere && (f.happened || f.didNotHappen || f.acknowledge || f.separate):
 		return errors.New("--done-elsewhere is a decision of its own, and goes with no other")
 	case f.acknowledge && (f.happened || f.didNotHappen):
 		return errors.New("--acknowledge goes with neither --happened nor --did-not-happen")
@@ -250,7 +249,7 @@ func (f *resolveFlags) decision(cmd *cobra.Command, args []string) (d operator.D
 		return d, err
 	}
 	return operator.Decision{
-		Happened: f.happened || f.doneElsewhere, Elsewhere: f.doneElsewhere, Acknowledge: f.acknowledge, Overrule: f.overrule, Separate: f.overrule && f.didNotHappen,
+		Happened: f.happened || f.doneElsewhere, Elsewhere: f.doneElsewhere, Acknowledge: f.acknowledge, Overrule: f.overrule, Separate: f.separate,
 		Reason: f.reason, By: cmp.Or(strings.TrimSpace(f.by), systemUser()), Response: *resp,
 	}, nil
 }

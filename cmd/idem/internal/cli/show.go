@@ -201,6 +201,8 @@ func stateText(v *operator.Story) string {
 		return fmt.Sprintf(`loss: audit its period, then take it off the list with "idem resolve %s --acknowledge --reason TEXT"`, v.ID)
 	case v.Loss != nil:
 		return "loss: an operator has acknowledged it"
+	case v.Mark && v.Resolved:
+		return "done: an operator found that it ran, but no record says who its caller was, so retries get response_not_kept"
 	case v.Mark && v.State == idempotency.StateDone:
 		return "done: it ran, but the store has lost its result, so retries get response_not_kept"
 	case v.Mark && v.State == idempotency.StateRunning:

@@ -65,6 +65,9 @@ func (p *page) attempts(attempts []history.Attempt, heading string, cell func(hi
 		if a.By != "" {
 			details = "by " + a.By + ", " + details
 		}
+		if a.Elsewhere {
+			details = "done elsewhere, " + details
+		}
 		if a.Kind() != history.Resolved {
 			details = operationText(a.Operation, a.Step, a.StepOf)
 			if len(a.Fields) > 0 {

@@ -42,7 +42,7 @@ func (c *Console) offerBatch(v *visit) error {
 		return err
 	}
 	for _, r := range records {
-		hasTwin := twins[r.ID] != nil
+		hasTwin := twins[r.ID].Done != nil
 		page.Rows = append(page.Rows, batchRow{r, r.SettlesIn == 0 && !hasTwin, hasTwin})
 	}
 	v.Title, v.Section = "Settle several", "home"

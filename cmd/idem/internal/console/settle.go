@@ -157,7 +157,7 @@ func (c *Console) resolve(v *visit, d operator.Decision) (resolution operator.Re
 	case sentBefore && statusOf(err) == http.StatusConflict:
 		return before, true, nil
 	case errors.Is(err, operator.ErrTwin):
-		err = badRequest("Nothing was changed, as an equal write was done under another key. Say that it was done elsewhere, or confirm that the two are separate writes.")
+		err = badRequest("Nothing was changed, as an equal write was done. Say that it was done elsewhere, or confirm that the two are separate writes.")
 	case errors.Is(err, idempotency.ErrNotFound):
 		err = refusal{http.StatusConflict, "Nothing was changed: the record has expired, or someone has freed it."}
 	}

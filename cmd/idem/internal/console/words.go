@@ -63,6 +63,8 @@ func stateLabel(r operator.Record) label {
 		return label{"bad", "Loss", "This is no write. It stays on the list until someone acknowledges it."}
 	case r.Loss != nil:
 		return label{"quiet", "Loss", "Someone has acknowledged it."}
+	case r.Mark && r.Resolved:
+		return label{"plain", "Ran", "An operator found that it ran. No record says who its caller was, so retries are told only that, and do not run."}
 	case r.Mark && r.State == idempotency.StateDone:
 		return label{"plain", "Ran", "The store has lost its result. Retries are told that it ran, and do not run."}
 	case r.Mark && r.State == idempotency.StateRunning:
@@ -145,6 +147,8 @@ func verdictLabel(a history.Attempt) label {
 	switch _, isLoss := history.LossOf(a.Front, a.Operation); {
 	case isLoss && a.Verdict == idempotency.VerdictResolvedHappened:
 		return label{"quiet", "Acknowledged", ""}
+	case a.Elsewhere:
+		return label{"plain", "Settled as done elsewhere", ""}
 	case !ok:
 		return label{"quiet", "Refused", "The reason was " + string(a.Verdict) + "."}
 	case a.Verdict == idempotency.VerdictRan && a.Status >= http.StatusBadRequest:

@@ -68,7 +68,12 @@ func (l *Ledger) Finish() []*Run {
 	}
 	for _, res := range l.resolutions {
 		if !l.canceled[res.Attempt] {
-			res.apply(l.latest[res.ID])
+			res.apply()
+		}
+	}
+	for _, res := range l.resolutions {
+		if r := res.run; r.foundLate && r.Effect == Unknown && !l.latest[r.ID].mayHaveEffectSince(r) {
+			r.Effect = Done
 		}
 	}
 	runs := slices.DeleteFunc(l.runs, func(r *Run) bool { return r.neverRan })
@@ -317,6 +322,11 @@ func (l *Ledger) observe(e idempotency.Entry) {
 	}
 
 	r := l.latest[e.ID]
+	if r != nil && r.write != nil && len(r.write.fields) == 0 && len(e.Fields) > 0 && !e.Time.Before(r.Began) {
+		// It ran before its route had labels. This attempt is the same request, and has them.
+		r.Subject, _ = l.subject(e)
+		r.write = writeOf(e)
+	}
 	switch {
 	case r == nil || r.Effect == None && witness == Hook:
 		if r = l.begin(e); r == nil {
@@ -380,17 +390,16 @@ func (r *Run) mayHaveEffectSince(earlier *Run) bool {
 	return r != earlier
 }
 
-// apply is given the latest run of the key.
-func (res resolution) apply(latest *Run) {
+func (res resolution) apply() {
 	r := res.run
 	switch r.elsewhere = res.Elsewhere; {
 	case res.Elsewhere:
 		r.Effect, r.Status, r.Witness = None, 0, Operator
 		return
 	case res.Verdict == idempotency.VerdictResolvedHappenedLate:
-		if r.Effect == None && latest.mayHaveEffectSince(r) { // what was found may be the retry's effect
-			r.Effect, r.Status, r.Witness, r.Gone = Unknown, 0, Operator, true
-		} else if r.Effect != Done && r.Effect != Found && (r.Effect != Unknown || r.Witness != Operator) {
+		if r.foundLate = r.Effect == None || r.foundLate; r.Effect == None {
+			r.Effect, r.Status, r.Witness, r.Gone = Unknown, 0, Operator, true // what was found may be the retry's effect
+		} else if !r.foundLate && r.Effect != Done && r.Effect != Found {
 			r.Effect, r.Status, r.Witness, r.Gone = Done, 0, Operator, true
 		}
 		return

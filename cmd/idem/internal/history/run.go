@@ -74,6 +74,7 @@ type Run struct {
 
 	blocked   bool // it is resumable, and yet came to need an operator
 	elsewhere bool // an operator has said that another run did its work
+	foundLate bool // an operator found its effect after its key had been freed, or its record had expired
 	failed    bool // by its own verdict, whatever was found later
 
 	front    string
@@ -94,6 +95,9 @@ func effectOf(status int) Effect {
 	}
 	return Done
 }
+
+// DoneElsewhere reports whether an operator has said that another run did its work.
+func (r *Run) DoneElsewhere() bool { return r.elsewhere }
 
 // LastBegan returns when the run's last attempt began.
 func (r *Run) LastBegan() time.Time {
@@ -242,6 +246,8 @@ func Bounds(runs []*Run) (least, most int) {
 	for _, r := range runs {
 		switch {
 		case r.Effect == None:
+		case r.Effect == Unknown && r.foundLate:
+			least, most = 1, most+1 // the effect may be a later run's, but there is one
 		case r.Effect == Found && r.Inferred:
 			found, most = max(found, 1), max(most, 1)
 		case r.Effect == Found:
@@ -254,5 +260,5 @@ func Bounds(runs []*Run) (least, most int) {
 			most++
 		}
 	}
-	return max(done, found), most
+	return max(least, done, found), most
 }

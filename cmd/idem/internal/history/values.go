@@ -69,12 +69,6 @@ func (w *write) key() string {
 	return joined(parts...)
 }
 
-// keyOfAnyCaller is key, without the caller.
-func (w write) keyOfAnyCaller() string {
-	w.scope = ""
-	return w.key()
-}
-
 // joined gives different lists different texts.
 func joined(parts ...string) string {
 	var text []byte

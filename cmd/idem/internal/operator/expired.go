@@ -12,12 +12,13 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/cmd/idem/internal/history"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
 // correctJournal settles an attempt whose record has expired, so that "find" stops going by what
 // the attempt said of itself. It returns refusal if the journal has no such attempt to correct.
 func (r *resolver) correctJournal(ctx context.Context, d Decision, refusal error) (Resolution, error) {
-	v := Resolution{ID: d.ID, Attempt: d.attempt(), Verdict: idempotency.VerdictResolvedDidNotHappen, Next: history.NextNotChecked, Expired: true}
+	v := Resolution{ID: d.ID, Attempt: d.attempt(), Verdict: idempotency.VerdictResolvedDidNotHappen, Next: history.NextNotChecked, Expired: true, Elsewhere: d.Elsewhere}
 	if r.backend.Journal == nil || v.Attempt == "" || r.many {
 		return v, refusal
 	}
@@ -31,7 +32,7 @@ func (r *resolver) correctJournal(ctx context.Context, d Decision, refusal error
 	}
 	run, status := trail.Runs[i], 0
 	switch hadEffect := d.Happened && !d.Elsewhere; {
-	case run.Effect == history.None, hadEffect && (run.Effect == history.Done || run.Effect == history.Found):
+	case !hadEffect && run.Effect == history.None, hadEffect && (run.Effect == history.Done || run.Effect == history.Found):
 		return v, refusal
 	case hadEffect:
 		v.Verdict = idempotency.VerdictResolvedHappenedLate
@@ -45,7 +46,7 @@ func (r *resolver) correctJournal(ctx context.Context, d Decision, refusal error
 	rand.Read(operator[:])
 	return v, r.backend.Journal.Append(ctx, idempotency.Entry{
 		Time: time.Now().UTC(), ID: d.ID, Attempt: hex.EncodeToString(operator[:]), Replaces: v.Attempt, Operation: run.Operation, StepOf: run.StepOf, Step: run.Step,
-		Verdict: v.Verdict, Status: status, Reason: d.Reason, By: d.By,
+		Front: entryjson.FrontJournal, Verdict: v.Verdict, Elsewhere: d.Elsewhere, Status: status, Reason: d.Reason, By: d.By,
 	})
 }
 

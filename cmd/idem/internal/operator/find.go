@@ -139,8 +139,11 @@ func (s *Sources) noteLimits(ctx context.Context, v *Finding, found history.Matc
 	if found.CutList != "" {
 		note(gap{"cut_list", "a list was too long to keep"}, fmt.Sprintf("A write had more items in %q than the journal keeps, and this may be among the rest.", found.CutList))
 	}
-	if len(v.Traced) > 0 && len(v.Traced[0].Fields()) > 0 {
-		unlabelled, err := history.RanWithoutFields(ctx, s.journal, v.Traced[0])
+	if least, _ := history.Bounds(v.Traced); least == 0 && slices.ContainsFunc(v.Traced, (*history.Run).DoneElsewhere) {
+		note(gap{}, "An operator has said that it was done elsewhere, but no run here shows that: check that it was.")
+	}
+	if i := slices.IndexFunc(v.Traced, func(r *history.Run) bool { return len(r.Fields()) > 0 }); i >= 0 {
+		unlabelled, err := history.RanWithoutFields(ctx, s.journal, v.Traced[i])
 		if err != nil {
 			return first, err
 		}

@@ -25,7 +25,7 @@ type Decision struct {
 	// Elsewhere goes with Happened: the attempt had no effect, but its work was done under another key.
 	Elsewhere bool
 
-	// Separate confirms that a key is to be freed although an equal write has run under another.
+	// Separate says that the attempt and its twin are separate writes: its key may be freed, and its effect counts.
 	Separate bool
 
 	// Acknowledge takes the record of a loss off the list, in place of saying whether it happened.
@@ -54,9 +54,10 @@ type Resolution struct {
 	// EarlierFreed is an attempt that was settled as not happened, and whose effect this may be.
 	EarlierFreed string `json:"earlier_freed,omitempty"`
 
-	Elsewhere bool `json:"elsewhere,omitzero"` // as in the decision
-	Twin      *Run `json:"twin,omitempty"`     // an equal write that was done under another key
-	Expired   bool `json:"expired,omitzero"`   // the attempt's record is gone, so only the journal has changed
+	Elsewhere bool           `json:"elsewhere,omitzero"`  // as in the decision
+	Twin      *Run           `json:"twin,omitempty"`      // an equal write that was done
+	FreedTwin idempotency.ID `json:"freed_twin,omitzero"` // the record of an equal write, whose key is free
+	Expired   bool           `json:"expired,omitzero"`    // the attempt's record is gone, so only the journal has changed
 
 	Loss *history.Loss `json:"loss,omitempty"` // the one that was acknowledged
 
@@ -77,7 +78,7 @@ func (v Resolution) Answered() bool { return v.Status != 0 && !v.Mark && v.Next 
 // NextText says what a retry will do. It is empty if that is not known, or waits for another decision.
 func (v Resolution) NextText() string {
 	if v.Expired {
-		return "Its record is gone, so this changes only the journal's answers, and not what a retry does."
+		return "The record of that attempt is gone, so this changes only the journal's answers, and not what a retry does."
 	}
 	if v.Late() {
 		return v.lateText()
@@ -107,8 +108,24 @@ func (v Resolution) NextText() string {
 	}
 }
 
+// TwinText says what else may need a decision, because of equal writes. It may be empty.
+func (v Resolution) TwinText() string {
+	switch {
+	case !v.FreedTwin.IsZero():
+		return fmt.Sprintf("The key of an equal write is free, so its retry would do this again. Settle the record %s as done elsewhere.", v.FreedTwin)
+	case v.Verdict != idempotency.VerdictResolvedHappened || v.Elsewhere == (v.Twin != nil):
+		return ""
+	case v.Elsewhere:
+		return "The journal shows no equal write that was done. Retries no longer run, so be sure that the work was."
+	}
+	return "An equal write was done too. If the effect that you found is that one's, overrule this as done elsewhere."
+}
+
 func (v Resolution) lateText() string {
-	const twice = "It was settled as not happened, and a retry has since had the key, so it may have been done twice. The journal now says so. "
+	twice := "It was settled as not happened, and a retry has since had the key, so it may have been done twice. The journal now says so. "
+	if v.Elsewhere {
+		twice = "A retry has since had the key, and may have repeated what was done elsewhere. "
+	}
 	switch v.Next {
 	case history.NextReplays:
 		if v.Mark {
@@ -119,7 +136,7 @@ func (v Resolution) lateText() string {
 	case history.NextRuns:
 		return twice + "The key is free, so another retry would run: stop its caller."
 	default:
-		return twice + "The later attempt has no result yet. If that needs settling, say that it happened, or yet another retry may run."
+		return twice + "The later attempt has not succeeded. If it had no effect, settle it as done elsewhere, so that no further retry runs."
 	}
 }
 
@@ -128,7 +145,7 @@ type resolver struct {
 	backend *backend.Backend
 	guard   *idempotency.Guard
 	many    bool // so the journal is not searched for each
-	twins   map[idempotency.ID]*history.Run
+	twins   map[idempotency.ID]history.Twins
 }
 
 // resolver opens the store and the journal for writing.
@@ -158,18 +175,18 @@ func (s *Sources) Resolve(ctx context.Context, d Decision) (Resolution, error) {
 	return v, errors.Join(err, r.backend.Close())
 }
 
-// ErrTwin means that a key was not freed, since an equal write has been done under another.
-var ErrTwin = fmt.Errorf("%w: an equal write has been done under another key, so a retry of this one would repeat it", idempotency.ErrNotResolvable)
+// ErrTwin means that a key was not freed, since its write has a twin that was done.
+var ErrTwin = fmt.Errorf("%w: an equal write has been done, under another key or by an earlier attempt, so a retry of this one would repeat it", idempotency.ErrNotResolvable)
 
 func (r *resolver) findTwins(ctx context.Context, d Decision, ids ...idempotency.ID) (err error) {
-	if r.backend.Journal != nil && !d.Elsewhere && !d.Acknowledge {
-		r.twins, err = history.Twins(ctx, r.backend.Journal, ids)
+	if r.backend.Journal != nil && !d.Acknowledge {
+		r.twins, err = history.FindTwins(ctx, r.backend.Journal, ids)
 	}
 	return err
 }
 
-// Twins is [history.Twins]. It finds none without a journal.
-func (s *Sources) Twins(ctx context.Context, records []Record) (map[idempotency.ID]*history.Run, error) {
+// Twins is [history.FindTwins]. It finds none without a journal.
+func (s *Sources) Twins(ctx context.Context, records []Record) (map[idempotency.ID]history.Twins, error) {
 	if !s.HasJournal() {
 		return nil, nil
 	}
@@ -177,7 +194,7 @@ func (s *Sources) Twins(ctx context.Context, records []Record) (map[idempotency.
 	if err != nil {
 		return nil, err
 	}
-	return history.Twins(ctx, journal, ViewAll(records, func(r Record) idempotency.ID { return r.ID }))
+	return history.FindTwins(ctx, journal, ViewAll(records, func(r Record) idempotency.ID { return r.ID }))
 }
 
 func (r *resolver) resolve(ctx context.Context, d Decision) (v Resolution, err error) {
@@ -204,10 +221,18 @@ func (r *resolver) resolve(ctx context.Context, d Decision) (v Resolution, err e
 
 // resolveRecord is given a zero info if there is no record.
 func (r *resolver) resolveRecord(ctx context.Context, d Decision, info idempotency.RecordInfo) (v Resolution, err error) {
-	id, g := d.ID, r.guard
-	v = Resolution{ID: id, Attempt: cmp.Or(d.attempt(), info.Attempt), Elsewhere: d.Elsewhere}
-	if twin := r.twins[id]; twin != nil {
-		v.Twin = new(ViewRun(twin))
+	id, g, twins := d.ID, r.guard, r.twins[d.ID]
+	v = Resolution{ID: id, Attempt: cmp.Or(d.attempt(), info.Attempt)}
+	if v.Attempt != info.Attempt || twins.Done != nil && twins.Done.Attempt == v.Attempt {
+		twins = history.Twins{} // they are another attempt's
+	}
+	// To mend the answer does not make the effect this attempt's.
+	d.Elsewhere = d.Elsewhere || d.Happened && twins.Elsewhere && !d.Separate
+	if v.Elsewhere = d.Elsewhere; twins.Done != nil {
+		v.Twin = new(ViewRun(twins.Done))
+	}
+	if d.Happened && twins.Freed != nil {
+		v.FreedTwin = twins.Freed.ID
 	}
 	v.StepOf, v.Step, v.Operation, v.Mark = info.StepOf, info.Step, info.Operation, history.IsMark(info)
 	ctx = idempotency.WithOperator(ctx, d.By)
@@ -228,9 +253,11 @@ func (r *resolver) resolveRecord(ctx context.Context, d Decision, info idempoten
 		return v, fmt.Errorf("%w: it is no write, but tells that the store lost records; --acknowledge takes it off the list", idempotency.ErrNotResolvable)
 	case d.Acknowledge:
 		return v, fmt.Errorf("%w: it tells of no loss that waits to be acknowledged", idempotency.ErrNotResolvable)
+	case d.Elsewhere && r.many && v.Twin == nil:
+		return v, fmt.Errorf("%w: the journal shows no equal write that was done; if there is one, settle this record by itself", idempotency.ErrNotResolvable)
 	case d.Happened:
 		err = r.happened(ctx, d, info, &v)
-	case v.Twin != nil && !d.Separate && v.Attempt == info.Attempt && info.State != idempotency.StateRunning:
+	case v.Twin != nil && !d.Separate && info.State != idempotency.StateRunning:
 		return v, ErrTwin
 	default:
 		v.Verdict = idempotency.VerdictResolvedDidNotHappen
@@ -245,6 +272,9 @@ func (r *resolver) resolveRecord(ctx context.Context, d Decision, info idempoten
 
 // happened fills in v. The info is zero if there is no record.
 func (r *resolver) happened(ctx context.Context, d Decision, info idempotency.RecordInfo, v *Resolution) (err error) {
+	if d.Elsewhere && d.Response.Body == nil && info.Final && !info.NotKept && v.Attempt == info.Attempt {
+		d.Response.Body, d.Response.Header = info.Response.Body, info.Response.Header // only the journal was wrong
+	}
 	record := viewRecord(info)
 	record.ID = d.ID
 	if v.Answer, err = record.Answer(d.Response); err != nil {
