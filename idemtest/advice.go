@@ -26,6 +26,11 @@ const (
 var changedParameters = cure("The guard found that the request, or a step's parameters, changed between attempts. " +
 	"Keep the time and random values out of them, or make those inside a Step.")
 
+const (
+	resumed              = "the work has Resume, which says that it is safe to run again: put the effect in a Step with a look-up"
+	changedDownstreamKey = "the provider's key changes between attempts, as one with the time in it does: use DownstreamKey, and add nothing to it"
+)
+
 func adviseOnDuplicate(t *trace, each []effect) advice {
 	first, last := repeatAmong(each)
 	switch {
@@ -36,7 +41,7 @@ func adviseOnDuplicate(t *trace, each []effect) advice {
 			"Return the error. Fall back only on a refusal that you know, and list only those in Task.Errors.")
 	case first.record != last.record && !first.record.IsZero() && !last.record.IsZero():
 		return cure("The retry ran under another key. Keep the key, the scope and the intent's fields the same in every attempt.")
-	case last.attempt != 0 && last.attempt < first.attempt:
+	case last.owner != 0 && last.owner < first.owner:
 		return cure("An earlier attempt had its effect after a retry had run. Make the effect with the guarded work's context, " +
 			"and before that work returns. Timeout and Settle must cover the longest that it can take.")
 	case last.reopened == expired:
@@ -46,11 +51,12 @@ func adviseOnDuplicate(t *trace, each []effect) advice {
 			"Make it there, as with an outbox, or put it in a Step with a look-up.")
 	case last.reopened == freed && t.saw(idempotency.VerdictNoEffect):
 		return cure("The key was freed after the effect. Declare EffectNone, or answer a 4xx under an intent, only where nothing can have happened.")
-	case last.reopened != 0 && t.outage:
+	case last.reopened != 0 && t.hookFailed:
 		return cure("The work ran again while its look-up was failing. Return ErrDidNotHappen only when the provider says so, and else return its error.")
+	case last.reopened != 0 && t.hookSearched:
+		return causes("a look-up returned ErrDidNotHappen: it must search by what the effect was made with", resumed, changedDownstreamKey)
 	case last.reopened != 0:
-		return causes("a look-up returned ErrDidNotHappen: it must search by what the effect was made with",
-			"the work has Resume, which says that it is safe to run again: put the effect in a Step with a look-up")
+		return causes(changedDownstreamKey, resumed, "a Reconcile hook, if there is one, returned ErrDidNotHappen without a search that calls World.LookUp")
 	}
 	return causes("the effect is made without the guarded work's context", "the key changes between attempts", "the service tries again by itself")
 }
@@ -67,16 +73,19 @@ func repeatAmong(each []effect) (first, last effect) {
 	return each[0], each[len(each)-1]
 }
 
-func adviseOnFalseSuccess(t, normal *trace, name string, yes answer) advice {
+func adviseOnFalseSuccess(t, normal *trace, name string, yes answer, consumer bool) advice {
 	v := t.verdictIn(yes.attempt)
 	switch {
 	case slices.ContainsFunc(normal.named(name), func(e effect) bool { return e.afterAnswer }):
 		return cure("The handler answers before the effect, which a fault then loses. Finish the effect first, or hand it to a durable queue.")
+	case consumer && (v == outcomeUnknown || v == idempotency.VerdictUnknown || v == idempotency.VerdictReplayed && len(t.failedIn) > 0):
+		return cure("Do returned an unknown outcome or a saved failure, and Call returned nil. Return the error, " +
+			"also where the consumer parks the message for a person, as in a dead-letter queue. The scenario then ends stuck, which passes.")
 	case slices.Contains(t.failedIn, yes.attempt) && !t.saw(idempotency.VerdictReconciled):
 		return cure("The handler ignores an error of the effect. Return it.")
 	case v == inProgress || v == outcomeUnknown || v == mismatch:
 		return cure("The guard answered " + string(v) + ", and the caller was told of a success. Pass the guard's error on, so that the call is retried.")
-	case t.saw(idempotency.VerdictReconciled) && t.outage:
+	case t.saw(idempotency.VerdictReconciled) && t.outage && (t.hookFailed || !t.hookSearched):
 		return cure("A look-up has reported a result while the provider was failing. Return the provider's error.")
 	case t.saw(idempotency.VerdictReconciled) && len(t.effects) == 0:
 		return cure("A look-up has reported a result that it did not find. Return ErrDidNotHappen for what is absent.")
@@ -123,7 +132,7 @@ func adviseOnUnknown(t *trace, last answer) advice {
 	switch {
 	case t.saw(mismatch):
 		return changedParameters
-	case t.lookedUpAfterFault && len(t.effects) == 0:
+	case t.hookSearched && !t.hookFailed && len(t.effects) == 0:
 		return cure("The look-up ran, and never said that nothing had happened. Return ErrDidNotHappen when the provider has no such effect.")
 	case t.saw(outcomeUnknown) || t.saw(idempotency.VerdictUnknown) || last.text == "":
 		return causes("the work has no look-up (Reconcile), so a person must settle it", "its look-up returns an error, where it should return a result or ErrDidNotHappen")

@@ -61,9 +61,11 @@ func (w *World) retryUntilItEnds() {
 		p := w.alive()
 		got := w.send(p)
 		if got.text != "" {
-			if s, _ := w.visit(atAnswer, "the answer"); s.mishap == drop {
+			if s, _ := w.visit(atAnswer, "the answer"); s.mishap == drop || s.mishap == lateRetry {
 				w.note("the answer is lost: %v", got)
-				got = answer{}
+				if got = (answer{}); s.mishap == lateRetry {
+					got.retryAfter = longestPause
+				}
 			} else if got.text != last.text {
 				w.note("the client is told: %v", got)
 			}
@@ -88,6 +90,9 @@ func (w *World) restartsAfter(struck int) bool {
 }
 
 func (w *World) send(p *process) answer {
+	if p.isDead() { // while it started
+		return answer{}
+	}
 	from := origin{process: p}
 	var other bool
 	w.locked(func() {
@@ -96,6 +101,7 @@ func (w *World) send(p *process) answer {
 	})
 	answered := make(chan answer, 1)
 	go func() {
+		w.adopt(p)
 		var got answer
 		defer func() { // as net/http does, which closes the connection
 			if why := recover(); why != nil {

@@ -82,8 +82,16 @@ func (w *World) LookUp(ctx context.Context, name string) error {
 	if err := w.checkBubble(name); err != nil {
 		return err
 	}
-	w.originOf(ctx).process.stopIfDead()
-	s, _ := w.visit(atLookUp, name)
+	from := w.originOf(ctx)
+	from.process.stopIfDead()
+	// The handler's own search runs as the owner of the key. A Reconcile hook's asks about another attempt.
+	about := w.ownerOf(ctx)
+	byHook := about.nth != 0 && about.attempt != from.attempt
+	kind := atLookUp
+	if exchangeOf(ctx) != nil {
+		kind = atHTTPLookUp
+	}
+	s, _ := w.visit(kind, name)
 	var failing mishap
 	w.locked(func() {
 		w.lookUps++
@@ -95,10 +103,12 @@ func (w *World) LookUp(ctx context.Context, name string) error {
 				failing = last.mishap
 			}
 		}
-		w.lookedUpAfterFault = w.struck > 0 && failing == ""
+		if byHook {
+			w.hookSearched, w.hookFailed = true, failing != ""
+		}
 	})
 	if s.mishap != "" {
-		w.note("the look-up %q fails from now on, for %v: %v", name, outage, failing.err())
+		w.note("the look-up %q fails from now on, for %v: %v", name, outage, failing)
 	}
 	if failing == "" {
 		return nil
@@ -114,7 +124,7 @@ func (w *World) effect(ctx context.Context, kind pointKind, name string, land fu
 		w.note("%q is not sent, as its context has ended", name)
 		return exchangeOf(ctx).fail(silence, err)
 	}
-	e := effect{name: name, attempt: from.attempt}
+	e := effect{name: name, attempt: from.attempt, owner: w.ownerOf(ctx).nth}
 	e.record, _ = idempotency.IDFromContext(ctx)
 	e.reopened = w.store.reopeningOf(e.record)
 
@@ -124,6 +134,9 @@ func (w *World) effect(ctx context.Context, kind pointKind, name string, land fu
 			err = land(e, s)
 		}
 	})
+	if s.mishap == brokenBody {
+		return exchangeOf(ctx).fail(brokenBody, err)
+	}
 	if s.mishap.err() == nil {
 		return err
 	}
@@ -138,14 +151,6 @@ func (w *World) effect(ctx context.Context, kind pointKind, name string, land fu
 	}
 	w.note("%q returns an error: %v", name, err)
 	return exchangeOf(ctx).fail(s.mishap, err)
-}
-
-func (w *World) originOf(ctx context.Context) origin {
-	from, ok := ctx.Value(originKey{}).(origin)
-	if !ok {
-		w.locked(func() { from.process = w.current })
-	}
-	return from
 }
 
 func (w *World) count(e effect) {

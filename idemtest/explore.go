@@ -18,12 +18,15 @@ const (
 	maxFaults    = 3
 	maxScenarios = 100_000
 
-	// afterwards is how long a scenario goes on once its clients have ended, for work that the handler left behind.
+	// afterwards is how long a scenario goes on once its clients have ended and its faults are over, for background work.
 	afterwards = 10 * time.Minute
 
 	// maxPlays is how often a scenario is played until its faults strike. Work in parallel may take another course.
 	maxPlays = 3
 )
+
+// newYear is crossed by the first retry, so that a key with the minute, hour, day, week, month or year in it changes.
+var newYear = time.Date(2001, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 type explorer struct {
 	t       *testing.T
@@ -88,7 +91,7 @@ func (e *explorer) branch(j *judge, p plan, played trace) error {
 	}
 	for _, at := range played.ahead {
 		limit := max(e.service.Faults, 1)
-		if at.kind == atLookUp { // which runs only after a fault
+		if at.kind.isLookUp() { // which runs only after a fault
 			limit = max(limit, 2)
 		}
 		if len(p.faults) >= limit {
@@ -143,6 +146,7 @@ func (e *explorer) playOnce(p plan) (trace, error) {
 			ended <- err
 		}()
 		synctest.Test(e.t, func(t *testing.T) {
+			time.Sleep(time.Until(newYear) - firstPause/2)
 			w := newWorld(t)
 			world.Store(w)
 			played, err = w.playScenario(e.setup, p)
@@ -175,10 +179,35 @@ func (w *World) play(p plan) (played trace) {
 		w.plan, w.trace, w.visits, w.began, w.lastStruck = p, trace{}, map[point]int{}, time.Now(), time.Now()
 	})
 	w.retryUntilItEnds()
-	time.Sleep(afterwards)
+	w.runOn()
 	w.clients.Wait()
 	w.locked(func() { played = w.trace })
 	return played
+}
+
+// runOn keeps the service running after the client has its answer, and starts it again if it crashes, as a supervisor would.
+func (w *World) runOn() {
+	for end := time.Now().Add(afterwards); time.Now().Before(end); {
+		select {
+		case <-w.alive().dead:
+			time.Sleep(firstPause)
+		case <-time.After(time.Until(end)):
+		}
+		w.locked(func() {
+			if w.struck == 0 {
+				return
+			}
+			over := w.lastStruck
+			if w.outage {
+				over = over.Add(outage)
+			} else if w.plan.faults[w.struck-1].mishap == silence {
+				over = over.Add(longestSilence)
+			}
+			if over.Add(afterwards).After(end) {
+				end = over.Add(afterwards)
+			}
+		})
+	}
 }
 
 func (s *Service) validate() error {

@@ -26,11 +26,14 @@ const (
 	atEffect     pointKind = iota
 	atHTTPEffect           // behind World.Transport
 	atTxEffect
+	atHTTPLookUp
 	atLookUp
 	atWrite
 	atRenewal
 	atAnswer
 )
+
+func (k pointKind) isLookUp() bool { return k == atLookUp || k == atHTTPLookUp }
 
 func (p point) String() string {
 	name := p.name
@@ -50,6 +53,10 @@ const (
 	crash     mishap = "crash"
 	duplicate mishap = "duplicate request at"
 	drop      mishap = "loss of"
+	lateRetry mishap = "late retry after loss of"
+
+	// brokenBody is an HTTP provider's true answer, whose body breaks off halfway.
+	brokenBody mishap = "broken body"
 
 	// The rest reach the handler as an error.
 	providerError  mishap = "error"
@@ -76,14 +83,18 @@ var (
 	effectStrikes = slices.Concat(errorStrikes, eitherSide(timeout, false), eitherSide(timeout, true),
 		eitherSide(silence, false), eitherSide(reset, false), eitherSide(hangUp, false))
 
+	lookUpStrikes = []strike{{mishap: providerError}, {mishap: timeout}, {mishap: reset}}
+
 	strikesAt = map[pointKind][]strike{
-		atEffect:     effectStrikes,
-		atHTTPEffect: slices.Concat(effectStrikes, eitherSide(badGateway, false), eitherSide(unavailable, false), eitherSide(gatewayTimeout, false)),
+		atEffect: effectStrikes,
+		atHTTPEffect: slices.Concat(effectStrikes, eitherSide(badGateway, false), eitherSide(unavailable, false), eitherSide(gatewayTimeout, false),
+			[]strike{{mishap: brokenBody, after: true}}),
 		atTxEffect:   slices.Concat(errorStrikes, []strike{{mishap: rollback}}),
-		atLookUp:     {{mishap: providerError}, {mishap: timeout}, {mishap: reset}},
+		atHTTPLookUp: slices.Concat(lookUpStrikes, []strike{{mishap: brokenBody}}),
+		atLookUp:     lookUpStrikes,
 		atWrite:      writeStrikes,
 		atRenewal:    writeStrikes,
-		atAnswer:     {{mishap: drop}, {mishap: drop, restart: true}},
+		atAnswer:     {{mishap: drop}, {mishap: drop, restart: true}, {mishap: lateRetry}},
 	}
 
 	// statusOf has the mishaps in which an HTTP provider does answer.
@@ -133,9 +144,9 @@ type fault struct {
 func (f fault) String() string {
 	link, end := " before ", ""
 	switch {
-	case f.mishap == duplicate || f.mishap == drop:
+	case f.mishap == duplicate || f.mishap == drop || f.mishap == lateRetry:
 		link = " "
-	case f.point.kind == atLookUp:
+	case f.point.kind.isLookUp():
 		link = " at the look-up "
 	case f.after:
 		link = " after "

@@ -32,6 +32,7 @@ type Service struct {
 
 	// Call and OtherCall take the place of the three above for work that goes through [idempotency.Do].
 	// A nil error is a success. Any other is retried, as a queue would, unless it is replayed or refuses the call for good.
+	// A message that is parked for a person is no success, so return its error.
 	Call, OtherCall func(context.Context, *idempotency.Guard) error
 
 	// Config is the guard's. By default it logs nothing.
@@ -124,6 +125,9 @@ func (r Report) String() string {
 //
 // It returns fn's error, and what the guard makes of it: [idempotency.EffectDone] for a result that is saved,
 // [idempotency.EffectNone] if the next attempt would run afresh, and else [idempotency.EffectUnknown].
+//
+// The rules are those of a [idempotency.Do] whose task has Resume and lists no Errors. So a plain error gives
+// EffectUnknown, where a Do without Resume would save it and replay it.
 func Run(t testing.TB, fn func(context.Context) error) (idempotency.Effect, error) {
 	t.Helper()
 	guard, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), quiet(idempotency.Config{}))

@@ -95,7 +95,12 @@ func (j *judge) surplus(t *trace) (found []problem) {
 				"the provider would do nothing then, and the fake should not report an effect")})
 		case undoes:
 		case times > max(right, 1):
-			found = append(found, problem{duplicated, name, fmt.Sprintf("%q took effect %d times, where %d is right", name, times, right), adviseOnDuplicate(t, t.named(name))})
+			p := problem{duplicated, name, fmt.Sprintf("%q took effect %d times, where %d is right", name, times, right), adviseOnDuplicate(t, t.named(name))}
+			// A short TTL may be intended. It has a name of its own, so that to accept it hides no other duplicate.
+			if _, last := repeatAmong(t.named(name)); last.reopened == expired && !slices.Contains(j.service.Accept, p.name()) {
+				p.subject += " after TTL"
+			}
+			found = append(found, p)
 		case times > right:
 			found = append(found, problem{extraEffect, name, fmt.Sprintf("%q took effect, and does not in the first caller's run without faults", name), causes(
 				"it undoes another effect, as a refund does: say so in Service.Undoes, so that both are judged",
@@ -116,7 +121,7 @@ func (j *judge) falsehoods(p plan, t *trace) (found []problem) {
 		case missing && p.other && !j.swallowed[name] && (len(p.faults) == 0 || t.saw(idempotency.VerdictReconciled) || t.saw(idempotency.VerdictReplayed)):
 			found = append(found, problem{leak, name, fmt.Sprintf("the other caller is told of a success without a %q of their own", name), adviseOnLeak(t)})
 		case missing:
-			s := problem{falseSuccess, name, fmt.Sprintf("the client is told of a success, but %q is missing", name), adviseOnFalseSuccess(t, j.normal, name, yes)}
+			s := problem{falseSuccess, name, fmt.Sprintf("the client is told of a success, but %q is missing", name), adviseOnFalseSuccess(t, j.normal, name, yes, j.service.Call != nil)}
 			if standing < t.times(name) {
 				s.text = fmt.Sprintf("the client is told of a success, but %q has been undone", name)
 				s.advice = adviseOnUndoneSuccess(t)

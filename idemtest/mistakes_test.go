@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -42,8 +43,10 @@ func retriesIf(harmless func(error) bool) func(*shop) {
 // overHTTP has the shop charge through an http.Client, and gives pay a function that makes one call.
 func overHTTP(pay func(post func() (status int, err error)) error) func(*shop) {
 	return func(s *shop) {
-		client := &http.Client{Timeout: 10 * time.Second, Transport: s.world.Transport(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			s.charge(r.Context(), r.Header.Get("Reference"))
+		client := &http.Client{Timeout: 10 * time.Second, Transport: s.world.Transport(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if s.charge(r.Context(), r.Header.Get("Reference")) == nil {
+				io.WriteString(w, `{"id":1}`)
+			}
 		}))}
 		s.pay = func(ctx context.Context) error {
 			return pay(func() (int, error) {
@@ -53,8 +56,47 @@ func overHTTP(pay func(post func() (status int, err error)) error) func(*shop) {
 				if err != nil {
 					return 0, err
 				}
-				return response.StatusCode, nil
+				_, err = io.ReadAll(response.Body)
+				return response.StatusCode, err
 			})
+		}
+	}
+}
+
+// searchesOverHTTP has the look-up go through an http.Client, and return onBrokenBody if it cannot read the answer.
+func searchesOverHTTP(onBrokenBody error) func(*shop) {
+	return func(s *shop) {
+		client := &http.Client{Transport: s.world.Transport(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			found, _ := s.find(r.Context(), reference(r.Context()))
+			fmt.Fprint(w, found != nil)
+		}))}
+		s.route.Reconcile = func(r *http.Request) (*idempotency.Response, error) {
+			search, _ := http.NewRequestWithContext(r.Context(), "GET", "http://bank.test/charges", nil)
+			response, err := client.Do(search)
+			if err != nil || response.StatusCode != http.StatusOK {
+				return nil, errors.New("the search failed")
+			}
+			switch body, err := io.ReadAll(response.Body); {
+			case err != nil:
+				return nil, onBrokenBody
+			case string(body) == "false":
+				return nil, idempotency.ErrDidNotHappen
+			}
+			return &idempotency.Response{Status: 200}, nil
+		}
+	}
+}
+
+// keyedBy has the shop rely on a provider that honours keys, and add the time to its key.
+func keyedBy(layout string) func(*shop) {
+	return func(s *shop) {
+		s.route.Reconcile, s.route.Resume = nil, time.Hour
+		s.pay = func(ctx context.Context) error {
+			key := reference(ctx) + time.Now().UTC().Format(layout)
+			if _, ok := s.charges.Load(key); ok {
+				return nil
+			}
+			return s.charge(ctx, key)
 		}
 	}
 }
@@ -255,7 +297,29 @@ func TestOrdinaryMistakesAreCaughtWithTheirCure(t *testing.T) {
 				return s.world.Effect(ctx, "backup charge", func() {})
 			}
 		}, "EXTRA EFFECT", "give both one name"},
-		"the record expires before the retry": {func(s *shop) { s.route.TTL = 100 * time.Millisecond }, "DUPLICATE", "had expired"},
+		"the record expires before the retry":    {func(s *shop) { s.route.TTL = 100 * time.Millisecond }, "DUPLICATE", "had expired"},
+		"the record expires before a late retry": {func(s *shop) { s.route.TTL = 14 * time.Minute }, "DUPLICATE", "had expired"},
+		"the provider's key has the hour in it":  {keyedBy("15"), "DUPLICATE", "use DownstreamKey"},
+		"the provider's key has the year in it":  {keyedBy("2006"), "DUPLICATE", "use DownstreamKey"},
+		"the request's key has the date in it": {func(s *shop) {
+			s.key = func() string { return time.Now().UTC().Format(time.DateOnly) }
+		}, "DUPLICATE", "another key"},
+		"a broken body is retried": {overHTTP(func(post func() (int, error)) error {
+			status, err := post()
+			if status == http.StatusOK && err != nil {
+				status, err = post()
+			}
+			return checked(status, err)
+		}), "DUPLICATE", "tried again"},
+		"a look-up's broken body is taken for a no": {searchesOverHTTP(idempotency.ErrDidNotHappen), "DUPLICATE", "while its look-up was failing"},
+		"an outbox sends with no key": {func(s *shop) {
+			var sent sync.Map
+			withOutbox(s, time.Minute, pollers["with the context of Start"], func(ctx context.Context, key any) {
+				if _, ok := sent.Load(key); !ok && s.world.Effect(ctx, "mail", func() {}) == nil {
+					sent.Store(key, true)
+				}
+			})
+		}, "DUPLICATE", "tries again by itself"},
 		"both callers have one key at the provider": {func(s *shop) {
 			s.route.Reconcile, s.route.Resume = nil, time.Hour
 			s.pay = func(ctx context.Context) error {
@@ -299,6 +363,33 @@ func TestAFindingBlamesOnlyWhatTookPart(t *testing.T) {
 		"a look-up by the wrong key": {func(s *shop) {
 			s.route.Reconcile = func(r *http.Request) (*idempotency.Response, error) { return s.find(r.Context(), "other") }
 		}, "must search by", "was failing"},
+		"a search of the handler's own": {func(s *shop) {
+			pay := s.pay
+			s.route.Reconcile = nil
+			s.pay = func(ctx context.Context) error {
+				if pay(ctx) == nil {
+					return nil
+				}
+				if found, _ := s.find(ctx, reference(ctx)); found != nil {
+					return nil
+				}
+				return pay(ctx)
+			}
+		}, "tried again", "The look-up ran"},
+		"no effect is declared after a failed read": {func(s *shop) {
+			pay := s.pay
+			s.route.Reconcile = nil
+			s.pay = func(ctx context.Context) error {
+				err := pay(ctx)
+				if err == nil {
+					if err = s.world.LookUp(ctx, "receipt"); err != nil {
+						idempotency.Declare(ctx, idempotency.EffectNone)
+					}
+				}
+				return err
+			}
+		}, "The key was freed", "Settle"},
+		"the time in the provider's key": {keyedBy(time.RFC3339Nano), "use DownstreamKey", "must search by"},
 		"random parameters of a step": {func(s *shop) {
 			pay := s.pay
 			s.route.Reconcile, s.route.Resume = nil, time.Hour
@@ -328,6 +419,27 @@ func TestAConsumerThatAcknowledgesWorkInProgressIsToldSo(t *testing.T) {
 	})
 	assert.Positive(t, report.FalseSuccesses)
 	assert.Contains(t, findingsOf(report), "The guard answered in_progress")
+}
+
+func TestAConsumerThatParksAMessageIsToldToReturnItsError(t *testing.T) {
+	explore := func(parked func(error) error) idemtest.Report {
+		return idemtest.Explore(t, func(w *idemtest.World) idemtest.Service {
+			return idemtest.Service{Call: func(ctx context.Context, g *idempotency.Guard) error {
+				err := payOnce(ctx, g, w, "ann", "job-1")
+				if _, replayed := errors.AsType[*idempotency.ReplayedError](err); replayed || errors.Is(err, idempotency.ErrOutcomeUnknown) {
+					return parked(err)
+				}
+				return err
+			}}
+		})
+	}
+	findings := findingsOf(explore(func(error) error { return nil }))
+	assert.Contains(t, findings, "dead-letter queue")
+	assert.NotRegexp(t, "ignores an error|Possible causes|so that the call is retried", findings)
+
+	report := explore(func(err error) error { return err })
+	assert.Equal(t, [5]int{4: report.Stuck}, counts(report), report)
+	assert.Positive(t, report.Stuck)
 }
 
 func payOnce(ctx context.Context, g *idempotency.Guard, w *idemtest.World, scope, key string) error {

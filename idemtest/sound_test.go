@@ -2,6 +2,7 @@ package idemtest_test
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"sync"
 	"testing"
@@ -32,6 +33,7 @@ func mailsIfItCan(s *shop) {
 func TestSoundServicesPass(t *testing.T) {
 	for name, change := range map[string]func(*shop){
 		"a provider behind an HTTP client": overHTTP(func(post func() (int, error)) error { return checked(post()) }),
+		"a look-up behind an HTTP client":  searchesOverHTTP(io.ErrUnexpectedEOF),
 		"a mail that may be lost":          mailsIfItCan,
 		"a 202 while the outcome is unknown": func(s *shop) {
 			s.handle = func(w http.ResponseWriter, r *http.Request) {
@@ -73,6 +75,16 @@ func TestSoundServicesPass(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { idemtest.Check(t, shopWith(change)) })
 	}
+}
+
+func TestToAcceptAShortTTLHidesNoOtherDuplicate(t *testing.T) {
+	shortTTL := func(s *shop) { s.route.TTL, s.adjust = time.Minute, accepts("DUPLICATE charge after TTL") }
+	idemtest.Check(t, shopWith(shortTTL))
+	report := idemtest.Explore(t, shopWith(func(s *shop) {
+		shortTTL(s)
+		retriesIf(func(error) bool { return true })(s)
+	}))
+	assert.Positive(t, report.Duplicates)
 }
 
 func TestARequestMayCarryTheTestsContext(t *testing.T) {

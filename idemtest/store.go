@@ -17,12 +17,13 @@ type sharedStore struct {
 	mu           sync.Mutex
 	claims       map[idempotency.ID]*claim
 	reopened     map[idempotency.ID]reopening
+	owners       map[string]owner
 	transactions map[idempotency.Tx]*transaction
 }
 
 func share(store idempotency.Store, w *World) *sharedStore {
 	return &sharedStore{
-		Store: store, world: w, claims: map[idempotency.ID]*claim{},
+		Store: store, world: w, claims: map[idempotency.ID]*claim{}, owners: map[string]owner{},
 		reopened: map[idempotency.ID]reopening{}, transactions: map[idempotency.Tx]*transaction{},
 	}
 }
@@ -31,6 +32,30 @@ type claim struct {
 	write          idempotency.Write
 	began, renewed time.Time
 	freed          bool
+}
+
+// An owner is an attempt that has claimed a key.
+type owner struct {
+	attempt int
+	nth     int // of the scenario's owners, from 1. An attempt that was sent later may claim first.
+}
+
+func (s *sharedStore) noteOwner(ctx context.Context, w idempotency.Write) {
+	from, _ := ctx.Value(originKey{}).(origin)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.owners[w.Owner.String()] = owner{from.attempt, len(s.owners) + 1}
+}
+
+// ownerOf returns the owner that guarded work runs as, or that a Reconcile hook is asked about. Elsewhere it is zero.
+func (w *World) ownerOf(ctx context.Context) owner {
+	name, ok := idempotency.AttemptFromContext(ctx)
+	if !ok || w.latest() == nil { // the setup function may search before there is a store
+		return owner{}
+	}
+	w.store.mu.Lock()
+	defer w.store.mu.Unlock()
+	return w.store.owners[name]
 }
 
 func (s *sharedStore) noteClaim(w idempotency.Write) {
@@ -144,6 +169,7 @@ func (s processStore) Claim(ctx context.Context, w idempotency.Write) (held idem
 	err = s.write(ctx, "the store's claim", w.ID, func(store idempotency.Store) (err error) {
 		if held, claimed, err = store.Claim(ctx, w); claimed {
 			s.shared.noteFreshClaim(w)
+			s.shared.noteOwner(ctx, w)
 		}
 		return err
 	})
@@ -181,6 +207,7 @@ func (s processStore) TakeOver(ctx context.Context, from idempotency.Owner, w id
 		err := store.TakeOver(ctx, from, w)
 		if err == nil {
 			s.shared.noteTakeOver(w)
+			s.shared.noteOwner(ctx, w)
 			s.shared.world.note("the guard takes a key over from an earlier attempt")
 		}
 		return err

@@ -21,12 +21,13 @@ type trace struct {
 	attempts int
 	request  sentRequest // the first attempt's
 
-	failedIn           []int // the attempts in which an effect met an error
-	lookUps            int
-	lookedUpAfterFault bool
-	outage             bool // a look-up has failed
-	claimed            bool // the guard has used the store
-	txWrites           bool
+	failedIn     []int // the attempts in which an effect met an error
+	lookUps      int
+	hookSearched bool // a Reconcile hook has searched for an earlier attempt
+	hookFailed   bool // and its last search failed
+	outage       bool // a look-up has failed
+	claimed      bool // the guard has used the store
+	txWrites     bool
 
 	tooLate  string // an effect that was called with a context that had ended
 	outlived string // an effect of a transaction that worked after the rollback
@@ -37,6 +38,7 @@ type trace struct {
 type effect struct {
 	name        string
 	attempt     int            // zero if its context did not say
+	owner       int            // the nth of its owner, or zero outside guarded work
 	record      idempotency.ID // zero outside guarded work
 	reopened    reopening      // why its record could be claimed again
 	afterAnswer bool

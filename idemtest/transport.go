@@ -1,11 +1,14 @@
 package idemtest
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
 	"sync"
+	"testing/iotest"
 )
 
 // Transport returns a transport that serves each request with provider, in the process. Give it to the
@@ -13,12 +16,20 @@ import (
 //
 // provider calls [World.Effect] or [World.LookUp] with its request's context, and just returns if that fails.
 // The client then gets what it would from a real provider: a 500, 502, 503 or 504 in some scenarios, and
-// a timeout or a broken connection in others.
-func (w *World) Transport(provider http.Handler) http.RoundTripper { return transport{provider} }
+// a timeout or a broken connection in others. In one, the call succeeds and the body of its response breaks off.
+func (w *World) Transport(provider http.Handler) http.RoundTripper { return transport{w, provider} }
 
-type transport struct{ provider http.Handler }
+type transport struct {
+	world    *World
+	provider http.Handler
+}
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if err := t.world.checkBubble(r.URL.Path); err != nil {
+		return nil, err
+	}
+	from := t.world.originOf(r.Context())
+	from.process.stopIfDead()
 	x, recorder := new(exchange), httptest.NewRecorder()
 	served := r.Clone(context.WithValue(r.Context(), exchangeKey{}, x))
 	if served.Body == nil {
@@ -37,7 +48,23 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	response := recorder.Result()
 	response.Request = r
+	if body := recorder.Body.Bytes(); x.mishap == brokenBody && len(body) > 0 {
+		response.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body[:len(body)/2]), iotest.ErrReader(io.ErrUnexpectedEOF)))
+		t.world.noteBrokenBody(from, response.StatusCode)
+	}
 	return response, nil
+}
+
+func (w *World) noteBrokenBody(from origin, status int) {
+	var outage bool // which has been noted once for all its look-ups
+	w.locked(func() {
+		if outage = w.outage; !outage {
+			w.failedIn = append(w.failedIn, from.attempt)
+		}
+	})
+	if !outage {
+		w.note("the provider answers %d, and the body breaks off", status)
+	}
 }
 
 // An exchange is one request through a transport, and what went wrong with it.

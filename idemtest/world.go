@@ -2,6 +2,7 @@ package idemtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -28,6 +29,7 @@ type World struct {
 
 	mu         sync.Mutex
 	current    *process
+	goroutines map[string]*process // by their IDs, as far as they are known
 	plan       plan
 	began      time.Time
 	lastStruck time.Time
@@ -37,28 +39,37 @@ type World struct {
 }
 
 func newWorld(t *testing.T) *World {
-	return &World{t: t, bubble: currentBubble(), starting: make(chan struct{}, 1), visits: map[point]int{}, began: time.Now()}
+	return &World{
+		t: t, bubble: currentBubble(), starting: make(chan struct{}, 1),
+		goroutines: map[string]*process{}, visits: map[point]int{}, began: time.Now(),
+	}
 }
 
 // A process is one life of the service.
 type process struct {
 	guard   *idempotency.Guard
 	handler http.Handler
+	began   time.Time
+	first   bool
 	dead    chan struct{}
 	open    []*transaction
 }
 
-// An origin is in the context of each request.
-type origin struct {
-	process *process
-	attempt int
-}
-
-type originKey struct{}
-
 // Context returns a context that ends with the scenario. Use it, and not the test's, for what the service
 // starts or opens: to wait for a context from outside the bubble stops virtual time.
-func (w *World) Context() context.Context { return w.t.Context() }
+//
+// Called in [Service.Start], it belongs to that life of the service: after a crash, work that uses it
+// stops at its next effect or look-up. A crash does not cancel it, as that would be a graceful stop.
+func (w *World) Context() context.Context {
+	// A worker may call this in each round, and to identify a goroutine is slow. Later calls leave that to originOf.
+	if latest := w.latest(); latest == nil || !time.Now().Equal(latest.began) {
+		return w.t.Context()
+	}
+	if p := w.processOfCaller(); p != nil {
+		return context.WithValue(w.t.Context(), originKey{}, origin{process: p})
+	}
+	return w.t.Context()
+}
 
 // Cleanup has f called when the scenario has ended.
 func (w *World) Cleanup(f func()) { w.t.Cleanup(f) }
@@ -95,7 +106,7 @@ func (w *World) visit(kind pointKind, name string) (strike, point) {
 		return w.plan.faults[w.struck-1].strike, at
 	}
 	// Renewals and look-ups recur for as long as something waits, so the first stands for the rest.
-	recurs := kind == atRenewal || kind == atLookUp
+	recurs := kind == atRenewal || kind.isLookUp()
 	if !recurs || !slices.ContainsFunc(w.ahead, func(met point) bool { return met.kind == kind && met.name == name }) {
 		w.ahead = append(w.ahead, at)
 	}
@@ -153,19 +164,23 @@ func (p *process) stopIfDead() {
 	}
 }
 
+func (w *World) latest() (p *process) {
+	w.locked(func() { p = w.current })
+	return p
+}
+
 // alive returns the process that serves, which it starts if there is none.
 func (w *World) alive() *process {
 	w.starting <- struct{}{}
 	defer func() { <-w.starting }()
-	var last *process
-	w.locked(func() { last = w.current })
+	last := w.latest()
 	if last != nil && !last.isDead() {
 		return last
 	}
 	if last != nil {
 		w.note("the service starts again")
 	}
-	p := &process{dead: make(chan struct{})}
+	p := &process{began: time.Now(), first: last == nil, dead: make(chan struct{})}
 	cfg := quiet(w.service.Config)
 	cfg.Observer = observer{w, cfg.Observer}
 	var err error
@@ -174,20 +189,29 @@ func (w *World) alive() *process {
 	}
 	w.locked(func() { w.current = p })
 	if w.service.Start != nil {
-		p.handler = w.start(p.guard)
+		started := make(chan http.Handler, 1)
+		go w.start(p, started)
+		select {
+		case p.handler = <-started:
+		case <-p.dead: // in work that Start itself does
+		}
 	}
 	return p
 }
 
 // start turns a panic, as of a route with a mistake in its settings, into a failure of this test alone.
-func (w *World) start(guard *idempotency.Guard) (routes http.Handler) {
+func (w *World) start(p *process, started chan<- http.Handler) {
+	routes, returned := http.NotFoundHandler(), false
 	defer func() {
 		if why := recover(); why != nil {
 			w.misused(fmt.Errorf("Service.Start panics: %v", why))
-			routes = http.NotFoundHandler()
+		} else if !returned {
+			w.misused(errors.New("the Start function ended the test"))
 		}
+		started <- routes
 	}()
-	return w.service.Start(guard)
+	w.adopt(p)
+	routes, returned = w.service.Start(p.guard), true
 }
 
 func quiet(cfg idempotency.Config) idempotency.Config {
