@@ -133,8 +133,8 @@ func (a *attempt) resultWriteAfter(behind *window, owner Owner, res Result, verd
 	rec := doneRecord(a.call.Front, a.self, res, a.resultTTL)
 	rec.window, rec.step = behind, a.stepRef()
 	if verdict == VerdictRan && rec.failed() { // it may have to be settled, like an unknown outcome
-		rec.flags |= flagFailedWork
-		rec.horizon, rec.work = max(a.timeout-time.Since(a.claimSent), 0)+a.settle, a.call.work()
+		rec.flags, rec.took = rec.flags|flagFailedWork, time.Since(a.claimSent)
+		rec.horizon, rec.work = max(a.timeout-rec.took, 0)+a.settle, a.call.work()
 	}
 	a.buf.B = rec.appendTo(a.buf.B[:0])
 	res.Effect = EffectDone

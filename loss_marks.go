@@ -125,7 +125,8 @@ func (r *restoration) outweighs(e recall.Entry, f *foundRecord, asked time.Time)
 		return false // it is the result that the look-up found
 	case f.Done:
 		// An attempt that had been overtaken may have saved its failure since the loss.
-		return f.time.Before(written) || f.isOwnFailure() && f.time.After(r.Until.Add(-takeBackTime))
+		mayBeEarlier := !f.has(flagFailedWork) || f.time.Add(-f.took).Before(written)
+		return f.time.Before(written) || f.isOwnFailure() && mayBeEarlier && f.time.After(r.Until.Add(-takeBackTime))
 	}
 	// Another instance's clock may be ahead, and a record that was put back has lost its age.
 	return f.time.Before(written) || asked.Add(-f.Age).Before(written)

@@ -51,7 +51,7 @@ const (
 	flagFormerCaller // as in binding
 	flagKeysFromUse  // as in window
 	flagLost         // as in identity
-	flagFailedWork   // the result is a failure, and its horizon and work follow
+	flagFailedWork   // the result is a failure, and took, horizon and work follow
 
 	flagsOfFormat1 = flagResolved<<1 - 1
 	flagsOfFormat2 = flagsOfFormat1 | flagWindow | flagStep | flagHalted | flagReopened
@@ -94,6 +94,8 @@ type record struct {
 	work              Work
 	told              notice
 	freed             Owner // in the mark of a freed key: the attempt that it stands in place of
+
+	took time.Duration // with flagFailedWork, from the claim to the result
 
 	// The result or, while unfinished, the start of the failure that made it unknown:
 	status     int
@@ -161,7 +163,7 @@ func (r *record) appendTo(b []byte) []byte {
 	b = appendMillis(b, r.ttl)
 	if r.has(flagResult) {
 		if b = binary.AppendUvarint(b, r.revision); r.has(flagFailedWork) {
-			b = r.work.appendTo(appendMillis(b, r.horizon))
+			b = r.work.appendTo(appendMillis(appendMillis(b, r.took), r.horizon))
 		}
 	} else {
 		b = r.appendUnfinished(b)
@@ -266,7 +268,7 @@ func (r *record) readHead(d *counted.Reader) {
 func (r *record) readRest(d *counted.Reader) {
 	if r.ttl = readMillis(d); r.has(flagResult) {
 		if r.revision = d.Uvarint(); r.has(flagFailedWork) {
-			r.horizon, r.work = readMillis(d), readWork(d)
+			r.took, r.horizon, r.work = readMillis(d), readMillis(d), readWork(d)
 		}
 	} else {
 		r.horizon = readMillis(d)
