@@ -149,8 +149,10 @@ func (g *Guard) recallJournal(ctx context.Context, known *recall.Memory, since t
 			continue
 		}
 		now, was := e.Time.UnixMilli(), known.Get(e.ID)
-		if e.Verdict == VerdictReconciled && was.State != recall.Free {
-			owner = was.Owner // what a look-up finds is saved in the lost attempt's name
+		// What a look-up finds is saved in the lost attempt's name, which may be in another instance's journal.
+		found := e.Verdict == VerdictReconciled
+		if found && was.State != recall.Free {
+			owner = was.Owner
 		}
 		if call := known.Get(e.StepOf); call.State == recall.Unknown && !call.HasSteps {
 			call.HasSteps = true
@@ -161,11 +163,11 @@ func (g *Guard) recallJournal(ctx context.Context, known *recall.Memory, since t
 		switch {
 		case e.Verdict == VerdictStarted && was.Owner != owner: // or its end came first
 			known.Note(recall.Entry{ID: e.ID, Owner: owner, Written: now, Expires: unknownUntil, State: recall.Unknown, HasSteps: was.HasSteps})
-		case e.Verdict == VerdictRan && (&record{status: e.Status}).failed():
-			known.Note(recall.Entry{ID: e.ID, Owner: owner, Written: now, Expires: now + ttl.Milliseconds(), State: recall.Failed})
-		case e.Verdict == VerdictRan, e.Verdict == VerdictReconciled, e.Verdict == VerdictResolvedHappened:
+		case (e.Verdict == VerdictRan || found) && (&record{status: e.Status}).failed():
+			known.Note(recall.Entry{ID: e.ID, Owner: owner, Written: now, Expires: now + ttl.Milliseconds(), State: recall.Failed, Unnamed: found})
+		case e.Verdict == VerdictRan, found, e.Verdict == VerdictResolvedHappened:
 			known.Note(recall.Entry{ID: e.ID, Owner: owner, Written: now, Expires: now + ttl.Milliseconds(), State: recall.Ran,
-				Overrules: e.Verdict != VerdictRan, Unnamed: e.Verdict == VerdictReconciled && was.State == recall.Free})
+				Overrules: e.Verdict != VerdictRan, Unnamed: found})
 		case e.Verdict == VerdictResolveFailed && was.State == recall.Free && was.Owner != (Owner{}):
 			known.Note(recall.Entry{ID: e.ID, Owner: was.Owner, Written: now, Expires: unknownUntil, State: recall.Unknown})
 		case was.Owner != owner && was.State != recall.Free: // it is about an attempt that no longer has the key

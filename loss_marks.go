@@ -121,7 +121,7 @@ func (r *restoration) outweighs(e recall.Entry, f *foundRecord, asked time.Time)
 		return e.State == recall.Ran || e.State == recall.Failed && !f.has(flagGaveUp)
 	case f.isFree():
 		return true
-	case f.Done && e.Unnamed && !f.isOwnFailure():
+	case f.Done && e.Unnamed && (!f.isOwnFailure() || e.State == recall.Failed):
 		return false // it is the result that the look-up found
 	case f.Done:
 		// An attempt that had been overtaken may have saved its failure since the loss.

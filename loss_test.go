@@ -244,6 +244,9 @@ func TestARestartThatLostNothingKeepsAResultThatALookUpFound(t *testing.T) {
 		finder := newGuard(t, store, idempotency.Config{Journal: journal})
 		found := serve(finder.Middleware(route)(http.HandlerFunc(givingUp)), pay())
 		require.NoError(t, finder.Shutdown(t.Context()))
+		time.Sleep(time.Second)
+		second := idempotency.Entry{Time: time.Now(), ID: payID, Attempt: idempotency.Owner{1}.String(), Verdict: idempotency.VerdictReconciled, Status: 201}
+		require.NoError(t, journal.Append(t.Context(), second), "a retry that looked it up at the same time")
 
 		g := newGuard(t, store, idempotency.Config{Journal: journal})
 		store.tell(t, idempotency.Loss{ID: "restart", Until: time.Now()})

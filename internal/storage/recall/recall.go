@@ -26,7 +26,7 @@ type Entry struct {
 	State            State
 	HasSteps         bool // it is a resumable call
 	Overrules        bool // its result may stand in place of a failure of the same owner
-	Unnamed          bool // its result was saved in the name of another owner, which is not known
+	Unnamed          bool // its result may have been saved in the name of another owner
 }
 
 type value struct {

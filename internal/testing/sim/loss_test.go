@@ -21,6 +21,7 @@ type loss struct {
 	left     *idempotency.MemoryStore // what the store goes back to
 	logged   int                      // how often a guard has logged it
 	noticed  bool                     // a living guard had to put a mark back
+	followed bool                     // the next loss came before every guard had dealt with this one
 }
 
 // A lossTruth is what the store has lost in a history.
@@ -94,6 +95,9 @@ func (w *world) lose() {
 	}
 	w.tracef("THE STORE LOSES what was written from %.4f on", l.from.Seconds())
 	for _, p := range w.processes {
+		for _, earlier := range p.owes {
+			earlier.followed = true
+		}
 		w.startRestoring(p, l)
 	}
 }
@@ -227,7 +231,7 @@ func (w *world) checkLossesTold(inspector *process) {
 		case last && l.logged > 1:
 			w.violate(lossToldTwice, "%s", l.name)
 		case !l.Certain && !l.noticed:
-		case last && !listed && (l.Certain || !tellerMayHaveDied), l.logged == 0 && !tellerMayHaveDied:
+		case last && !listed && (l.Certain || !tellerMayHaveDied), l.logged == 0 && !tellerMayHaveDied && !l.followed:
 			w.violate(lossUntold, "%s was logged %d times", l.name, l.logged)
 		}
 	}
