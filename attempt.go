@@ -274,6 +274,8 @@ func (a *attempt) unknown(lost *foundRecord, lookupErr error) answer {
 	}
 	ended, cause := "ended without a result, and may have taken effect. ", lookupErr
 	switch {
+	case lost.lost:
+		ended = "is missing from the store, and may have taken effect. "
 	case lost.status == 0:
 	case lost.front == frontDo || lost.front == frontStep:
 		// A function's error is for the program, which may send the detail on to a client.

@@ -162,6 +162,7 @@ func (w *world) count(in *intent, runs []run) {
 	c.addIf(resumed, in.route.hasSteps() && len(runs) > 1)
 	c.addIf(noticed, len(w.ledger.noticesOf(in.invoice)) > 0)
 	c.addIf("intents whose response was lost", in.last.code == codeNotKept)
+	c.addIf("intents left on a mark", in.last.fromMark)
 	c.addIf("intents left unknown", in.last.code == codeUnknown)
 	c.addIf("intents left unknown with no run", in.last.code == codeUnknown && len(runs) == 0)
 }

@@ -41,6 +41,7 @@ type answer struct {
 	status     int
 	code, body string
 	replayed   bool
+	fromMark   bool // a guard has taken the record for lost, so no look-up can settle it
 }
 
 // isResult reports whether a is a response that the key is bound to.
@@ -52,8 +53,10 @@ func (in *intent) isResult(a answer) bool {
 	return in.route != transactional || a.status < 400 || a.replayed || a.came.Sub(a.sent) < timeout
 }
 
+// isFinal allows for a mark also where Redis has lost nothing: after a restart, a key
+// that another server has freed looks like one whose record is lost.
 func (in *intent) isFinal(a answer) bool {
-	return in.isResult(a) || in.route.mayEndUnknown() && a.code == codeUnknown ||
+	return in.isResult(a) || a.fromMark || in.route.mayEndUnknown() && a.code == codeUnknown ||
 		in.mayBeLost && (a.code == codeUnknown || a.code == codeNotKept)
 }
 
@@ -186,6 +189,7 @@ func (w *world) attempt(ctx context.Context, in *intent, server int, hangUp time
 		if body, err := io.ReadAll(resp.Body); err == nil {
 			a.status, a.code = resp.StatusCode, resp.Header.Get("Idempotency-Error")
 			a.replayed = resp.Header.Get("Idempotent-Replayed") == "true"
+			a.fromMark = a.code == codeUnknown && strings.Contains(string(body), "is missing from the store")
 			if a.code == "" {
 				a.body = string(body)
 			}

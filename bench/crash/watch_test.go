@@ -61,7 +61,7 @@ func (w *world) awaitsWatcher(in *intent) bool {
 		return false
 	}
 	findings := w.ledger.noticesOf(in.invoice)
-	if in.route == watched {
+	if in.route == watched && !in.last.fromMark {
 		return !slices.Contains(findings, idempotency.EffectNone)
 	}
 	return len(findings) == 0
