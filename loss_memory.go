@@ -57,7 +57,11 @@ func (m *writeMemory) note(ctx context.Context, w *Write, restores uint64) bool 
 // noteInDoubt remembers a step's result that may have been saved with no claim before it, as
 // [stepRun.decide] does. Nobody sends it again, and yet another attempt may build on it.
 func (m *writeMemory) noteInDoubt(ctx context.Context, w *Write) {
-	if m != nil && ctx.Value(restoringKey{}) == nil && flagsOf(w)&flagStep != 0 && m.Get(w.ID).State == recall.Free {
+	if m == nil || ctx.Value(restoringKey{}) != nil || flagsOf(w)&flagStep == 0 || m.Get(w.ID).State != recall.Free {
+		return
+	}
+	// Nothing builds on the mark after the last step, and a step that it would have met may stand in its place.
+	if rec, err := decodeRecord(w.Data, true); err == nil && rec.step.name != "" {
 		now := time.Now()
 		m.Note(recall.Entry{ID: w.ID, Owner: w.Owner, Written: now.UnixMilli(), Expires: now.Add(w.TTL).UnixMilli(), State: recall.Failed})
 	}

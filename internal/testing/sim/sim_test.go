@@ -74,3 +74,12 @@ func TestEveryHistoryKeepsTheGuarantee(t *testing.T) {
 
 // violationPrefix marks the lines of the output that name a violation.
 const violationPrefix = "violation: "
+
+// Each of these showed a fault that the default seeds do not reach.
+func TestHistoriesThatOnceBrokeTheGuarantee(t *testing.T) {
+	for _, seed := range []uint64{15889, 279566} {
+		for v := range run(t, newPlan(seed, 20), false).broken {
+			t.Errorf("%s%s: at seed %d", violationPrefix, v, seed)
+		}
+	}
+}
