@@ -132,8 +132,12 @@ func TestGoClientTimesOutCallsAgainAndGetsTheFirstResult(t *testing.T) {
 		timeOut(t, m, s)
 		require.NoError(t, m.release())
 		retry := callTool(t, s, "send_email", alice)
-		assert.Equal(t, []string{"replayed", `{"number":1}`}, []string{retry.verdict, retry.texts[0]})
-		assert.Equal(t, `{"number":1}`, retry.Get("result").Get("structuredContent").Raw())
+		assert.Equal(t, `{"number":1}`, retry.texts[len(retry.texts)-1])
+		// The answer can cross the client's cancellation. It then counts as seen, and comes again with a question.
+		if retry.verdict != "repeated" {
+			assert.Equal(t, "replayed", retry.verdict)
+			assert.Equal(t, `{"number":1}`, retry.Get("result").Get("structuredContent").Raw())
+		}
 		assert.Equal(t, `{"number":1}`, callTool(t, s, "count", nil).line())
 
 		// After a reconnect, which restarts a stdio server: a repeat, and its retry.
