@@ -123,12 +123,21 @@ func (a *attempt) joinGroup(ctx context.Context) (*Error, error) {
 	if refusal, err := a.judgeFormerGroup(ctx); refusal != nil || err != nil || a.call.Likeness == nil {
 		return refusal, err
 	}
+	id, written := a.groupID(a.call.Likeness), a.g.store.written
+	restores := written.restoresBegun()
+	written.noteJoining(a.id, id, a.groupTTL())
+	seen := map[claimKey]*NearCall{} // nil for one that has no record
+	if refusal, err := a.enlist(ctx, id, seen); refusal != nil || err != nil || written == nil {
+		return refusal, err
+	}
+	return a.judgeListedAgain(ctx, id, seen, restores)
+}
+
+// enlist writes the attempt into its group's record, if it passes the judge. It notes in seen whom it has met.
+func (a *attempt) enlist(ctx context.Context, id ID, seen map[claimKey]*NearCall) (*Error, error) {
 	// A new token changes the record each time, so whoever found this key free must look again.
 	began := time.Now()
 	self := []member{{claimKey{a.id, newOwner(began)}, a.call.Likeness.Note}}
-	id := a.groupID(a.call.Likeness)
-	a.g.store.written.noteJoining(a.id, id, a.groupTTL())
-	seen := map[claimKey]*NearCall{} // nil for one that has no record
 	for time.Since(began) < min(a.timeout, a.g.cfg.Lease) {
 		if err := a.g.store.finish(ctx, groupWrite(id, self, a.groupTTL())); !errors.Is(err, ErrNotOwner) {
 			return nil, err

@@ -21,6 +21,26 @@ func (m *writeMemory) noteJoining(call, group ID, ttl time.Duration) {
 	}
 }
 
+var errLostWhileJoining = errors.New("idempotency: the store lost records while the call was compared with its near repeats")
+
+// judgeListedAgain reads a group that the attempt has joined, given restoresBegun from before that. A store
+// does not hold such a write, so it may have met a group that was lost. The read is answered only once the group is back.
+func (a *attempt) judgeListedAgain(ctx context.Context, id ID, seen map[claimKey]*NearCall, restores uint64) (*Error, error) {
+	group, err := a.g.read(ctx, id, false)
+	switch {
+	case errors.Is(err, ErrNotFound), a.g.store.written.restoresBegun() != restores:
+		return nil, errLostWhileJoining
+	case err != nil:
+		return nil, err
+	}
+	met := len(seen)
+	_, earlier, err := a.standing(ctx, readMembers(group.body), seen)
+	if err != nil || len(seen) == met {
+		return nil, err
+	}
+	return a.judge(ctx, a.call.Likeness, earlier), nil
+}
+
 // listAgain sees to it that the group e.Owner lists the call e.ID. Its note is not remembered.
 func (r *restoration) listAgain(ctx context.Context, e recall.Entry) error {
 	id, left := ID(e.Owner), time.Until(time.UnixMilli(e.Expires))

@@ -25,9 +25,9 @@ type LossyStore interface {
 	Remember() int
 
 	// OnLoss has the store call restore after each loss, and again if that fails, until stop is called.
-	// From the loss until the guards of all instances have returned from it, the store lets no
-	// claim or take-over succeed but those made with restore's context. One that it finds to have
-	// been applied in that time it takes back within a second.
+	// From the loss until the guards of all instances have returned from it, the store lets no claim,
+	// take-over or Get succeed but those made with restore's context. A claim or take-over that it finds
+	// to have been applied in that time it takes back within a second. Claim still returns a record in the way.
 	OnLoss(restore func(context.Context, Loss) error) (stop func())
 }
 

@@ -121,6 +121,8 @@ func (r *restoration) outweighs(e recall.Entry, f *foundRecord, asked time.Time)
 		return e.State == recall.Ran || e.State == recall.Failed && !f.has(flagGaveUp)
 	case f.isFree():
 		return true
+	case f.endsSteps():
+		return true // code that lacks e's step has found its place empty, and has marked its end there
 	case f.Done && e.Unnamed && (!f.isOwnFailure() || e.State == recall.Failed):
 		return false // it is the result that the look-up found
 	case f.Done:

@@ -42,6 +42,8 @@ func (m *writeMemory) note(ctx context.Context, w *Write, restores uint64) bool 
 	if flags&flagResult != 0 {
 		rec, _ := decodeRecord(w.Data, true) // it is our own
 		switch was := m.Get(w.ID); {
+		case rec.endsSteps() && was.State != recall.Free:
+			e = was // its place was empty only because of a loss
 		case !rec.isOwnFailure():
 			e.State, e.Overrules = recall.Ran, was.Owner != w.Owner || was.State != recall.Unknown || rec.has(flagResolved)
 		case was.State == recall.Ran, was.State != recall.Free && was.Owner != w.Owner:
@@ -61,7 +63,7 @@ func (m *writeMemory) noteInDoubt(ctx context.Context, w *Write) {
 		return
 	}
 	// Nothing builds on the mark after the last step, and a step that it would have met may stand in its place.
-	if rec, err := decodeRecord(w.Data, true); err == nil && rec.step.name != "" {
+	if rec, err := decodeRecord(w.Data, true); err == nil && !rec.endsSteps() {
 		now := time.Now()
 		m.Note(recall.Entry{ID: w.ID, Owner: w.Owner, Written: now.UnixMilli(), Expires: now.Add(w.TTL).UnixMilli(), State: recall.Failed})
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -230,6 +231,43 @@ func TestAClaimThatIsLostBeforeItIsConfirmedIsSentAgain(t *testing.T) {
 	})), pay())
 	assert.Equal(t, "ran", got.body)
 	assert.NoError(t, held)
+}
+
+// A lateLosses store has its guards restore only when the next read comes.
+type lateLosses struct {
+	*flushable
+	t      *testing.T
+	untold atomic.Bool
+}
+
+func (s *lateLosses) Get(ctx context.Context, id idempotency.ID) (idempotency.Record, error) {
+	if s.untold.Swap(false) {
+		s.tell(s.t, idempotency.Loss{ID: "late", Until: time.Now(), Certain: true})
+	}
+	return s.flushable.Get(ctx, id)
+}
+
+func TestALossDoesNotHideThatResumedCodeLacksAStep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &lateLosses{flushable: newFlushable(100), t: t}
+		g := newGuard(t, store, idempotency.Config{})
+		send := func(steps []string, then func(http.ResponseWriter)) answer {
+			return serve(g.Middleware(idempotency.Route{Resume: time.Hour})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				for _, name := range steps {
+					_, err := idempotency.Step(r.Context(), stepTask{Name: name}, func(context.Context, int) (string, error) { return name, nil })
+					assert.NoError(t, err)
+				}
+				then(w)
+			})), pay())
+		}
+		send([]string{"a", "b"}, func(w http.ResponseWriter) { w.WriteHeader(500) })
+		time.Sleep(time.Minute)
+		got := send([]string{"a"}, func(http.ResponseWriter) {
+			store.Store = memory()
+			store.untold.Store(true)
+		})
+		refused(t, got, 500, "outcome_unknown")
+	})
 }
 
 func TestARestartThatLostNothingKeepsAResultThatALookUpFound(t *testing.T) {

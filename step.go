@@ -265,7 +265,15 @@ func (s *stepRun) close(ctx context.Context, saving bool) *Error {
 	// that is still running from going further.
 	rec := doneRecord(frontStep, identity{}, Result{}, 0)
 	rec.step = &mark.stepRef
-	switch err := s.h.g.save(ctx, Write{ID: mark.id, Owner: s.window.use, Data: rec.appendTo(nil), TTL: s.life()}); {
+	err := s.h.g.save(ctx, Write{ID: mark.id, Owner: s.window.use, Data: rec.appendTo(nil), TTL: s.life()})
+	if err == nil && s.h.g.store.written != nil {
+		// The place may have been empty only because of a loss. A read is answered once that is mended.
+		var held Record
+		if held, err = s.h.g.store.get(ctx, mark.id); err == nil && held.Owner != s.window.use {
+			err = ErrNotOwner
+		}
+	}
+	switch {
 	case errors.Is(err, ErrNotOwner):
 		return s.halt(s.diverged(ctx, mark.position, ""))
 	case err != nil:
@@ -273,6 +281,9 @@ func (s *stepRun) close(ctx context.Context, saving bool) *Error {
 	}
 	return nil
 }
+
+// endsSteps reports whether r is the mark that [stepRun.close] leaves after the last step.
+func (r *record) endsSteps() bool { return r.step != nil && r.step.name == "" }
 
 // diverged gives up on code that has come to another step than the recorded one. An empty name stands for its end.
 func (s *stepRun) diverged(ctx context.Context, position int, name string) *Error {
@@ -326,7 +337,7 @@ func (g *Guard) Steps(ctx context.Context, id ID) (steps []RecordInfo, err error
 		switch f, err := g.find(ctx, at); {
 		case errors.Is(err, ErrRecordUnreadable):
 			steps = append(steps, RecordInfo{ID: at, State: StateUnreadable, StepOf: id, Step: position})
-		case errors.Is(err, ErrNotFound), err == nil && f.step != nil && f.step.name == "":
+		case errors.Is(err, ErrNotFound), err == nil && f.endsSteps():
 			return steps, nil
 		case err != nil:
 			return nil, err

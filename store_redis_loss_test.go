@@ -182,7 +182,7 @@ func TestRedisAndGuardsThatAllRestartRepeatNothingInTheJournal(t *testing.T) {
 	assert.Equal(t, 1, f.said(toldOfLoss))
 }
 
-func TestRedisHoldsClaimsButNotReplaysUntilARestorerDies(t *testing.T) {
+func TestRedisHoldsClaimsAndReadsButNotReplaysUntilARestorerDies(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	s, done, lapsed := redisStoreOn(server.Client()), redisWrite(), redisWrite()
@@ -201,7 +201,7 @@ func TestRedisHoldsClaimsButNotReplaysUntilARestorerDies(t *testing.T) {
 	defer stop()
 	<-restoring
 	fresh := redisWrite()
-	for _, call := range []func(context.Context) error{redisCalls(s, lapsed)["TakeOver"], redisCalls(s, fresh)["Claim"]} {
+	for _, call := range []func(context.Context) error{redisCalls(s, lapsed)["TakeOver"], redisCalls(s, fresh)["Claim"], redisCalls(s, done)["Get"]} {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		assert.ErrorIs(t, call(ctx), context.DeadlineExceeded)
 		cancel()
@@ -348,6 +348,35 @@ func TestRedisClusterThatLosesOneMastersRecordsRepeatsNothing(t *testing.T) {
 	idle.retryAll(t, keys)
 	f.assertNoRepeat()
 	assert.Equal(t, 1, f.said(toldOfLoss))
+}
+
+// A retry's own key is mostly on another master than the record that lists its other spellings.
+func TestRedisClusterThatLosesOneMastersRecordsRunsNoOtherSpelling(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartRedisCluster(t)
+	f := newRedisFleet(t, func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs}) })
+	var runs atomic.Int64
+	payAll := func(in redisGuard, spelling string, want int) {
+		h := in.Middleware(byInvoice)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { runs.Add(1) }))
+		var wg sync.WaitGroup
+		for i := range 60 {
+			wg.Go(func() {
+				var got answer
+				assert.Eventually(t, func() bool {
+					got = serve(h, invoiceNamed(fmt.Sprintf(spelling, i)))
+					return got.status != 503
+				}, patience, time.Millisecond)
+				assert.Equal(t, want, got.status, got.body)
+			})
+		}
+		wg.Wait()
+	}
+	a, idle := f.start(idempotency.Config{}), f.start(idempotency.Config{})
+	payAll(a, `"A-%d"`, 200)
+	idle.awaitWrites(t)
+	require.NoError(t, c.Nodes[1].Client().FlushAll(t.Context()).Err())
+	payAll(idle, `"a-%d"`, 422)
+	assert.EqualValues(t, 60, runs.Load())
 }
 
 func TestRedisStartsWorkOnlyOnceEveryReplicaHasTheClaim(t *testing.T) {

@@ -118,8 +118,8 @@ func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write)
 	}
 }
 
-// Get returns the record under key. That there is none counts when a claim would, since
-// a mark may be about to take the place of a lost one.
+// Get returns the record under key. What it finds counts when a claim would, since a mark
+// may be about to take the place of a record that is lost or has gone back to an earlier state.
 func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ error) {
 	if ctx.Value(restoringKey{}) != nil || c.watch.Load() == nil {
 		return c.read(ctx, key, nil)
@@ -129,11 +129,15 @@ func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ err
 		if err != nil {
 			return Record{}, false, err
 		}
-		if r, found, err := c.read(ctx, key, &p); found || err != nil || !p.watched() {
+		r, found, err := c.read(ctx, key, &p)
+		if err != nil || !p.watched() {
 			return r, found, err
 		}
-		if counts, err := p.counts(ctx); counts || err != nil {
+		switch counts, err := p.counts(ctx); {
+		case err != nil:
 			return Record{}, false, err
+		case counts:
+			return r, found, nil
 		}
 		if _, err := p.server.shard.refresh(ctx); err != nil {
 			return Record{}, false, err

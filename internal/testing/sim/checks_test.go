@@ -72,14 +72,6 @@ func (w *world) checkStart(a *actor, got request) {
 	if a.process.dead() {
 		return // it only unwinds, and has no effect
 	}
-	// What a call reads after its claim, of other spellings or of a nested Do, a loss can have taken since.
-	nested := slices.ContainsFunc(a.key.calls, func(call *actor) bool { return call.front == viaNestedDo })
-	if (w.respelt || nested) && a.lossesAtClaim < w.happened {
-		a.key.claimedAcrossLoss = true
-	}
-	if a.key.claimedAcrossLoss {
-		return
-	}
 	// An operator's guard remembers the record, but only the first run's remembers its other spellings.
 	if a.sentAfter != nil && !w.forgot(a.sentAfter.process) && (!w.respelt || !w.isForgotten(a.key)) {
 		w.violate(ranAfterResolved, "%s after %s", a.name, a.sentAfter.name)

@@ -148,7 +148,7 @@ func isRestoring(ctx context.Context) bool {
 	return a != nil && a.kind == moveLoss
 }
 
-// holds reports whether a claim or a take-over must fail, as a living guard has yet to restore.
+// holds reports whether a claim, a take-over or a read must fail, as a living guard has yet to restore.
 func (w *world) holds(ctx context.Context) (held bool) {
 	w.locked(func() {
 		held = !isRestoring(ctx) && slices.ContainsFunc(w.processes, func(p *process) bool { return len(p.owes) > 0 })
@@ -187,7 +187,7 @@ func (w *world) forgot(p *process) bool {
 
 // isForgotten reports whether nobody may remember one of the runs under a key. The caller holds mu.
 func (w *world) isForgotten(k *keyTruth) bool {
-	return k.claimedAcrossLoss || w.happened > 0 && slices.ContainsFunc(k.calls, func(a *actor) bool {
+	return w.happened > 0 && slices.ContainsFunc(k.calls, func(a *actor) bool {
 		return w.forgot(a.process) && (a.truth != nil || a.worker().landed || a.worker().mayLand)
 	})
 }

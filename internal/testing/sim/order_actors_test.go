@@ -44,9 +44,6 @@ func (w *world) place(a *actor) bool {
 		a.answer = got
 		w.tracef("%s: gets %s%s", a.name, got.code, got.author)
 		if got.author == paid && !o.isComplete() {
-			if o.redeployed && a.lossesAtClaim < w.happened {
-				o.claimedAcrossLoss = true // the steps that its code lacks were lost as it ran
-			}
 			w.violateUnlessForgotten(a.key, successWithoutEffect, "%s", a.name)
 		}
 		if got.code != "" && !w.healed {

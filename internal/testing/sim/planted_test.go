@@ -176,7 +176,7 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "a lost group is put back without its members", want: twoEffects,
-		sound:   "a.g.store.written.noteJoining(a.id, id, a.groupTTL())",
+		sound:   "written.noteJoining(a.id, id, a.groupTTL())",
 		damaged: "",
 	},
 	{

@@ -118,7 +118,7 @@ func (s faultyStore) noteTaken(ctx context.Context, w idempotency.Write, by oper
 	if !slices.Contains(a.key.records, w.ID) {
 		a.key.records = append(a.key.records, w.ID)
 	}
-	a.key.taker, a.lossesAtClaim = a, s.happened
+	a.key.taker = a
 	for _, call := range a.key.calls {
 		// The mark is gone, so nothing keeps a delayed write out any more.
 		call.freed, call.worker().freed = false, false
@@ -186,6 +186,9 @@ func (s faultyStore) Get(ctx context.Context, id idempotency.ID) (idempotency.Re
 		s.locked(func() { about = s.lastOwners[id] })
 	}
 	got, err := s.send(ctx, storeCall{opGet, about, func() (reply, error) {
+		if s.holds(ctx) {
+			return reply{}, errHeld
+		}
 		held, err := s.memory.Get(context.Background(), id)
 		return reply{record: held}, err
 	}})

@@ -61,10 +61,6 @@ type keyTruth struct {
 	// mayComeBack says that a freed record may be unknown after a loss: a late copy of its mark
 	// cannot be withdrawn, and a guard remembers only the last of its attempts under an id.
 	mayComeBack bool
-
-	// claimedAcrossLoss says that a loss came between a respelt call's claim and its work. A store
-	// holds only claims after a loss, so the call may have found its group empty.
-	claimedAcrossLoss bool
 }
 
 // An actor is a move being made, and what it really did.
@@ -86,8 +82,6 @@ type actor struct {
 	harmless   bool // it told the guard that it had no effect
 	cleared    bool // a reconcile hook or an operator said that it had none
 	freed      bool // its saved failure has given way to an operator's mark, and nobody has taken that since
-
-	lossesAtClaim int // how many there had been when it got its key
 
 	sentAfter *actor // the operator whose result stood when the call was sent
 	answer    answer
