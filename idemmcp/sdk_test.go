@@ -105,6 +105,17 @@ func timeOut(t *testing.T, m mailroom, s *mcp.ClientSession) {
 	}
 }
 
+// assertFirstResult checks the retry after a timeout. A client does not wait for its cancellation to
+// arrive, so the retry can overtake that. The first answer then counts as seen, and comes with a question.
+func assertFirstResult(t *testing.T, retry reply) {
+	t.Helper()
+	assert.Contains(t, retry.texts, `{"number":1}`)
+	if retry.verdict != "repeated" {
+		assert.Equal(t, "replayed", retry.verdict)
+		assert.Equal(t, `{"number":1}`, retry.Get("result").Get("structuredContent").Raw())
+	}
+}
+
 func eachDoorAndVersion(t *testing.T, test func(t *testing.T, m mailroom, target []string, version string)) {
 	for name, open := range frontDoors {
 		for _, version := range mcp.SupportedProtocolVersions() {
@@ -132,12 +143,7 @@ func TestGoClientTimesOutCallsAgainAndGetsTheFirstResult(t *testing.T) {
 		timeOut(t, m, s)
 		require.NoError(t, m.release())
 		retry := callTool(t, s, "send_email", alice)
-		assert.Equal(t, `{"number":1}`, retry.texts[len(retry.texts)-1])
-		// The answer can cross the client's cancellation. It then counts as seen, and comes again with a question.
-		if retry.verdict != "repeated" {
-			assert.Equal(t, "replayed", retry.verdict)
-			assert.Equal(t, `{"number":1}`, retry.Get("result").Get("structuredContent").Raw())
-		}
+		assertFirstResult(t, retry)
 		assert.Equal(t, `{"number":1}`, callTool(t, s, "count", nil).line())
 
 		// After a reconnect, which restarts a stdio server: a repeat, and its retry.
@@ -220,8 +226,7 @@ func TestTypeScriptClientsTimeOutCallAgainAndGetTheFirstResult(t *testing.T) {
 				cmd.Stderr = &log
 				out, err := cmd.Output()
 				require.NoError(t, err, log.String())
-				retry := readReply(t, `{"result":`+string(out)+`}`)
-				assert.Equal(t, []string{"replayed", `{"number":1}`}, []string{retry.verdict, retry.texts[0]})
+				assertFirstResult(t, readReply(t, `{"result":`+string(out)+`}`))
 				assert.Equal(t, 1, m.sent())
 			})
 		}
