@@ -278,6 +278,28 @@ func TestCodeThatNoLongerFitsItsStepsEndsUnknown(t *testing.T) {
 	}
 }
 
+func TestAStepWhoseResultIsGoneLeavesItsCallUnknown(t *testing.T) {
+	inWorkshop(t, func(t *testing.T, w *workshop) {
+		tooLarge := stepTask{Name: "a", MaxResultBytes: 1}
+		w.start(pay(), func(s *server) {
+			_ = s.step(tooLarge)
+			s.freeze()
+		})
+		time.Sleep(lapse)
+		retry := func(s *server) {
+			_ = s.step(tooLarge)
+			s.steps("b")
+		}
+		assert.Contains(t, refused(t, w.send(retry), 500, "outcome_unknown").Detail, "a part of the work")
+		assert.Equal(t, []idempotency.ID{payID}, listed(t, w.office, idempotency.StateUnknown))
+		assert.Regexp(t, `cannot resume.* step=1 name=a`, w.log.String())
+
+		require.NoError(t, w.office.ResolveHappened(t.Context(), payID, w.lookUp(payID).Attempt, paid, "finished by hand"))
+		assert.True(t, w.send(retry).replayed())
+		assert.Equal(t, "a", w.done())
+	})
+}
+
 func TestAFailureWithoutEffectIsFinalOnceTheHandlerFallsBack(t *testing.T) {
 	inWorkshop(t, func(t *testing.T, w *workshop) {
 		primary := stepTask{Name: "a", Errors: []error{errDeclined}}

@@ -74,6 +74,13 @@ func Step[P, R any](ctx context.Context, task Task[P, R], fn func(context.Contex
 	case stop == nil:
 	case stop.Code == string(out.Verdict) && stop.Is(ErrRequestMismatch):
 		stop = steps.diverged(ctx, step.position, task.Name)
+	case stop.Is(ErrResponseNotKept):
+		// That the step ran is not true of the call, whose later steps now cannot.
+		stop = steps.cannotResume(ctx, "an earlier step's result was lost or could not be kept",
+			slog.Int("step", step.position), slog.String("name", task.Name))
+	case stop.Is(ErrRecordUnreadable):
+		stop.Detail = "The server cannot read the record of a step, so only a part of the work may be done. " +
+			"Do not repeat it under a new key: give the record's id to the operator."
 	case out.Verdict == VerdictUnknown && task.Reconcile != nil:
 		stop.Detail, stop.RetryAfter = "A step may have taken effect. Send the same request again, with the same key: it will check.", time.Second
 	}
@@ -140,7 +147,7 @@ type stepRun struct {
 	touched   bool // a step may have had an effect
 	undecided *Write
 	stop      *Error // why no more steps run
-	halted    bool   // the code no longer fits the recorded steps
+	halted    bool   // the code cannot go on from the recorded steps
 }
 
 // life is how much longer the steps' records must last.
@@ -287,15 +294,20 @@ func (r *record) endsSteps() bool { return r.step != nil && r.step.name == "" }
 
 // diverged gives up on code that has come to another step than the recorded one. An empty name stands for its end.
 func (s *stepRun) diverged(ctx context.Context, position int, name string) *Error {
-	s.mu.Lock()
-	s.halted = true
-	s.mu.Unlock()
-	attrs := []slog.Attr{slog.String("id", s.h.id.String()), slog.Int("step", position), slog.String("now", cmp.Or(name, "(the end)"))}
+	attrs := []slog.Attr{slog.Int("step", position), slog.String("now", cmp.Or(name, "(the end)"))}
 	if f, err := s.h.g.find(ctx, stepID(s.window.use, position)); err == nil && f.step != nil {
 		attrs = append(attrs, slog.String("recorded", cmp.Or(f.step.name, "(the end)")))
 	}
-	s.h.g.cfg.logger().LogAttrs(ctx, slog.LevelError,
-		"idempotency: a call cannot resume, as a step's name, place or parameters differ from an earlier attempt's", attrs...)
+	return s.cannotResume(ctx, "a step's name, place or parameters differ from an earlier attempt's", attrs...)
+}
+
+// cannotResume leaves the call unknown, as no retry could get any further.
+func (s *stepRun) cannotResume(ctx context.Context, reason string, attrs ...slog.Attr) *Error {
+	s.mu.Lock()
+	s.halted = true
+	s.mu.Unlock()
+	attrs = append([]slog.Attr{slog.String("id", s.h.id.String())}, attrs...)
+	s.h.g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: a call cannot resume, as "+reason, attrs...)
 	return refusef(ErrOutcomeUnknown, s.h.id, "An earlier attempt with this key did a part of the work, and the server "+
 		"cannot continue from it. Do not repeat it under a new key: give the record's id to the operator.")
 }

@@ -164,6 +164,25 @@ func TestRedisThatRestartsWithAllItsRecordsTellsOfNoLoss(t *testing.T) {
 	assert.Zero(t, f.said(toldOfLoss))
 }
 
+func TestRedisThatIsFullStillGetsItsMarksAndTellsOfTheLoss(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	f := redisFleetAt(t, server.Addr)
+	a := f.start(idempotency.Config{})
+	serve(a.Middleware(idempotency.Route{})(http.HandlerFunc(byKey)), post("/", "lost", ""))
+	require.NoError(t, server.Client().ConfigSet(t.Context(), "maxmemory", "1").Err())
+	require.NoError(t, server.Client().FlushAll(t.Context()).Err())
+	require.Eventually(t, func() bool { return f.said(toldOfLoss) == 1 }, patience, 10*time.Millisecond)
+	drain(t, a.Guard)
+
+	require.NoError(t, server.Client().ConfigSet(t.Context(), "maxmemory", "0").Err())
+	next := f.start(idempotency.Config{})
+	next.awaitWrites(t)
+	mark, err := next.Lookup(t.Context(), idempotency.RecordID("", "lost"))
+	require.NoError(t, err)
+	assert.NotEqual(t, idempotency.StateDone, mark.State)
+}
+
 func TestRedisAndGuardsThatAllRestartRepeatNothingInTheJournal(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)

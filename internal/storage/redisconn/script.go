@@ -97,9 +97,10 @@ end
 `
 
 var scripts = [...]struct{ source, hash any }{
-	// ARGV: the unfinished value, its TTL.
+	// ARGV: the unfinished value, its TTL, and 1 if it must be written even at maxmemory.
 	claimScript: newScript(luaPrelude + `
 if old then return touch({old, left}) end
+if ARGV[3] == '1' then touch() end
 redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
 return {}`),
 
