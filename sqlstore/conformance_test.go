@@ -46,6 +46,7 @@ func runShared(t *testing.T, d dialect) {
 		{"the journal takes any bytes", journalBytes},
 		{"a verdict is stored as it is, and read in its earlier spelling too", journalVerdicts},
 		{"a search crosses pages", journalPages},
+		{"losses are found by an index", journalLosses},
 		{"the journal outlives records and can be pruned", journalPruning},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, d) })

@@ -15,9 +15,13 @@ import (
 
 const fieldHashBytes = 16
 
+// lossFront is the one front that is indexed. Its entries are few, and every answer
+// to "was it done twice?" asks for them.
+const lossFront = "store"
+
 // indexKeys returns the keys of an entry's rows.
 func indexKeys(e idempotency.Entry) [][]byte {
-	return keysOf(e.Fields, intent.FieldForms(e.Fields, e.Lists), e.StepOf, e.KeyHash)
+	return keysOf(e.Front, e.Fields, intent.FieldForms(e.Fields, e.Lists), e.StepOf, e.KeyHash)
 }
 
 // queryKeys returns keys that each lead to all that q selects.
@@ -26,11 +30,14 @@ func queryKeys(q idempotency.Query) [][]byte {
 	for i, value := range q.Like {
 		forms[i] = intent.SearchForm(value)
 	}
-	return keysOf(q.Fields, forms, q.StepOf, q.KeyHash)
+	return keysOf(q.Front, q.Fields, forms, q.StepOf, q.KeyHash)
 }
 
-func keysOf(fields map[string]string, forms []string, ids ...idempotency.ID) [][]byte {
+func keysOf(front string, fields map[string]string, forms []string, ids ...idempotency.ID) [][]byte {
 	keys := make([][]byte, 0, len(fields)+len(forms))
+	if front == lossFront {
+		keys = append(keys, hashField("front", front))
+	}
 	for name, value := range fields {
 		keys = append(keys, hashField(name, value))
 	}

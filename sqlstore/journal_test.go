@@ -89,6 +89,19 @@ func journalPages(t *testing.T, d dialect) {
 	}
 }
 
+// A search that reads the whole journal stops at the damaged row.
+func journalLosses(t *testing.T, d dialect) {
+	s, db := d.open(t)
+	j, loss, lookalike := s.Journal(), journaltest.Entry(0), journaltest.Entry(1)
+	loss.Front, loss.Verdict, loss.Fields = "store", idempotency.VerdictRecordsLost, nil
+	lookalike.Fields = fields{"front": "store"}
+	exec(t, db, `INSERT INTO idempotency_journal (time_us, record_id, entry) VALUES (1, $1, $1)`, []byte("damaged"))
+	journaltest.Append(t, j, loss, lookalike)
+
+	assert.Equal(t, []idempotency.Entry{loss}, journaltest.Search(t, j, idempotency.Query{Front: "store"}))
+	assert.Equal(t, []idempotency.Entry{lookalike}, journaltest.Search(t, j, idempotency.Query{Fields: lookalike.Fields}))
+}
+
 func journalPruning(t *testing.T, d dialect) {
 	const old = 1100
 	s, db := d.open(t)

@@ -66,6 +66,26 @@ func BenchmarkRedis(b *testing.B) {
 	}
 }
 
+// BenchmarkRedisProtection has as its floor our own store, with neither the wait for
+// replicas nor the watch for losses.
+func BenchmarkRedisProtection(b *testing.B) {
+	for _, c := range []struct{ goroutines, replicas, keys int }{{1, 0, 1_000}, {1, 1, 1_000}, {64, 0, 15_000}, {64, 1, 15_000}} {
+		b.Run(fmt.Sprint("goroutines=", c.goroutines, "/replicas=", c.replicas), func(b *testing.B) {
+			master := testenv.StartRedis(b)
+			for range c.replicas {
+				master.StartReplica()
+			}
+			on := through(idempotency.NewRedisStore(master.Client(), idempotency.RedisConfig{Prefix: "on:"}))
+			off := through(idempotency.NewRedisStore(master.Client(), idempotency.RedisConfig{Prefix: "off:", Remember: -1, NoReplicaWait: true}))
+			rounds(b, func(note func(string, float64)) {
+				keys := newKeys(c.keys)
+				compare(note, "first", rate(c.goroutines, on, keys), rate(c.goroutines, off, keys))
+				compare(note, "replay", rate(c.goroutines, on, keys), rate(c.goroutines, off, keys))
+			})
+		})
+	}
+}
+
 // BenchmarkSQL has as its floor a prepared INSERT and UPDATE on a table like ours,
 // each with a durable commit of its own.
 func BenchmarkSQL(b *testing.B) {

@@ -107,7 +107,7 @@ func openNow(ctx context.Context, opts Options) (*Backend, error) {
 	if opts.Access != ReadJournal && opts.Access != Resolve && !opts.OnlyShadow {
 		b.noteSealing(ctx)
 	}
-	if opts.Access == Serve && !opts.OnlyShadow && !isMemory(opts.Store) && !opts.JournalIsInStore() {
+	if opts.Access == Serve && !opts.OnlyShadow && !isMemory(opts.Store) && !opts.journalIsInStore() {
 		b.announceJournal(ctx)
 	}
 	return b, nil

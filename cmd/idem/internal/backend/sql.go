@@ -141,7 +141,7 @@ func mustExist(path, flag string) error {
 	return err
 }
 
-// JournalIsInStore reports whether the journal is in the database of a SQL store.
-func (o Options) JournalIsInStore() bool {
+// journalIsInStore reports whether the journal is in the database of a SQL store.
+func (o Options) journalIsInStore() bool {
 	return isSQL(o.Store) && (o.Journal == "" || o.Journal == o.Store)
 }

@@ -84,7 +84,7 @@ func BenchmarkMillion(b *testing.B) {
 			for _, page := range []struct{ name, path, want string }{
 				{"find", "/find?q=invoice=A-400000", "1 attempt, 1 effect"},
 				{"find-5000", "/find?q=supplier=S-7&attempts=100", "2,476–2,500 of 5,000"},
-				{"bare-value", "/search?q=A-400000", "/find?q=invoice"},
+				{"bare-value", "/search?q=A-400000", "/find?q=A-400000"},
 				{"record", "/records/" + idempotency.RecordID("", "lost7").String(), "Settle it"},
 				{"expired-record", "/records/" + idempotency.RecordID("", "400000").String(), "1 attempt, 1 effect"},
 				{"home", "/", "1,000 writes need a decision"}, // last, as it sets the chart counting again

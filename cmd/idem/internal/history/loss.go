@@ -76,7 +76,7 @@ func (ls Losses) With(l Loss) Losses {
 	return slices.Insert(ls, i, l)
 }
 
-// JournalLosses returns the losses that a journal tells of. It reads all of it.
+// JournalLosses returns the losses that a journal tells of.
 func JournalLosses(ctx context.Context, j idempotency.Journal) (ls Losses, _ error) {
 	for e, err := range j.Search(ctx, idempotency.Query{Front: lossFront}) {
 		if err != nil {

@@ -35,8 +35,7 @@ func (s *Sources) Losses(ctx context.Context) (losses history.Losses, err error)
 	if s.lossesRead {
 		return s.losses, nil
 	}
-	// A SQL store tells of no loss, so its own journal need not be read through.
-	if s.journal != nil && !s.Options.JournalIsInStore() {
+	if s.journal != nil {
 		if losses, err = history.JournalLosses(ctx, s.journal); err != nil {
 			return nil, err
 		}
