@@ -18,19 +18,30 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	"github.com/idempotency/idempotency"
 )
 
+// ranAlone runs the test in a process of its own, where no other test's goroutines
+// allocate. In that process it returns false.
+func ranAlone(t *testing.T) bool {
+	const alone = "IDEMPOTENCY_TEST_ALONE"
+	if os.Getenv(alone) != "" {
+		return false
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), alone+"=1")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, out)
+	}
+	return true
+}
+
 // All that is allocated counts, so the bound holds whenever the collector runs.
 func TestABodyTakesAtMostEightTimesItsSize(t *testing.T) {
-	// What other tests' goroutines allocate would count too, so this one takes a process of its own.
-	const alone = "IDEMPOTENCY_TEST_ALONE"
-	if os.Getenv(alone) == "" {
-		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), alone+"=1")
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%v:\n%s", err, out)
-		}
+	if ranAlone(t) {
 		return
 	}
 	const size = 4 << 20
@@ -92,5 +103,52 @@ func TestABodyTakesAtMostEightTimesItsSize(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+// A reusedWriter allocates nothing of its own.
+type reusedWriter struct {
+	header http.Header
+	status int
+}
+
+func (w *reusedWriter) Header() http.Header         { return w.header }
+func (w *reusedWriter) WriteHeader(status int)      { w.status = status }
+func (w *reusedWriter) Write(p []byte) (int, error) { return len(p), nil }
+
+// One pointer that escapes, in a feature that is not even used, moves a whole attempt to the heap.
+func TestThePlainCaseAllocatesTwice(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
+	const runs, body = 2000, `{"amount":5}`
+	g, err := idempotency.New(idempotency.NewMemoryStore(idempotency.MemoryConfig{}), idempotency.Config{})
+	require.NoError(t, err)
+	effects, jsonType, response := 0, []string{"application/json"}, []byte(body)
+	h := g.Middleware(idempotency.Route{})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		effects++
+		w.Header()["Content-Type"] = jsonType
+		w.WriteHeader(http.StatusCreated)
+		w.Write(response)
+	}))
+	keys := make([]string, runs+1) // AllocsPerRun warms up with one more
+	for i := range keys {
+		keys[i] = "a-key-that-is-long-enough-" + strconv.Itoa(i)
+	}
+	r, reader, w := post("/", "k", body), strings.NewReader(""), &reusedWriter{header: http.Header{}}
+	r.Body = io.NopCloser(reader)
+
+	for _, pass := range []string{"first runs", "replays"} {
+		next := 0
+		allocs := testing.AllocsPerRun(runs, func() {
+			r.Header["Idempotency-Key"] = keys[next : next+1]
+			next++
+			reader.Reset(body)
+			clear(w.header)
+			h.ServeHTTP(w, r)
+		})
+		assert.LessOrEqual(t, allocs, 2.0, pass)
+		assert.Equal(t, http.StatusCreated, w.status, pass)
+		assert.Equal(t, len(keys), effects, pass)
 	}
 }

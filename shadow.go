@@ -173,7 +173,7 @@ func (g *Guard) shadowEntry(w *ShadowedCall, ended time.Time) Entry {
 func hashKeyName(key seal.Key) string { return hex.EncodeToString(key.Hash([]byte("hash key"))[:4]) }
 
 func hashRequest(key seal.Key, c *Call) string {
-	return hex.EncodeToString(key.Hash(append(c.Endpoint[:], c.Params[:]...))[:16])
+	return hex.EncodeToString(key.Hash(slices.Concat(c.Endpoint[:], c.Params[:]))[:16])
 }
 
 // shadowKey returns the key of shadow mode's hashes, and of [Entry.Request]. Without one, whoever reads the
