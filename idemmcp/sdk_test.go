@@ -109,11 +109,12 @@ func timeOut(t *testing.T, m mailroom, s *mcp.ClientSession) {
 // arrive, so the retry can overtake that. The first answer then counts as seen, and comes with a question.
 func assertFirstResult(t *testing.T, retry reply) {
 	t.Helper()
-	assert.Contains(t, retry.texts, `{"number":1}`)
-	if retry.verdict != "repeated" {
-		assert.Equal(t, "replayed", retry.verdict)
-		assert.Equal(t, `{"number":1}`, retry.Get("result").Get("structuredContent").Raw())
+	if retry.verdict == "repeated" {
+		assert.Equal(t, []string{`{"number":1}`}, retry.texts[1:], "the question comes first")
+		return
 	}
+	assert.Equal(t, []string{"replayed", `{"number":1}`}, []string{retry.verdict, retry.texts[0]})
+	assert.Equal(t, `{"number":1}`, retry.Get("result").Get("structuredContent").Raw())
 }
 
 func eachDoorAndVersion(t *testing.T, test func(t *testing.T, m mailroom, target []string, version string)) {
