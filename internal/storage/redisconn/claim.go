@@ -14,7 +14,7 @@ import (
 // if no loss was being mended when it was applied, and once the master's replicas have it.
 // The error wraps [effect.ErrNotSent] if the claim has not left this process, and never will.
 func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, claimed bool, err error) {
-	if ctx.Value(restoringKey{}) != nil {
+	if isRestoring(ctx) {
 		return c.claimOnce(ctx, key, w, nil)
 	}
 	sent, resent := false, false
@@ -72,7 +72,7 @@ func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, cla
 // TakeOver replaces from's unfinished record if its lease has lapsed, and reports
 // whether the key is now w.Owner's. It counts when a claim would.
 func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write) (bool, error) {
-	if ctx.Value(restoringKey{}) != nil {
+	if isRestoring(ctx) {
 		return c.takeOverOnce(ctx, key, from, w, nil)
 	}
 	for {
@@ -121,7 +121,7 @@ func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write)
 // Get returns the record under key. What it finds counts when a claim would, since a mark
 // may be about to take the place of a record that is lost or has gone back to an earlier state.
 func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ error) {
-	if ctx.Value(restoringKey{}) != nil || c.watch.Load() == nil {
+	if isRestoring(ctx) || c.watch.Load() == nil {
 		return c.read(ctx, key, nil)
 	}
 	for {

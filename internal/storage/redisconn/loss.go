@@ -47,6 +47,8 @@ type progress struct {
 // restoringKey marks the context of a restore, whose claims pass the hold and wait for no replica.
 type restoringKey struct{}
 
+func isRestoring(ctx context.Context) bool { return ctx.Value(restoringKey{}) != nil }
+
 func newName() string { return rand.Text()[:16] }
 
 // OnLoss calls restore after each loss, and again if that fails, until stop is called

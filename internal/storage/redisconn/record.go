@@ -57,8 +57,7 @@ func (c *Conn) claimOnce(ctx context.Context, key string, w Write, p *pass) (hel
 
 	trips++
 	// A mark, and the record that tells of a loss, cannot wait for room: only their guard knows of them.
-	isRestoring := ctx.Value(restoringKey{}) != nil
-	held, found, err := readRecord(c.run(ctx, p, claimScript, key, arg, ttl, isRestoring))
+	held, found, err := readRecord(c.run(ctx, p, claimScript, key, arg, ttl, isRestoring(ctx)))
 	if err == nil && (!found || !held.Done && held.Owner == w.Owner) {
 		return Record{}, true, nil
 	}
