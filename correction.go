@@ -56,7 +56,7 @@ func (r *resolution) checkOverrule(ctx context.Context) error {
 	switch saved, confirmed := ctx.Value(overruleKey{}).(time.Time); {
 	case !r.isFinalResult():
 		return nil
-	case r.lost && (!r.has(flagResolved) || r.front == frontStore):
+	case r.lost && (!r.has(flagResolved) || r.front == entryjson.FrontStore):
 		return fmt.Errorf("%w: it ran, and the store has lost who its caller was and whether it had steps", ErrNotResolvable)
 	case !confirmed && r.has(flagResolved):
 		return fmt.Errorf("%w, as an operator has settled it as having happened, with status %d", ErrResultFinal, r.status)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/effect"
 	"github.com/idempotency/idempotency/internal/settings"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 	"github.com/idempotency/idempotency/internal/storage/recall"
 )
 
@@ -44,8 +45,6 @@ type Loss struct {
 }
 
 const (
-	frontStore = "store" // of the record that tells of a loss
-
 	// lossMargin is how far an instance's clock, or the journal's order, may be off.
 	lossMargin = time.Minute
 )
@@ -188,7 +187,7 @@ func (g *Guard) tellOfLoss(ctx context.Context, loss Loss, teller Owner) error {
 	}
 	operation := "the store lost records written " + period
 	rec := record{
-		flags: flagGaveUp, front: frontStore, identity: identity{lost: true}, time: loss.Until, ttl: g.cfg.TTL, horizon: time.Millisecond, operation: operation,
+		flags: flagGaveUp, front: entryjson.FrontStore, identity: identity{lost: true}, time: loss.Until, ttl: g.cfg.TTL, horizon: time.Millisecond, operation: operation,
 	}
 	w := Write{ID: hashID("loss", loss.ID, ""), Owner: teller, Data: rec.appendTo(nil), TTL: g.cfg.UnknownTTL}
 	if _, first, err := g.store.claim(ctx, w, nil); !first {
@@ -197,7 +196,7 @@ func (g *Guard) tellOfLoss(ctx context.Context, loss Loss, teller Owner) error {
 	g.cfg.logger().LogAttrs(ctx, slog.LevelError, "idempotency: the store has lost records; those that a running instance or its journal "+
 		"remembers are put back, and a retry of any other runs again", slog.String("written", period), slog.String("id", w.ID.String()))
 	e := Entry{
-		Time: loss.Until.UTC(), Attempt: w.Owner.String(), Front: frontStore, Operation: operation, Verdict: VerdictRecordsLost, Instance: g.cfg.Instance,
+		Time: loss.Until.UTC(), Attempt: w.Owner.String(), Front: entryjson.FrontStore, Operation: operation, Verdict: VerdictRecordsLost, Instance: g.cfg.Instance,
 	}
 	if !loss.From.IsZero() {
 		e.Duration = loss.Until.Sub(loss.From)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/effect"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
 // Config sets up an observer. The zero value is ready for use. There is no
@@ -115,7 +116,7 @@ func (o *observer) startSeries(front string) {
 	} {
 		start(v)
 	}
-	o.attempts.Add(context.Background(), 0, attemptLabels("store", idempotency.VerdictRecordsLost))
+	o.attempts.Add(context.Background(), 0, attemptLabels(entryjson.FrontStore, idempotency.VerdictRecordsLost))
 	for _, rule := range effect.Table {
 		for _, code := range rule.Refusals {
 			start(idempotency.Verdict(code))

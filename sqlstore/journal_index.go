@@ -8,16 +8,13 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/identity/intent"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
 // The table of fields has a row for each way to find an entry but by its id and its time.
 // Its keys are a stored format. They are hashes, which fit an index whatever the text.
 
 const fieldHashBytes = 16
-
-// lossFront is the one front that is indexed. Its entries are few, and every answer
-// to "was it done twice?" asks for them.
-const lossFront = "store"
 
 // indexKeys returns the keys of an entry's rows.
 func indexKeys(e idempotency.Entry) [][]byte {
@@ -35,7 +32,8 @@ func queryKeys(q idempotency.Query) [][]byte {
 
 func keysOf(front string, fields map[string]string, forms []string, ids ...idempotency.ID) [][]byte {
 	keys := make([][]byte, 0, len(fields)+len(forms))
-	if front == lossFront {
+	// No other front is indexed. Losses are few, and every answer to "was it done twice?" asks for them.
+	if front == entryjson.FrontStore {
 		keys = append(keys, hashField("front", front))
 	}
 	for name, value := range fields {

@@ -18,6 +18,10 @@ const RequestIsIntent = "intent"
 // FrontJournal is the Front of an operator's entry that corrects the journal, and has changed no record.
 const FrontJournal = "journal"
 
+// FrontStore is the Front of the record and the entry that tell of a store's loss, and of
+// the entry of an operator who acknowledges it.
+const FrontStore = "store"
+
 // Version returns the lowest version whose readers judge an entry with this
 // verdict rightly. Those of version 1 take a verdict that they do not know to mean
 // "no effect". Other entries stay at 1, so that older programs can still read them.

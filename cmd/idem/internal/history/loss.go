@@ -8,12 +8,13 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/settings"
+	"github.com/idempotency/idempotency/internal/storage/entryjson"
 )
 
 const (
-	// A guard gives this front, and an operation that starts so, to a loss's record and entry.
-	// The entry of an operator who acknowledges the loss has them too.
-	lossFront, lossPrefix = "store", "the store lost records written "
+	// A guard gives an operation that starts so to a loss's record and entry.
+	// The entry of an operator who acknowledges the loss has it too.
+	lossPrefix = "the store lost records written "
 
 	// lossSlack allows for the hosts' clocks, and for a period that is in whole seconds.
 	lossSlack = time.Minute
@@ -30,7 +31,7 @@ type Loss struct {
 // LossOf returns the loss that a record or an entry tells of, if it does.
 func LossOf(front, operation string) (l Loss, ok bool) {
 	period, ok := strings.CutPrefix(operation, lossPrefix)
-	if front != lossFront || !ok {
+	if front != entryjson.FrontStore || !ok {
 		return l, false
 	}
 	words := strings.Fields(period)
@@ -78,7 +79,7 @@ func (ls Losses) With(l Loss) Losses {
 
 // JournalLosses returns the losses that a journal tells of.
 func JournalLosses(ctx context.Context, j idempotency.Journal) (ls Losses, _ error) {
-	for e, err := range j.Search(ctx, idempotency.Query{Front: lossFront}) {
+	for e, err := range j.Search(ctx, idempotency.Query{Front: entryjson.FrontStore}) {
 		if err != nil {
 			return nil, err
 		}

@@ -19,10 +19,10 @@ func TestALossIsReadBackFromItsOperation(t *testing.T) {
 			want.From = want.Until.Add(-time.Duration(r.IntN(1e6)) * time.Second)
 		}
 		operation := lossPrefix + want.String()
-		got, ok := LossOf(lossFront, operation)
+		got, ok := LossOf("store", operation)
 		require.True(t, ok, operation)
 		require.Equal(t, want, got)
-		_, ok = LossOf(lossFront, operation[:r.IntN(len(operation))])
+		_, ok = LossOf("store", operation[:r.IntN(len(operation))])
 		require.False(t, ok, "it is cut short")
 		_, ok = LossOf("do", operation)
 		require.False(t, ok, "a caller named it")
