@@ -42,6 +42,7 @@ type run struct {
 	Invoice, N int // the Nth run for this invoice
 	Route      route
 	Server     int
+	Attempt    string    // as the guard names it; empty behind the proxy
 	Sent       time.Time // by the client, so before the claim
 
 	Fate          fate
@@ -73,9 +74,9 @@ type ledger struct {
 	runs     map[int][]run
 	found    map[int]bool // invoices whose effect a look-up has found
 	ambushes map[ambush]func()
-	keyed    map[int][]keyedCall                     // by invoice
-	notices  map[idempotency.ID][]idempotency.Effect // by the call's record
-	invoices map[string]int                          // that have run, by their record's id
+	keyed    map[int][]keyedCall         // by invoice
+	notices  map[idempotency.ID][]notice // by the call's record
+	invoices map[string]int              // that have run, by their record's id
 }
 
 type ambush struct {
@@ -86,14 +87,14 @@ type ambush struct {
 func startLedger(t *testing.T, sc scenario) *ledger {
 	l := &ledger{
 		sc: sc, runs: map[int][]run{}, found: map[int]bool{}, ambushes: map[ambush]func(){},
-		keyed: map[int][]keyedCall{}, notices: map[idempotency.ID][]idempotency.Effect{}, invoices: map[string]int{},
+		keyed: map[int][]keyedCall{}, notices: map[idempotency.ID][]notice{}, invoices: map[string]int{},
 	}
 	mux := http.NewServeMux()
 	mux.Handle("POST /start", l.serve(atStart, l.start))
 	mux.Handle("POST /effect", l.serve(atEffect, l.effect))
 	mux.HandleFunc("GET /payments/{invoice}", l.lookUp)
 	mux.HandleFunc("POST /keyed", collect(l, func(c keyedCall) { l.keyed[c.Invoice] = append(l.keyed[c.Invoice], c) }))
-	mux.HandleFunc("POST /notices", collect(l, func(n notice) { l.notices[n.Call] = append(l.notices[n.Call], n.Finding) }))
+	mux.HandleFunc("POST /notices", collect(l, func(n notice) { l.notices[n.Call] = append(l.notices[n.Call], n) }))
 	mux.HandleFunc("GET /records/{id}", l.lookUpRecord)
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)

@@ -209,6 +209,7 @@ func (p payer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func runOf(r *http.Request) run {
 	this := run{Route: route(r.URL.Path)}
+	this.Attempt, _ = idempotency.AttemptFromContext(r.Context())
 	if _, err := fmt.Sscan(r.Header.Get("Attempt-Server"), &this.Server); err != nil {
 		panic(err)
 	}

@@ -8,7 +8,10 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"testing"
 	"time"
+
+	"github.com/stretchr/testify/assert"
 
 	"github.com/idempotency/idempotency"
 )
@@ -16,7 +19,22 @@ import (
 // A notice is what a watcher told of a call, or of one of its steps.
 type notice struct {
 	Call    idempotency.ID
+	Attempt string
+	Began   time.Time // the attempt
 	Finding idempotency.Effect
+}
+
+func (n notice) saysOwed() bool { return n.Finding == idempotency.EffectNone }
+
+// isFalse judges a notice by its own attempt and those before it. A later one may pay what
+// was owed: a claim that led to no run can be withdrawn after a watcher has told of it.
+func (n notice) isFalse(runs []run) bool {
+	if n.saysOwed() {
+		return slices.ContainsFunc(runs, func(r run) bool {
+			return r.Effects > 0 && (r.Attempt == n.Attempt || r.Started.Before(n.Began))
+		})
+	}
+	return n.Finding == idempotency.EffectDone && effects(runs) == 0
 }
 
 func recordOf(invoice int) idempotency.ID { return idempotency.RecordID("", keyOf(invoice)) }
@@ -30,7 +48,7 @@ func (p payer) watch(guard *idempotency.Guard) error {
 			},
 		},
 		Notify: func(_ context.Context, u idempotency.Unsettled) error {
-			p.post("notices", notice{cmp.Or(u.StepOf, u.ID), u.Finding}, &struct{}{})
+			p.post("notices", notice{cmp.Or(u.StepOf, u.ID), u.Attempt, u.Time, u.Finding}, &struct{}{})
 			return nil
 		},
 	})
@@ -48,7 +66,7 @@ func (l *ledger) lookUpRecord(w http.ResponseWriter, r *http.Request) {
 	l.lookUp(w, r)
 }
 
-func (l *ledger) noticesOf(invoice int) []idempotency.Effect {
+func (l *ledger) noticesOf(invoice int) []notice {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.notices[recordOf(invoice)])
@@ -60,11 +78,11 @@ func (w *world) awaitsWatcher(in *intent) bool {
 	if !w.setup.watch || in.last.code != codeUnknown {
 		return false
 	}
-	findings := w.ledger.noticesOf(in.invoice)
+	notices := w.ledger.noticesOf(in.invoice)
 	if in.route == watched && !in.last.fromMark {
-		return !slices.Contains(findings, idempotency.EffectNone)
+		return !slices.ContainsFunc(notices, notice.saysOwed)
 	}
-	return len(findings) == 0
+	return len(notices) == 0
 }
 
 // awaitWatchers asks again for what is unknown. A retry settles nothing on these routes.
@@ -77,7 +95,19 @@ func (w *world) awaitWatchers(intents []*intent) {
 }
 
 func (w *world) hasFalseNotice(in *intent, runs []run) bool {
-	findings, paid := w.ledger.noticesOf(in.invoice), effects(runs) > 0
-	return in.route == watched &&
-		(paid && slices.Contains(findings, idempotency.EffectNone) || !paid && slices.Contains(findings, idempotency.EffectDone))
+	return in.route == watched && slices.ContainsFunc(w.ledger.noticesOf(in.invoice), func(n notice) bool { return n.isFalse(runs) })
+}
+
+func TestANoticeIsJudgedByItsOwnAttemptAndThoseBefore(t *testing.T) {
+	began := time.Now()
+	before, after := began.Add(-time.Second), began.Add(time.Second)
+	owed := notice{Attempt: "told", Began: began, Finding: idempotency.EffectNone}
+	done := notice{Attempt: "told", Began: began, Finding: idempotency.EffectDone}
+
+	assert.True(t, owed.isFalse([]run{{Attempt: "told", Started: after, Effects: 1}}))
+	assert.True(t, owed.isFalse([]run{{Attempt: "earlier", Started: before, Effects: 1}}))
+	assert.False(t, owed.isFalse([]run{{Attempt: "told", Started: after}}))
+	assert.False(t, owed.isFalse([]run{{Attempt: "later", Started: after, Effects: 1}}))
+	assert.True(t, done.isFalse([]run{{Attempt: "told", Started: after}}))
+	assert.False(t, done.isFalse([]run{{Attempt: "told", Started: after, Effects: 1}}))
 }
