@@ -4,9 +4,11 @@ package idempotency_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -149,6 +151,47 @@ func TestRedisNeverSaysThatARecordIsAbsentBeforeItsMarkIsBack(t *testing.T) {
 		_, err := store.Get(t.Context(), w.ID)
 		require.NoError(t, err)
 		require.NoError(t, server.Client().FlushAll(t.Context()).Err())
+	}
+}
+
+// A twoPoolClient sends pipelines over connections of their own, as newer releases of go-redis do.
+// While it is deaf it cannot ask for the state, so a pipeline is the first to meet a new server.
+type twoPoolClient struct {
+	*redis.Client
+	pipelines *redis.Client
+	deaf      atomic.Bool
+}
+
+func (c *twoPoolClient) Pipeline() redis.Pipeliner { return c.pipelines.Pipeline() }
+
+func (c *twoPoolClient) Do(ctx context.Context, args ...any) *redis.Cmd {
+	if c.deaf.Load() {
+		return redis.NewCmdResult(nil, errors.New("the client is deaf"))
+	}
+	return c.Client.Do(ctx, args...)
+}
+
+func TestRedisThatIsBackFromASnapshotGrantsNothingBeforeItIsChecked(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"Claim", "Get"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := testenv.StartRedis(t)
+			client := &twoPoolClient{Client: server.Client(), pipelines: server.Client()}
+			s := redisStoreOn(client)
+			t.Cleanup(s.OnLoss(func(context.Context, idempotency.Loss) error { return nil }))
+			redisClaimed(t, s, redisWrite())
+			require.NoError(t, server.Client().Save(t.Context()).Err())
+			lost := redisClaimed(t, s, redisWrite())
+
+			client.deaf.Store(true)
+			server.Restart()
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			err := redisCalls(s, redisRival(lost))[name](ctx)
+			assert.Error(t, err)
+			assert.NotErrorIs(t, err, idempotency.ErrNotFound)
+		})
 	}
 }
 
@@ -481,4 +524,27 @@ func TestRedisWithoutReplicasTakesNoMoreRoundTripsForAGuard(t *testing.T) {
 	require.NoError(t, s.Finish(t.Context(), redisClaimed(t, s, w)))
 	redisReplays(t, s, w)
 	assert.EqualValues(t, 3, trips.Load())
+}
+
+func TestRedisClaimsAskForNoStateWhileTheServerIsTheSame(t *testing.T) {
+	t.Parallel()
+	for name, client := range map[string]redis.UniversalClient{
+		"single":  testenv.StartRedis(t).Client(),
+		"cluster": redisClosing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: testenv.StartRedisCluster(t).Addrs})),
+	} {
+		var asks atomic.Int64
+		client.AddHook(redisHook(func(cmds []redis.Cmder) {
+			if slices.ContainsFunc(cmds[0].Args(), func(arg any) bool { return strings.HasSuffix(fmt.Sprint(arg), "state") }) {
+				asks.Add(1)
+			}
+		}))
+		s := redisStoreOn(client)
+		t.Cleanup(s.OnLoss(func(context.Context, idempotency.Loss) error { return nil }))
+		// The store's own checks may fall into any one claim.
+		assert.Eventually(t, func() bool {
+			before := asks.Load()
+			_, claimed, _ := s.Claim(t.Context(), redisWrite())
+			return claimed && before > 0 && asks.Load() == before
+		}, patience, 10*time.Millisecond, name)
+	}
 }

@@ -152,8 +152,8 @@ func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ err
 type pass struct {
 	server *server
 	began  time.Time
-	before *view  // from before it was sent; nil if the master has yet to be asked
-	gate   string // as read after it, in the same pipeline
+	before *view // from before it was sent; nil if the master has yet to be asked
+	seen   sighting
 }
 
 func (c *Conn) newPass(ctx context.Context, key string) (pass, error) {
@@ -176,23 +176,21 @@ func (p *pass) watched() bool {
 
 // counts reports whether the master that applied the write had lost nothing since the pass began.
 // The gate shows a flush and a hold. A server that has restarted from a snapshot may have an open
-// gate, but can be reached only over a new connection, and then it is asked for its run_id.
+// gate, but has another run_id than the view, and then it is asked for its state.
 func (p *pass) counts(ctx context.Context) (bool, error) {
 	watched, shard := p.watched(), p.server.shard
 	if p.before != nil && p.before.blind || !watched && shard.conn.cfg.NoReplicaWait {
 		return true, nil
 	}
-	if watched && p.gate != p.before.epoch {
+	if watched && p.seen.gate != p.before.epoch {
 		return false, nil
 	}
-	dials := p.server.dials()
 	now := shard.view.Load()
-	if now == nil || dials != p.server.checkedDials.Load() || time.Since(now.at) > viewLife {
+	if now == nil || watched && p.seen.run != now.run || time.Since(now.at) > viewLife {
 		var err error
 		if now, err = shard.refresh(ctx); err != nil {
 			return false, err
 		}
-		p.server.checkedDials.Store(dials)
 	}
 	return !watched || now.blind || now.epoch == p.before.epoch && !now.held, nil
 }

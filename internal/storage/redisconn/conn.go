@@ -102,7 +102,13 @@ func New(client redis.UniversalClient, cfg Config) *Conn {
 type call struct {
 	cmd      *redis.Cmd
 	readGate bool
-	gate     string // empty if it is shut, or could not be read
+	seen     sighting
+}
+
+// A sighting is what a pipeline found after its calls. What could not be read is empty.
+type sighting struct {
+	gate string // empty too if it is shut
+	run  string // the run_id of the server that answered
 }
 
 // do sends a command about key, and returns its reply or why there is none. The
@@ -124,7 +130,7 @@ func (c *Conn) do(ctx context.Context, p *pass, key string, args ...any) *redis.
 		return redis.NewCmdResult(nil, err)
 	}
 	if p != nil {
-		p.gate = one.gate
+		p.seen = one.seen
 	}
 	return one.cmd
 }
@@ -149,7 +155,7 @@ func isNoScript(reply *redis.Cmd) bool {
 
 // flush sends calls as one pipeline. The gate is read last, so that it shows a loss from before any of them.
 func (srv *server) flush(ctx context.Context, calls []*call) {
-	cmds, readGate := make([]*redis.Cmd, len(calls), len(calls)+1), false
+	cmds, readGate := make([]*redis.Cmd, len(calls), len(calls)+2), false
 	for i, one := range calls {
 		cmds[i], readGate = one.cmd, readGate || one.readGate
 	}
@@ -157,12 +163,23 @@ func (srv *server) flush(ctx context.Context, calls []*call) {
 		srv.shard.conn.send(ctx, cmds)
 		return
 	}
-	gate := redis.NewCmd(ctx, "get", srv.shard.gateKey)
-	srv.shard.conn.send(ctx, append(cmds, gate))
+	gate, info := redis.NewCmd(ctx, "get", srv.shard.gateKey), srv.infoCommand(ctx)
+	srv.shard.conn.send(ctx, append(cmds, gate, info))
 	epoch, _ := gate.Text()
+	text, _ := info.Text()
+	seen := sighting{gate: epoch, run: infoField(text, "run_id")}
 	for _, one := range calls {
-		one.gate = epoch
+		one.seen = seen
 	}
+}
+
+// infoCommand asks which process serves a pipeline. Nothing else can tell: a client does not say
+// when a connection is new. A Cluster routes by keys, so there it takes a script, which is slower.
+func (srv *server) infoCommand(ctx context.Context) *redis.Cmd {
+	if srv.shard.conn.cluster == nil {
+		return redis.NewCmd(ctx, "info", "server")
+	}
+	return redis.NewCmd(ctx, "eval", "return redis.call('INFO', 'server')", "1", srv.shard.gateKey)
 }
 
 // send goes through the user's client, even if the commands' master is

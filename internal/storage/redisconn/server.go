@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -27,20 +26,12 @@ type server struct {
 	shard         *shard
 	calls         *batch.Queue[*call]
 	confirmations *batch.Queue[*confirmation]
-	checkedDials  atomic.Int64 // what dials was before the master was last asked for its run_id
 }
 
 func (c *Conn) newServer(client redis.UniversalClient, s *shard) *server {
 	srv := &server{client: client, shard: s}
 	srv.calls, srv.confirmations = batch.New(queueLimits, srv.flush), batch.New(confirmLimits, srv.confirm)
 	return srv
-}
-
-// dials changes whenever the client may have a new connection. One that the pool
-// dials ahead of need is no miss, but follows the removal of another.
-func (srv *server) dials() int64 {
-	stats := srv.client.PoolStats()
-	return 1 + int64(stats.Misses) + int64(stats.StaleConns)
 }
 
 func (c *Conn) serverFor(ctx context.Context, key string) (*server, error) {

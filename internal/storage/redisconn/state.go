@@ -108,7 +108,7 @@ end
 s.tick, s.replicas = math.max(now, s.tick + 1, seen + 1), replicas
 put(KEYS[1], cjson.encode(s), stateLife)
 if s.open then put(KEYS[2], s.id, stateLife) else redis.call('DEL', KEYS[2]) end
-return {replicas, s.id, s.previous, s.tick, s.from, s.kept, s.at, s.open and 1 or 0, restore and 1 or 0}`
+return {replicas, s.id, s.previous, s.tick, s.from, s.kept, s.at, s.open and 1 or 0, restore and 1 or 0, run}`
 
 // A shard is what this instance knows of the records of one master, and of the replicas that
 // may take its place. A single server is one shard.
@@ -131,6 +131,7 @@ type view struct {
 	blind    bool   // the server does not tell
 	replicas int    // how many must confirm a claim
 	epoch    string // empty if this instance does not watch for losses
+	run      string // the server's run_id, likewise
 	held     bool
 }
 
@@ -199,7 +200,7 @@ func (s *shard) ask(ctx context.Context) error {
 	s.applied = number
 	if len(fields) == stateFields && s.watch == watch {
 		state := parseState(fields)
-		v.epoch, v.held = state.epoch, !state.open
+		v.epoch, v.run, v.held = state.epoch, state.run, !state.open
 		s.advance(state)
 	}
 	if old := s.view.Swap(v); old != nil && !v.blind && !c.noWait.Load() && v.replicas < old.replicas {
@@ -212,20 +213,22 @@ func (s *shard) ask(ctx context.Context) error {
 // A state is luaState's answer to an instance that watches. Its times are the server's, in Unix milliseconds.
 type state struct {
 	epoch, previous string
+	run             string
 	tick            int64
 	from, at        int64 // the period of the loss that began the epoch
 	kept            int64 // a later tick of an earlier epoch shows that writes are gone
 	open, restore   bool
 }
 
-const stateFields = 9
+const stateFields = 10
 
 func parseState(f []any) state {
 	epoch, _ := f[1].(string)
 	previous, _ := f[2].(string)
+	run, _ := f[9].(string)
 	return state{
 		epoch: epoch, previous: previous, tick: integer(f[3]), from: integer(f[4]), kept: integer(f[5]), at: integer(f[6]),
-		open: integer(f[7]) == 1, restore: integer(f[8]) == 1,
+		open: integer(f[7]) == 1, restore: integer(f[8]) == 1, run: run,
 	}
 }
 
