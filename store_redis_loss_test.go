@@ -160,6 +160,7 @@ type twoPoolClient struct {
 	*redis.Client
 	pipelines *redis.Client
 	deaf      atomic.Bool
+	checks    atomic.Int64
 }
 
 func (c *twoPoolClient) Pipeline() redis.Pipeliner { return c.pipelines.Pipeline() }
@@ -168,12 +169,28 @@ func (c *twoPoolClient) Do(ctx context.Context, args ...any) *redis.Cmd {
 	if c.deaf.Load() {
 		return redis.NewCmdResult(nil, errors.New("the client is deaf"))
 	}
+	defer c.checks.Add(1)
 	return c.Client.Do(ctx, args...)
+}
+
+// redisGrantsNothing checks that s neither claims a lost record's key, nor says that it is free.
+func redisGrantsNothing(t *testing.T, s idempotency.Store, lost idempotency.Write) {
+	t.Helper()
+	for _, name := range []string{"Get", "Claim"} {
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		err := redisCalls(s, redisRival(lost))[name](ctx)
+		cancel()
+		assert.Error(t, err, name)
+		assert.NotErrorIs(t, err, idempotency.ErrNotFound, name)
+	}
 }
 
 func TestRedisThatIsBackFromASnapshotGrantsNothingBeforeItIsChecked(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"Claim", "Get"} {
+	for name, goBack := range map[string]func(*testenv.Redis){
+		"as a new process":    (*testenv.Redis).Restart,
+		"in the same process": func(r *testenv.Redis) { r.Client().Do(t.Context(), "swapdb", 0, 1) },
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := testenv.StartRedis(t)
@@ -181,16 +198,18 @@ func TestRedisThatIsBackFromASnapshotGrantsNothingBeforeItIsChecked(t *testing.T
 			s := redisStoreOn(client)
 			t.Cleanup(s.OnLoss(func(context.Context, idempotency.Loss) error { return nil }))
 			redisClaimed(t, s, redisWrite())
-			require.NoError(t, server.Client().Save(t.Context()).Err())
+			require.NoError(t, client.Save(t.Context()).Err())
+			for _, key := range client.Keys(t.Context(), "*").Val() {
+				require.NoError(t, client.Copy(t.Context(), key, key, 1, true).Err())
+			}
 			lost := redisClaimed(t, s, redisWrite())
+			// The store has taken in one check by the time that it sends the next.
+			checks := client.checks.Load()
+			require.Eventually(t, func() bool { return client.checks.Load() > checks+2 }, patience, time.Millisecond)
 
 			client.deaf.Store(true)
-			server.Restart()
-			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
-			defer cancel()
-			err := redisCalls(s, redisRival(lost))[name](ctx)
-			assert.Error(t, err)
-			assert.NotErrorIs(t, err, idempotency.ErrNotFound)
+			goBack(server)
+			redisGrantsNothing(t, s, lost)
 		})
 	}
 }

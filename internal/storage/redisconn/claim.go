@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/idempotency/idempotency/internal/effect"
-	"github.com/idempotency/idempotency/internal/timing"
 )
 
 // Claim stores w under key if that is free, and else returns what it holds. A claim counts only
@@ -63,7 +61,7 @@ func (c *Conn) Claim(ctx context.Context, key string, w Write) (held Record, cla
 			// If its attempt was running already, the restore may have taken this record for the mark.
 			p.server.shard.restoreAgain()
 		}
-		if _, err := p.server.shard.refresh(ctx); err != nil {
+		if err := p.awaitNextTry(ctx); err != nil {
 			return Record{}, false, err
 		}
 	}
@@ -112,7 +110,7 @@ func (c *Conn) TakeOver(ctx context.Context, key string, from [16]byte, w Write)
 		if _, err := c.Replace(ctx, key, Record{Owner: w.Owner, Data: w.Data}, Write{Owner: old.Owner, Data: old.Data, TTL: w.TTL}, false); err != nil {
 			return false, err
 		}
-		if _, err := p.server.shard.refresh(ctx); err != nil {
+		if err := p.awaitNextTry(ctx); err != nil {
 			return false, err
 		}
 	}
@@ -139,68 +137,8 @@ func (c *Conn) Get(ctx context.Context, key string) (_ Record, found bool, _ err
 		case counts:
 			return r, found, nil
 		}
-		if _, err := p.server.shard.refresh(ctx); err != nil {
-			return Record{}, false, err
-		}
-		if err := p.server.shard.awaitHoldsEnd(ctx); err != nil {
+		if err := p.awaitNextTry(ctx); err != nil {
 			return Record{}, false, err
 		}
 	}
-}
-
-// A pass is one try of a claim, a take-over or a read, with what is needed to tell whether it counts.
-type pass struct {
-	server *server
-	began  time.Time
-	before *view // from before it was sent; nil if the master has yet to be asked
-	seen   sighting
-}
-
-func (c *Conn) newPass(ctx context.Context, key string) (pass, error) {
-	srv, err := c.serverFor(ctx, key)
-	if err != nil {
-		return pass{}, err
-	}
-	v := srv.shard.view.Load()
-	if c.watch.Load() != nil && (v == nil || v.epoch == "" && !v.blind) {
-		v, err = srv.shard.refresh(ctx)
-	}
-	return pass{server: srv, began: time.Now(), before: v}, err
-}
-
-func (p *pass) held() bool { return p.watched() && p.before.held }
-
-func (p *pass) watched() bool {
-	return p != nil && p.before != nil && p.before.epoch != "" && p.server.shard.conn.watch.Load() != nil
-}
-
-// counts reports whether the master that applied the write had lost nothing since the pass began.
-// The gate shows a flush and a hold. A server that has restarted from a snapshot may have an open
-// gate, but has another run_id than the view, and then it is asked for its state.
-func (p *pass) counts(ctx context.Context) (bool, error) {
-	watched, shard := p.watched(), p.server.shard
-	if p.before != nil && p.before.blind || !watched && shard.conn.cfg.NoReplicaWait {
-		return true, nil
-	}
-	if watched && p.seen.gate != p.before.epoch {
-		return false, nil
-	}
-	now := shard.view.Load()
-	if now == nil || watched && p.seen.run != now.run || time.Since(now.at) > viewLife {
-		var err error
-		if now, err = shard.refresh(ctx); err != nil {
-			return false, err
-		}
-	}
-	return !watched || now.blind || now.epoch == p.before.epoch && !now.held, nil
-}
-
-func (s *shard) awaitHoldsEnd(ctx context.Context) error {
-	pause := timing.Pause{First: 2 * time.Millisecond, Max: 20 * time.Millisecond}
-	for s.view.Load().held && s.conn.watch.Load() != nil {
-		if err := sleep(ctx, pause.Next()); err != nil {
-			return fmt.Errorf("new writes are held while the records that it may have lost are put back: %w", err)
-		}
-	}
-	return nil
 }

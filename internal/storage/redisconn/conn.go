@@ -100,15 +100,10 @@ func New(client redis.UniversalClient, cfg Config) *Conn {
 
 // A call is a command in a server's queue.
 type call struct {
-	cmd      *redis.Cmd
-	readGate bool
-	seen     sighting
-}
-
-// A sighting is what a pipeline found after its calls. What could not be read is empty.
-type sighting struct {
-	gate string // empty too if it is shut
-	run  string // the run_id of the server that answered
+	cmd  *redis.Cmd
+	key  string
+	look bool // its pipeline is to fill in seen
+	seen sighting
 }
 
 // do sends a command about key, and returns its reply or why there is none. The
@@ -116,7 +111,7 @@ type sighting struct {
 func (c *Conn) do(ctx context.Context, p *pass, key string, args ...any) *redis.Cmd {
 	defer c.calls.Add(-1)
 	c.calls.Add(1)
-	one := &call{cmd: redis.NewCmd(ctx, args...), readGate: p.watched()}
+	one := &call{cmd: redis.NewCmd(ctx, args...), key: key, look: p.watched()}
 	var srv *server
 	var err error
 	if p != nil {
@@ -155,31 +150,36 @@ func isNoScript(reply *redis.Cmd) bool {
 
 // flush sends calls as one pipeline. The gate is read last, so that it shows a loss from before any of them.
 func (srv *server) flush(ctx context.Context, calls []*call) {
-	cmds, readGate := make([]*redis.Cmd, len(calls), len(calls)+2), false
-	for i, one := range calls {
-		cmds[i], readGate = one.cmd, readGate || one.readGate
+	c := srv.shard.conn
+	cmds, look := make([]*redis.Cmd, 0, len(calls)+2), false
+	var runs []*redis.Cmd // on a Cluster, one for each call that looks
+	for _, one := range calls {
+		cmds, look = append(cmds, one.cmd), look || one.look
+		if one.look && c.cluster != nil {
+			run := redis.NewCmd(ctx, "eval", luaRun, "1", one.key)
+			cmds, runs = append(cmds, run), append(runs, run)
+		}
 	}
-	if !readGate {
-		srv.shard.conn.send(ctx, cmds)
+	if !look {
+		c.send(ctx, cmds)
 		return
 	}
-	gate, info := redis.NewCmd(ctx, "get", srv.shard.gateKey), srv.infoCommand(ctx)
-	srv.shard.conn.send(ctx, append(cmds, gate, info))
-	epoch, _ := gate.Text()
-	text, _ := info.Text()
-	seen := sighting{gate: epoch, run: infoField(text, "run_id")}
+	var run *redis.Cmd
+	if c.cluster == nil {
+		run = redis.NewCmd(ctx, "info", "server") // which costs a third of a script
+		cmds = append(cmds, run)
+	}
+	gate := redis.NewCmd(ctx, "get", srv.shard.gateKey)
+	c.send(ctx, append(cmds, gate))
 	for _, one := range calls {
-		one.seen = seen
+		if !one.look {
+			continue
+		}
+		if c.cluster != nil {
+			run, runs = runs[0], runs[1:]
+		}
+		one.seen = sightingOf(gate, run)
 	}
-}
-
-// infoCommand asks which process serves a pipeline. Nothing else can tell: a client does not say
-// when a connection is new. A Cluster routes by keys, so there it takes a script, which is slower.
-func (srv *server) infoCommand(ctx context.Context) *redis.Cmd {
-	if srv.shard.conn.cluster == nil {
-		return redis.NewCmd(ctx, "info", "server")
-	}
-	return redis.NewCmd(ctx, "eval", "return redis.call('INFO', 'server')", "1", srv.shard.gateKey)
 }
 
 // send goes through the user's client, even if the commands' master is

@@ -154,8 +154,7 @@ func (w *watch) briefly(call func(context.Context) error) {
 func (s *shard) advance(now state) {
 	if now.epoch != s.epoch {
 		loss := Loss{ID: now.epoch, Until: time.UnixMilli(now.at), Certain: s.tick > now.kept}
-		// An instance that has missed a loss, or not finished with it, goes over all that it has.
-		if now.from > 0 && (s.epoch == "" || s.epoch == now.previous && s.restored == s.epoch) {
+		if now.from > 0 && s.lostNothingOlder(now, loss.Certain) {
 			loss.From = time.UnixMilli(now.from)
 		}
 		s.epoch, s.loss = now.epoch, loss
@@ -169,6 +168,16 @@ func (s *shard) advance(now state) {
 		s.running = true
 		go s.restoreUntilDone(s.watch)
 	}
+}
+
+// lostNothingOlder reports whether this instance needs to put back only what was written in the loss's period.
+func (s *shard) lostNothingOlder(now state, certain bool) bool {
+	isNew := s.epoch == ""
+	if s.conn.cluster != nil && (certain || isNew) {
+		return false // a slot's move may have brought records of any age since the moment that the master went back to
+	}
+	// An instance that has missed a loss, or not finished with it, goes over all that it has.
+	return isNew || s.epoch == now.previous && s.restored == s.epoch
 }
 
 // restoreAgain has the guards go over the last loss once more.

@@ -117,3 +117,13 @@ func (c *Conn) knownShards() []*shard {
 	defer c.mu.RUnlock()
 	return slices.Collect(maps.Values(c.shards))
 }
+
+// shardOfRun returns the shard whose master was last seen to have this run_id, or nil.
+func (c *Conn) shardOfRun(run string) *shard {
+	for _, s := range c.knownShards() {
+		if v := s.view.Load(); v != nil && v.epoch != "" && v.run == run {
+			return s
+		}
+	}
+	return nil
+}

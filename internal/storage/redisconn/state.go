@@ -45,7 +45,7 @@ const (
 // An epoch is the time from one loss to the next. The state has the epoch's id, the server's
 // run_id, and a tick: the time of the last call, which only rises. A state that is missing,
 // is another run's, or is behind a tick that the caller has seen, starts a new epoch. The gate
-// holds the epoch's id while claims are let through, and is absent during a hold.
+// holds the epoch's id and the tick while claims are let through, and is absent during a hold.
 //
 // KEYS: the state, the gate, the number of replicas. ARGV: the instance's name, whether it
 // watches, an id for a new epoch, and the epoch and tick that it last saw and the epoch that it has restored.
@@ -107,7 +107,7 @@ for name, expires in pairs(s.restorers) do
 end
 s.tick, s.replicas = math.max(now, s.tick + 1, seen + 1), replicas
 put(KEYS[1], cjson.encode(s), stateLife)
-if s.open then put(KEYS[2], s.id, stateLife) else redis.call('DEL', KEYS[2]) end
+if s.open then put(KEYS[2], string.format('%s %.0f', s.id, s.tick), stateLife) else redis.call('DEL', KEYS[2]) end
 return {replicas, s.id, s.previous, s.tick, s.from, s.kept, s.at, s.open and 1 or 0, restore and 1 or 0, run}`
 
 // A shard is what this instance knows of the records of one master, and of the replicas that
@@ -128,11 +128,15 @@ type shard struct {
 // A view is a master's answer about its state.
 type view struct {
 	at       time.Time
-	blind    bool   // the server does not tell
-	replicas int    // how many must confirm a claim
-	epoch    string // empty if this instance does not watch for losses
-	run      string // the server's run_id, likewise
-	held     bool
+	blind    bool // the server does not tell
+	replicas int  // how many must confirm a claim
+
+	// These are zero if this instance does not watch for losses.
+	epoch string
+	tick  int64
+	run   string // the server's run_id
+	held  bool
+	since time.Time // when this instance learned of the present epoch and held
 }
 
 type ask struct{ err error }
@@ -200,7 +204,10 @@ func (s *shard) ask(ctx context.Context) error {
 	s.applied = number
 	if len(fields) == stateFields && s.watch == watch {
 		state := parseState(fields)
-		v.epoch, v.run, v.held = state.epoch, state.run, !state.open
+		v.epoch, v.tick, v.run, v.held, v.since = state.epoch, state.tick, state.run, !state.open, time.Now()
+		if old := s.view.Load(); old != nil && old.epoch == v.epoch && old.held == v.held {
+			v.since = old.since
+		}
 		s.advance(state)
 	}
 	if old := s.view.Swap(v); old != nil && !v.blind && !c.noWait.Load() && v.replicas < old.replicas {
