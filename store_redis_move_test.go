@@ -17,6 +17,22 @@ import (
 	"github.com/idempotency/idempotency/internal/testing/testenv"
 )
 
+const firstMastersState, lastMastersState = "idem:{3}state", "idem:{0}state"
+
+// openSlot begins to move a key's slot from the first master to the last.
+func openSlot(t *testing.T, cluster *testenv.RedisCluster, key string) (slot int64) {
+	ctx, from, to := t.Context(), cluster.Nodes[0].Client(), cluster.Nodes[2].Client()
+	slot = from.ClusterKeySlot(ctx, key).Val()
+	require.NoError(t, to.Do(ctx, "cluster", "setslot", slot, "importing", from.Do(ctx, "cluster", "myid").Val()).Err())
+	require.NoError(t, from.Do(ctx, "cluster", "setslot", slot, "migrating", to.Do(ctx, "cluster", "myid").Val()).Err())
+	return slot
+}
+
+func moveKey(t *testing.T, cluster *testenv.RedisCluster, key string) {
+	host, port, _ := net.SplitHostPort(cluster.Addrs[2])
+	require.NoError(t, cluster.Nodes[0].Client().Migrate(t.Context(), host, port, key, 0, time.Minute).Err())
+}
+
 // A slotMove is a Cluster in which the slot of one record is on its way to another master.
 type slotMove struct {
 	store  *idempotency.RedisStore
@@ -35,7 +51,7 @@ func startSlotMove(t *testing.T, restore func(context.Context, idempotency.Loss)
 			w := redisWrite()
 			master, err := client.MasterForKey(ctx, redisKey(w))
 			require.NoError(t, err)
-			ownSlot := client.ClusterKeySlot(ctx, "{3}").Val() // of the first master's state
+			ownSlot := client.ClusterKeySlot(ctx, firstMastersState).Val()
 			if master.Options().Addr == cluster.Addrs[node] && client.ClusterKeySlot(ctx, redisKey(w)).Val() != ownSlot {
 				return redisClaimed(t, m.store, w)
 			}
@@ -44,13 +60,9 @@ func startSlotMove(t *testing.T, restore func(context.Context, idempotency.Loss)
 	m.record = writeOn(0)
 	writeOn(2)
 
-	from, to := cluster.Nodes[0].Client(), m.target.Client()
-	slot := from.ClusterKeySlot(ctx, redisKey(m.record)).Val()
-	host, port, _ := net.SplitHostPort(m.target.Addr)
-	require.NoError(t, to.Save(ctx).Err())
-	require.NoError(t, to.Do(ctx, "cluster", "setslot", slot, "importing", from.Do(ctx, "cluster", "myid").Val()).Err())
-	require.NoError(t, from.Do(ctx, "cluster", "setslot", slot, "migrating", to.Do(ctx, "cluster", "myid").Val()).Err())
-	require.NoError(t, from.Migrate(ctx, host, port, redisKey(m.record), 0, time.Minute).Err())
+	require.NoError(t, m.target.Client().Save(ctx).Err())
+	openSlot(t, cluster, redisKey(m.record))
+	moveKey(t, cluster, redisKey(m.record))
 	return m
 }
 
@@ -87,11 +99,44 @@ func TestRedisClusterThatGoesBackMayHaveLostRecordsOfAnyAge(t *testing.T) {
 	// The store has taken in one check by the time that it sends the next.
 	target := m.target.Client()
 	for range 2 {
-		state := target.Get(t.Context(), "idem:{0}state").Val()
-		require.Eventually(t, func() bool { return target.Get(t.Context(), "idem:{0}state").Val() != state }, patience, time.Millisecond)
+		state := target.Get(t.Context(), lastMastersState).Val()
+		require.Eventually(t, func() bool { return target.Get(t.Context(), lastMastersState).Val() != state }, patience, time.Millisecond)
 	}
 
 	m.target.Restart()
 	require.Eventually(t, func() bool { return last.Load().Certain }, patience, 10*time.Millisecond)
 	assert.Zero(t, last.Load().From, "the record was written before the snapshot, and came here after it")
+}
+
+func TestRedisClusterKeepsOneStateForEachMasterWhenItsOwnKeysMove(t *testing.T) {
+	t.Parallel()
+	ctx, cluster := t.Context(), testenv.StartRedisCluster(t)
+	f := newRedisFleet(t, func() redis.UniversalClient {
+		return redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs})
+	})
+	in := f.start(idempotency.Config{})
+	keys := in.writeAll(t, "k")
+
+	from, to := cluster.Nodes[0].Client(), cluster.Nodes[2].Client()
+	slot := openSlot(t, cluster, firstMastersState)
+	assert.Eventually(t, func() bool {
+		return in.write(redisWrite().ID.String()).status == 503 && f.said("--cluster fix") > 0
+	}, patience, 10*time.Millisecond, "a move that has stopped is named")
+
+	for _, key := range from.ClusterGetKeysInSlot(ctx, int(slot), 100).Val() {
+		moveKey(t, cluster, key)
+	}
+	for _, node := range []*redis.Client{to, from, cluster.Nodes[1].Client()} {
+		require.NoError(t, node.Do(ctx, "cluster", "setslot", slot, "node", to.Do(ctx, "cluster", "myid").Val()).Err())
+	}
+	require.Eventually(t, func() bool {
+		before := to.Get(ctx, firstMastersState).Val()
+		time.Sleep(3 * time.Second)
+		return to.Get(ctx, firstMastersState).Val() == before
+	}, patience, time.Millisecond, "the state that has moved is no longer checked")
+
+	require.NoError(t, to.FlushAll(ctx).Err())
+	in.retryAll(t, keys)
+	f.assertNoRepeat()
+	assert.Equal(t, 1, f.said(toldOfLoss), f.log.String())
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,6 +20,8 @@ const (
 	maxServers = 1024
 	// maxTags is enough hash tags to reach each of a Cluster's slots.
 	maxTags = 1 << 17
+	// shardOverlap is how long two shards of one master are both checked, so that no loss falls between them.
+	shardOverlap = 5 * time.Second
 )
 
 // A server is the way to one master. Each has queues of its own, so that a slow one holds up only its own keys.
@@ -94,16 +98,51 @@ func (c *Conn) serverWithTag(node *redis.Client, tag string) *server {
 // findShards fetches a Cluster's map, and gives every master its shard.
 func (c *Conn) findShards(ctx context.Context) error {
 	_, err := callInBackground(ctx, c, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, c.cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
-			if hasHashTag(c.cfg.Prefix) {
+		if hasHashTag(c.cfg.Prefix) {
+			return struct{}{}, c.cluster.ForEachMaster(ctx, func(ctx context.Context, _ *redis.Client) error {
 				_, err := c.serverFor(ctx, c.cfg.Prefix)
 				return err
+			})
+		}
+		var mu sync.Mutex
+		var present []*shard
+		err := c.cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+			srv, err := c.placeServer(ctx, node)
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				present = append(present, srv.shard)
 			}
-			_, err := c.placeServer(ctx, node)
 			return err
 		})
+		if err == nil {
+			c.dropSpareShards(present)
+		}
+		return struct{}{}, err
 	})
 	return err
+}
+
+// dropSpareShards forgets the shards whose keys have moved to a master that has another. Each would report the same loss.
+func (c *Conn) dropSpareShards(present []*shard) {
+	settledRun := func(s *shard) string {
+		if v := s.view.Load(); v != nil && !v.held && time.Since(v.at) < viewLife && time.Since(v.since) > shardOverlap {
+			return v.run
+		}
+		return ""
+	}
+	isSpare := func(s *shard) bool {
+		run := settledRun(s)
+		return run != "" && !slices.Contains(present, s) && slices.ContainsFunc(present, func(p *shard) bool { return settledRun(p) == run })
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for tag, s := range c.shards {
+		if isSpare(s) {
+			delete(c.shards, tag)
+			maps.DeleteFunc(c.servers, func(_ *redis.Client, srv *server) bool { return srv.shard == s })
+		}
+	}
 }
 
 // hasHashTag reports whether a prefix puts every key in one slot.

@@ -181,6 +181,9 @@ func (s *shard) ask(ctx context.Context) error {
 		reply = c.client.Do(ctx, append([]any{"eval", scripts[stateScript].source}, args...)...)
 	}
 	fields, err := reply.Slice()
+	if redis.HasErrorPrefix(err, "TRYAGAIN") {
+		return fmt.Errorf(`the slot of %q is being moved; if that has stopped, end it with "redis-cli --cluster fix": %w`, s.stateKey, err)
+	}
 	if err != nil && !isDenied(err) {
 		return err
 	}
