@@ -105,7 +105,11 @@ func (t *transaction) begin() error {
 			return nil
 		}
 		err = cmp.Or(err, errReadOnly)
-		_ = t.tx.Rollback() // the connection is dropped either way
+		if errors.Is(t.tx.Rollback(), sql.ErrTxDone) {
+			// database/sql is rolling back by itself, and may be closing conn. Any call but Close could then panic.
+			_ = conn.Close()
+			return err
+		}
 	}
 	drop(t.life, conn, err)
 	return err
