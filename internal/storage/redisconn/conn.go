@@ -164,21 +164,22 @@ func (srv *server) flush(ctx context.Context, calls []*call) {
 		c.send(ctx, cmds)
 		return
 	}
-	var run *redis.Cmd
+	var info *redis.Cmd
 	if c.cluster == nil {
-		run = redis.NewCmd(ctx, "info", "server") // which costs a third of a script
-		cmds = append(cmds, run)
+		info = redis.NewCmd(ctx, "info", "server") // which costs a third of a script
+		cmds = append(cmds, info)
 	}
 	gate := redis.NewCmd(ctx, "get", srv.shard.gateKey)
 	c.send(ctx, append(cmds, gate))
+	seen := sightingOf(gate)
+	if info != nil {
+		seen.run = runOf(info)
+	}
 	for _, one := range calls {
-		if !one.look {
-			continue
+		one.seen = seen
+		if one.look && c.cluster != nil {
+			one.seen.run, runs = runOf(runs[0]), runs[1:]
 		}
-		if c.cluster != nil {
-			run, runs = runs[0], runs[1:]
-		}
-		one.seen = sightingOf(gate, run)
 	}
 }
 

@@ -34,12 +34,17 @@ type sighting struct {
 // luaRun tells the run_id. It is sent with a record's key, so that a Cluster takes it wherever the record is.
 const luaRun = `return string.match(redis.call('INFO', 'server'), 'run_id:%w+')`
 
-func sightingOf(gate, run *redis.Cmd) sighting {
+func sightingOf(gate *redis.Cmd) sighting {
 	open, _ := gate.Text()
 	epoch, digits, _ := strings.Cut(open, " ")
 	tick, _ := strconv.ParseInt(digits, 10, 64)
-	info, _ := run.Text()
-	return sighting{epoch: epoch, tick: tick, run: infoField(info, "run_id")}
+	return sighting{epoch: epoch, tick: tick}
+}
+
+// runOf reads a reply to INFO or to luaRun.
+func runOf(reply *redis.Cmd) string {
+	info, _ := reply.Text()
+	return infoField(info, "run_id")
 }
 
 func (c *Conn) newPass(ctx context.Context, key string) (pass, error) {

@@ -98,15 +98,13 @@ func (c *Conn) serverWithTag(node *redis.Client, tag string) *server {
 // findShards fetches a Cluster's map, and gives every master its shard.
 func (c *Conn) findShards(ctx context.Context) error {
 	_, err := callInBackground(ctx, c, func(ctx context.Context) (struct{}, error) {
-		if hasHashTag(c.cfg.Prefix) {
-			return struct{}{}, c.cluster.ForEachMaster(ctx, func(ctx context.Context, _ *redis.Client) error {
-				_, err := c.serverFor(ctx, c.cfg.Prefix)
-				return err
-			})
-		}
 		var mu sync.Mutex
 		var present []*shard
 		err := c.cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+			if hasHashTag(c.cfg.Prefix) { // there is one shard, which is never spare
+				_, err := c.serverFor(ctx, c.cfg.Prefix)
+				return err
+			}
 			srv, err := c.placeServer(ctx, node)
 			if err == nil {
 				mu.Lock()
